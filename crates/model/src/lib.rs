@@ -41,5 +41,5 @@ pub use reconcile::{
 };
 pub use suggest::nearest;
 pub use tagging::{TagEdit, Tagger, Tags};
-pub use text::decode_text;
+pub use text::{NotText, decode_text};
 pub use verdict::{Evidence, Verdict};

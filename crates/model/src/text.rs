@@ -1,15 +1,24 @@
-//! Text as editors save it.
+//! The one place where bytes become text.
 
-/// Decodes UTF-8, or UTF-16 with a byte order mark as PowerShell writes it, and drops the mark.
-pub fn decode_text(bytes: &[u8]) -> Option<String> {
-    let utf16 = |rest: &[u8], unit: fn([u8; 2]) -> u16| {
-        let (pairs, odd) = rest.as_chunks();
-        let units: Vec<u16> = pairs.iter().copied().map(unit).collect();
-        String::from_utf16(&units).ok().filter(|_| odd.is_empty())
-    };
-    match bytes {
-        [0xFF, 0xFE, rest @ ..] => utf16(rest, u16::from_le_bytes),
-        [0xFE, 0xFF, rest @ ..] => utf16(rest, u16::from_be_bytes),
-        [0xEF, 0xBB, 0xBF, rest @ ..] | rest => String::from_utf8(rest.to_vec()).ok(),
+use std::borrow::Cow;
+
+/// Bytes that are not text. It reads as the end of a sentence whose subject is the file.
+#[derive(Clone, Copy, Debug, PartialEq, thiserror::Error)]
+#[error("is not valid {encoding} text (line {line}); save it as UTF-8")]
+pub struct NotText {
+    encoding: &'static str,
+    line: usize,
+}
+
+/// Decodes UTF-8, or the UTF-16 that a byte order mark announces, and drops the mark.
+pub fn decode_text(bytes: &[u8]) -> Result<Cow<'_, str>, NotText> {
+    let (text, encoding, malformed) = encoding_rs::UTF_8.decode(bytes);
+    if !malformed {
+        return Ok(text);
     }
+    let sound = text.split(char::REPLACEMENT_CHARACTER).next();
+    Err(NotText {
+        encoding: encoding.name(),
+        line: sound.unwrap_or_default().matches('\n').count() + 1,
+    })
 }

@@ -3,6 +3,6 @@
 use kubemoor_model::{ConfigError, decode_text};
 
 pub(crate) fn decode(bytes: &[u8]) -> Result<String, ConfigError> {
-    decode_text(bytes)
-        .ok_or_else(|| ConfigError::new("encoding", "is not UTF-8: save the file as UTF-8"))
+    let text = decode_text(bytes).map_err(|error| ConfigError::new("the file", error.to_string()));
+    text.map(Into::into)
 }

@@ -20,8 +20,8 @@ pub(super) fn parse(path: &str, bytes: &[u8]) -> Result<Vec<(String, Value)>, Co
     if bytes.len() > SIZE_LIMIT {
         return Err(ConfigError::new(path, "the file is over 1 MiB"));
     }
-    let text = decode_text(bytes)
-        .ok_or_else(|| ConfigError::new(path, "the file is neither UTF-8 nor UTF-16 text"))?;
+    let text =
+        decode_text(bytes).map_err(|error| ConfigError::new(path, format!("the file {error}")))?;
     let json = blank_out_extras(&text);
     if json.trim_ascii().is_empty() {
         return Err(ConfigError::new(path, "the file is empty"));

@@ -68,7 +68,8 @@ fn unzip(data: &[u8]) -> Result<Cow<'_, [u8]>, String> {
 }
 
 fn decode(data: &[u8]) -> Result<String, String> {
-    decode_text(data).ok_or_else(|| "it is neither UTF-8 nor UTF-16 text".into())
+    let text = decode_text(data).map_err(|error| format!("it {error}"))?;
+    Ok(text.into_owned())
 }
 
 fn is_mime(text: &str) -> bool {

@@ -104,7 +104,7 @@ fn load(path: &Path) -> Result<(Credentials, Option<String>), ConfigError> {
 fn read(path: &Path) -> Result<Value, String> {
     let bytes = file::read(path, file::SMALL)
         .map_err(|error| format!("the credentials can't be read: {error}"))?;
-    let text = decode_text(&bytes).ok_or("the credentials are neither UTF-8 nor UTF-16 text")?;
+    let text = decode_text(&bytes).map_err(|error| format!("the credentials file {error}"))?;
     let json: Value = serde_json::from_str(&text)
         .map_err(|error| format!("the credentials are not JSON: {error}"))?;
     if let Some(token) = json["credential_source"]["file"].as_str() {

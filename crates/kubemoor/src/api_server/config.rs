@@ -127,7 +127,7 @@ fn is_loopback(url: &Uri) -> bool {
 fn read(path: &Path) -> Result<Kubeconfig, String> {
     // The library has no limit, and panics on UTF-16 that is cut short.
     let bytes = file::read(path, file::LARGE).map_err(|error| error.to_string())?;
-    decode_text(&bytes).ok_or("is neither UTF-8 nor UTF-16 text")?;
+    decode_text(&bytes).map_err(|error| error.to_string())?;
     Kubeconfig::read_from(path).map_err(describe)
 }
 

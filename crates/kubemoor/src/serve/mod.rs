@@ -19,14 +19,13 @@ use hyper_util::{
     rt::{TokioIo, TokioTimer},
     service::TowerToHyperService,
 };
-use prometheus_client::registry::Registry;
 use tokio::{
     net::{TcpListener, TcpStream},
     sync::Semaphore,
 };
 use tokio_rustls::TlsAcceptor;
 
-pub(crate) use self::pages::new_registry;
+pub(crate) use self::pages::{Site, new_registry};
 use self::{
     certificate::{Certificate, TlsFlags},
     guard::{Guard, GuardFlags},
@@ -54,16 +53,6 @@ pub(crate) struct ServingFlags {
 
     #[command(flatten)]
     guard: GuardFlags,
-}
-
-/// What differs between the commands that serve.
-pub(crate) struct Site {
-    /// Upstream's name for the program, which names the files in `--cert-dir`.
-    pub(crate) program: &'static str,
-    pub(crate) default_port: u16,
-    pub(crate) metrics: Registry,
-    /// What `/configz` shows.
-    pub(crate) settings: serde_json::Value,
 }
 
 impl ServingFlags {

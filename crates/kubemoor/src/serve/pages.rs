@@ -16,7 +16,17 @@ use prometheus_client::{
     registry::Registry,
 };
 
-use super::{Site, guard::Guard};
+use super::guard::Guard;
+
+/// What differs between the commands that serve.
+pub(crate) struct Site {
+    /// Upstream's name for the program, which names the files in `--cert-dir`.
+    pub(crate) program: &'static str,
+    pub(crate) default_port: u16,
+    pub(crate) metrics: Registry,
+    /// What `/configz` shows.
+    pub(crate) settings: serde_json::Value,
+}
 
 /// A registry that so far says which program this is.
 pub(crate) fn new_registry() -> Registry {
