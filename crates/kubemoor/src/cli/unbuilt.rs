@@ -105,10 +105,6 @@ const CONTROLLER: &[Group] = &[
         ],
     ),
     Group(
-        Refuse("--enable-leader-migration has upstream's default configuration only"),
-        &[("leader-migration-config", Kind::Text)],
-    ),
-    Group(
         Refuse("to keep a Node out, label it kubemoor.io/managed=false"),
         &[("node-filter-requirements", Kind::Text)],
     ),
