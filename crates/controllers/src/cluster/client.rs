@@ -2,7 +2,7 @@
 
 use std::{fmt::Debug, sync::Arc, time::Duration};
 
-use k8s_openapi::{NamespaceResourceScope, api::core::v1};
+use k8s_openapi::NamespaceResourceScope;
 use kube::{
     Api, Client, Resource, ResourceExt,
     api::{DeleteParams, ListParams, Patch, PatchParams, PostParams, Preconditions},
@@ -12,6 +12,7 @@ use serde::{Serialize, de::DeserializeOwned};
 use serde_json::{Value, json};
 
 use super::{Act, NodeIndex, NodeRecord, Rehearsal, Version, wire::WireNode};
+use crate::service::wire::WireService;
 
 const TIMEOUT: Duration = Duration::from_secs(30);
 const THROTTLED_RETRIES: u32 = 5;
@@ -30,6 +31,9 @@ pub(crate) enum ClusterError {
     /// RBAC or admission said no.
     #[error("{0}")]
     Forbidden(String),
+    /// The server's fairness queue kept turning the call away. The write had no effect.
+    #[error("{0}")]
+    Throttled(String),
     /// Refused for another reason, or never sent. The write had no effect.
     #[error("{0}")]
     Refused(String),
@@ -51,6 +55,7 @@ impl From<kube::Error> for ClusterError {
             403 => Self::Forbidden(message),
             404 if status.reason == "NotFound" => Self::Gone,
             409 => Self::Conflict(message),
+            429 => Self::Throttled(message),
             400..500 => Self::Refused(message),
             _ => Self::OutcomeUnknown(message),
         }
@@ -218,10 +223,10 @@ impl Cluster {
         service: &Service,
         version: &Version,
         mut patch: Value,
-    ) -> Result<v1::Service, ClusterError> {
+    ) -> Result<WireService, ClusterError> {
         patch["metadata"]["resourceVersion"] = json!(version.0);
         let (api, params, patch) = (
-            self.api(&service.namespace),
+            Api::namespaced(self.client.clone(), &service.namespace),
             patch_params(),
             Patch::Strategic(patch),
         );

@@ -1,12 +1,11 @@
-//! Telling the operator: a log line and a core/v1 Event, once.
+//! Telling the operator: a log line at once, and a core/v1 Event in the background.
 //!
 //! Upstream's roles allow no other kind of Event, and the node manager's allows none at all.
 
 use std::{
-    collections::{HashMap, HashSet},
-    hash::{DefaultHasher, Hash, Hasher},
+    collections::{BTreeMap, HashMap, HashSet},
     sync::{
-        Arc, Mutex, PoisonError,
+        Arc,
         atomic::{AtomicBool, Ordering},
     },
     time::Duration,
@@ -19,17 +18,20 @@ use k8s_openapi::{
 };
 use kube::api::ObjectMeta;
 use kubemoor_model::{Subject, services::Service};
-use tokio::time::Instant;
+use parking_lot::Mutex;
+use tokio::{
+    sync::Semaphore,
+    time::{Instant, sleep, sleep_until},
+};
 
-use super::{Act, Cluster, ClusterError, NodeRecord};
+use super::{Act, Cluster, ClusterError, NodeRecord, event_filter::EventFilter};
 
-/// Just under the hour for which the API server keeps an Event, so a lasting state stays visible.
-const REPEAT_AFTER: Duration = Duration::from_secs(55 * 60);
-/// How many wordings of one reason an object gets in that time. A cause may quote a request ID.
-const WORDINGS: usize = 3;
-/// So few are not worth a look at every object.
-const SPARE_TOPICS: usize = 64;
 const LONGEST_MESSAGE: usize = 1024;
+/// So few Events in flight leave the API server's queues to the real work.
+const WRITERS: usize = 4;
+/// An Event is tried as often and as far apart as client-go does.
+const TRIES: u32 = 12;
+const RETRY_PAUSE: Duration = Duration::from_secs(10);
 
 /// Something to say about an object.
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -107,57 +109,66 @@ impl<'a> From<&'a Service> for Involved<'a> {
 
 /// The Events of one component. Clones remember together.
 #[derive(Clone)]
-pub(crate) struct Events {
+pub(crate) struct Events(Arc<Recorder>);
+
+/// An object's UID and a reason.
+type Topic = (Arc<str>, &'static str);
+
+struct Recorder {
     cluster: Cluster,
     component: &'static str,
-    said: Arc<Mutex<Said>>,
-    told_of_refusal: Arc<AtomicBool>,
+    filter: Mutex<EventFilter>,
+    /// The Events that wait for their turn. A newer cause takes the place of an older one.
+    unsent: Mutex<HashMap<Topic, Vec<Event>>>,
+    writers: Semaphore,
+    logged_refusal: AtomicBool,
 }
 
 impl Events {
     pub(crate) fn new(cluster: Cluster, component: &'static str) -> Self {
-        Self {
+        Self(Arc::new(Recorder {
             cluster,
             component,
-            said: Arc::default(),
-            told_of_refusal: Arc::default(),
-        }
+            filter: Mutex::default(),
+            unsent: Mutex::default(),
+            writers: Semaphore::new(WRITERS),
+            logged_refusal: AtomicBool::default(),
+        }))
     }
 
-    /// Logs and records `note`, unless that was done lately. A failure never fails the caller.
+    /// Logs and records `note`, unless it is the newest of its reason already. It never waits.
     pub(crate) async fn tell<'a>(&self, about: impl Into<Involved<'a>>, note: Note) {
+        self.record_all(about.into(), &[note]);
+    }
+
+    /// Records all that holds of an object at present. Whatever else was recorded of it has ended,
+    /// and is news if it comes back.
+    pub(crate) fn record_state<'a>(&self, about: impl Into<Involved<'a>>, notes: &[Note]) {
         let about = about.into();
+        let has_ended = |reason: &str| notes.iter().all(|note| note.reason != reason);
+        self.0.filter.lock().end(about.uid, has_ended);
+        self.record_all(about, notes);
+    }
+
+    /// Records several things that hold at once, some perhaps for one reason.
+    pub(crate) fn record_all(&self, about: Involved<'_>, notes: &[Note]) {
         if about.namespace.is_none() {
-            let nodes = || self.cluster.index.snapshot();
+            let nodes = || self.0.cluster.index.snapshot();
             self.forget_departed(|| nodes().iter().map(|node| node.uid.clone()).collect());
         }
-        let topic = (about.uid.into(), note.reason);
-        if !self
-            .said()
-            .admit(topic.clone(), &note.message, Instant::now())
-        {
-            return;
+        let mut by_reason = BTreeMap::<_, Vec<&Note>>::new();
+        for note in notes {
+            by_reason.entry(note.reason).or_default().push(note);
         }
-        if let Some(rehearsal) = &self.cluster.rehearsal {
-            return rehearsal.record(Act::Told(about.subject(), note));
-        }
-        let (object, reason) = (about.subject().to_string(), note.reason);
-        if note.warning {
-            tracing::warn!(object, reason, "{}", note.message);
-        } else {
-            tracing::info!(object, reason, "{}", note.message);
-        }
-        let event = Box::new(self.event(about, note));
-        match Box::pin(self.cluster.put(&*event)).await {
-            Ok(_) => {}
-            Err(ClusterError::Forbidden(cause)) => {
-                if !self.told_of_refusal.swap(true, Ordering::Relaxed) {
-                    tracing::info!(cause, "Events are not allowed, so only this log has them");
-                }
-            }
-            Err(error) => {
-                tracing::warn!(object, %error, "cannot record an Event");
-                self.said().topics.remove(&topic);
+        for (reason, mut notes) in by_reason {
+            let messages: Vec<_> = notes.iter().map(|note| &*note.message).collect();
+            let news = (self.0.filter.lock()).news(about.uid, reason, &messages, Instant::now());
+            notes.retain(|note| news.contains(&&*note.message));
+            match &self.0.cluster.rehearsal {
+                _ if notes.is_empty() => {}
+                Some(rehearsal) => (notes.into_iter())
+                    .for_each(|note| rehearsal.record(Act::Told(about.subject(), note.clone()))),
+                None => self.publish(about, reason, &notes),
             }
         }
     }
@@ -165,7 +176,63 @@ impl Events {
     /// Now and then forgets all objects but those whose UIDs `present` gives. Whoever tells of
     /// Services must call this. For Nodes it is done unasked.
     pub(crate) fn forget_departed(&self, present: impl FnOnce() -> HashSet<Arc<str>>) {
-        self.said().prune(present);
+        self.0.filter.lock().prune(present);
+    }
+
+    fn publish(&self, about: Involved<'_>, reason: &'static str, notes: &[&Note]) {
+        let object = about.subject().to_string();
+        for note in notes {
+            if note.warning {
+                tracing::warn!(object, reason, "{}", note.message);
+            } else {
+                tracing::info!(object, reason, "{}", note.message);
+            }
+        }
+        let events = notes
+            .iter()
+            .map(|note| self.0.event(about, (*note).clone()));
+        let (topic, events) = ((about.uid.into(), reason), events.collect());
+        let is_first = (self.0.unsent.lock().insert(Topic::clone(&topic), events)).is_none();
+        if is_first {
+            let due = self.0.filter.lock().book(about.uid, reason, Instant::now());
+            tokio::spawn(self.0.clone().send(topic, object, due));
+        }
+    }
+}
+
+impl Recorder {
+    /// Writes the newest Events of `topic` once their turn has come.
+    async fn send(self: Arc<Self>, topic: Topic, object: String, due: Instant) {
+        sleep_until(due).await;
+        let _turn = self.writers.acquire().await;
+        let events = self.unsent.lock().remove(&topic).unwrap_or_default();
+        for event in events {
+            match Box::pin(self.write(&event)).await {
+                // A conflict means that an earlier try has landed.
+                Ok(()) | Err(ClusterError::Conflict(_)) => {}
+                Err(ClusterError::Forbidden(cause)) => {
+                    if !self.logged_refusal.swap(true, Ordering::Relaxed) {
+                        tracing::info!(cause, "Events are not allowed, so only this log has them");
+                    }
+                }
+                Err(error) => {
+                    tracing::warn!(object, %error, "cannot record an Event");
+                    self.filter.lock().end(&topic.0, |reason| reason == topic.1);
+                }
+            }
+        }
+    }
+
+    async fn write(&self, event: &Event) -> Result<(), ClusterError> {
+        for _ in 1..TRIES {
+            match self.cluster.put(event).await {
+                Err(ClusterError::Throttled(_) | ClusterError::OutcomeUnknown(_)) => {
+                    sleep(RETRY_PAUSE).await;
+                }
+                outcome => return outcome.map(drop),
+            }
+        }
+        self.cluster.put(event).await.map(drop)
     }
 
     fn event(&self, about: Involved<'_>, mut note: Note) -> Event {
@@ -204,73 +271,5 @@ impl Events {
             count: Some(1),
             ..Event::default()
         }
-    }
-
-    fn said(&self) -> std::sync::MutexGuard<'_, Said> {
-        self.said.lock().unwrap_or_else(PoisonError::into_inner)
-    }
-}
-
-/// An object's UID and a reason.
-type Topic = (Arc<str>, &'static str);
-
-#[derive(Default)]
-struct Said {
-    /// When each was first raised, and hashes of its wordings since.
-    topics: HashMap<Topic, (Instant, Vec<u64>)>,
-    size_after_pruning: usize,
-}
-
-impl Said {
-    /// Waiting until the table has doubled keeps the cost in step with what is said.
-    fn prune(&mut self, present: impl FnOnce() -> HashSet<Arc<str>>) {
-        if self.topics.len() > 2 * self.size_after_pruning + SPARE_TOPICS {
-            let present = present();
-            self.topics.retain(|(uid, _), _| present.contains(uid));
-            self.size_after_pruning = self.topics.len();
-        }
-    }
-
-    fn admit(&mut self, topic: Topic, message: &str, now: Instant) -> bool {
-        let is_recent = |since: Instant| now.duration_since(since) < REPEAT_AFTER;
-        let (since, wordings) = self.topics.entry(topic).or_insert((now, Vec::new()));
-        if !is_recent(*since) {
-            *since = now;
-            wordings.clear();
-        }
-        let mut hasher = DefaultHasher::new();
-        message.hash(&mut hasher);
-        let wording = hasher.finish();
-        let is_new = wordings.len() < WORDINGS && !wordings.contains(&wording);
-        if is_new {
-            wordings.push(wording);
-        }
-        is_new
-    }
-}
-
-#[cfg(test)]
-mod tests {
-    use super::*;
-
-    #[test]
-    fn a_lasting_state_is_said_once_an_hour_in_at_most_three_wordings() {
-        let (mut said, start) = (Said::default(), Instant::now());
-        let mut admit = |message, at| said.admit(("uid".into(), "Reason"), message, at);
-        let admitted = ["a", "a", "b", "c", "d"].map(|message| admit(message, start));
-        assert_eq!(admitted, [true, false, true, true, false]);
-        assert!(admit("a", start + REPEAT_AFTER));
-    }
-
-    #[test]
-    fn only_objects_that_remain_are_remembered() {
-        let (mut said, now) = (Said::default(), Instant::now());
-        assert!(said.admit(("stays".into(), "Reason"), "a", now));
-        for number in 0..10_000 {
-            said.admit((number.to_string().into(), "Reason"), "a", now);
-            said.prune(|| HashSet::from(["stays".into()]));
-        }
-        assert!(said.topics.len() <= 2 + SPARE_TOPICS);
-        assert!(!said.admit(("stays".into(), "Reason"), "a", now));
     }
 }

@@ -1,6 +1,7 @@
 //! The Kubernetes side: watches, what we know of Nodes, and how writes leave.
 
 mod client;
+mod event_filter;
 mod events;
 mod index;
 mod record;

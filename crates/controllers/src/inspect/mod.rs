@@ -14,7 +14,6 @@ mod rights;
 
 use std::{sync::Arc, time::Duration};
 
-use k8s_openapi::api::core::v1::Service;
 use kube::Client;
 use kubemoor_model::{Account, Permit, Subject};
 use tokio::{sync::watch, task::JoinSet};
@@ -30,7 +29,7 @@ use crate::{
     Settings,
     accounts::Accounts,
     cluster::{Cluster, NodeIndex, watch::list_all},
-    service::record::ServiceRecord,
+    service::wire::WireService,
 };
 
 /// How long the cluster, or an account, has for its first answer.
@@ -102,8 +101,8 @@ impl Inspector {
         let services = async {
             match self.settings.services {
                 Some(_) => {
-                    list_all(&self.client, FIRST_ANSWER, |service: Service| {
-                        Arc::new(ServiceRecord::from(service))
+                    list_all(&self.client, FIRST_ANSWER, |service: WireService| {
+                        Arc::new(service.record)
                     })
                     .await
                 }

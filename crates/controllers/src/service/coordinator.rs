@@ -229,7 +229,7 @@ impl Coordinator {
                 .patch_service(service, &record.version, patch)
                 .await
             {
-                Ok(written) => self.index.learn(written.into()),
+                Ok(written) => self.index.learn(written.record),
                 // The watch brings what changed.
                 Err(ClusterError::Conflict(_) | ClusterError::Gone) => return Ok(()),
                 Err(error) => {
@@ -239,8 +239,9 @@ impl Coordinator {
                 }
             }
         }
-        for note in response.notes {
-            self.events.tell(service, note).await;
+        match response.is_served {
+            true => self.events.record_state(service, &response.notes),
+            false => self.events.record_all(service.into(), &response.notes),
         }
         Ok(())
     }
@@ -258,6 +259,7 @@ impl Coordinator {
                 Some(Response {
                     patch: Some(plan::claim(home)),
                     notes: is_new.then_some(note).into_iter().collect(),
+                    is_served: false,
                 })
             }
             Duty::Stranded(why) => {
@@ -269,6 +271,7 @@ impl Coordinator {
                 Some(Response {
                     patch: None,
                     notes: vec![plan::failure(record, &why)],
+                    is_served: false,
                 })
             }
             Duty::Serve(number) | Duty::CleanUp(number) => {

@@ -5,7 +5,6 @@ use std::{
     sync::{Arc, Mutex, MutexGuard, PoisonError},
 };
 
-use k8s_openapi::api::core::v1::Service;
 use kube::{
     Api, Client,
     runtime::watcher::{self, Event},
@@ -13,7 +12,7 @@ use kube::{
 use kubemoor_model::Subject;
 use tokio::sync::watch;
 
-use super::record::ServiceRecord;
+use super::{record::ServiceRecord, wire::WireService};
 use crate::cluster::watch::follow;
 
 pub(crate) type Records = BTreeMap<Subject, Arc<ServiceRecord>>;
@@ -28,20 +27,20 @@ pub(crate) struct ServiceIndex {
 impl ServiceIndex {
     pub(crate) async fn follow(&self, client: Client, server: &str) {
         let mut relisted = Records::new();
-        let take_in = |event| match event {
+        let take_in = |event: Event<WireService>| match event {
             Event::Init => relisted.clear(),
             Event::InitApply(service) => {
-                put(&mut relisted, ServiceRecord::from(service));
+                put(&mut relisted, service.record);
             }
             Event::InitDone => {
                 *self.records() = std::mem::take(&mut relisted);
                 self.listed.send_replace(true);
             }
-            Event::Apply(service) => self.update(&mut self.records(), ServiceRecord::from(service)),
+            Event::Apply(service) => self.update(&mut self.records(), service.record),
             Event::Delete(service) => {
                 if self
                     .records()
-                    .remove(&ServiceRecord::from(service).service.subject())
+                    .remove(&service.record.service.subject())
                     .is_some()
                 {
                     self.listed.send_modify(|_| {});
@@ -49,7 +48,7 @@ impl ServiceIndex {
             }
         };
         follow(
-            Api::<Service>::all(client),
+            Api::all(client),
             watcher::Config::default(),
             server,
             take_in,

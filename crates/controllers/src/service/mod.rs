@@ -13,6 +13,7 @@ mod node_sync;
 mod plan;
 pub(crate) mod preview;
 pub(crate) mod record;
+pub(crate) mod wire;
 
 use std::{sync::Arc, time::Duration};
 

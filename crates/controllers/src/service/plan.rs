@@ -159,6 +159,8 @@ pub(crate) struct Finding {
 pub(crate) struct Response {
     pub(crate) patch: Option<Value>,
     pub(crate) notes: Vec<Note>,
+    /// The Service is served, so any earlier failure is over.
+    pub(crate) is_served: bool,
 }
 
 pub(crate) fn respond(
@@ -169,6 +171,7 @@ pub(crate) fn respond(
     let say = |note| Response {
         patch: None,
         notes: vec![note],
+        is_served: false,
     };
     match (&finding.standing, &finding.complaint) {
         (Standing::Settled(ServiceOutcome::Served { ingress, remarks }), _)
@@ -185,11 +188,16 @@ pub(crate) fn respond(
                 patch.get_or_insert_default()["status"]["conditions"] =
                     json!([{"type": PORTS_ERROR, "$patch": "delete"}]);
             }
-            Response { patch, notes }
+            Response {
+                patch,
+                notes,
+                is_served: true,
+            }
         }
         (Standing::Settled(ServiceOutcome::Removed), _) if !record.wants_balancer() => Response {
             patch: Some(release(record, rules.finalizers())),
             notes: vec![Note::normal("DeletedLoadBalancer", "Deleted load balancer")],
+            is_served: false,
         },
         (Standing::Settled(ServiceOutcome::RemovedExcept(remarks)), _)
             if !record.wants_balancer() =>
@@ -197,28 +205,33 @@ pub(crate) fn respond(
             Response {
                 patch: Some(release(record, rules.finalizers())),
                 notes: remarks.iter().map(note).collect(),
+                is_served: false,
             }
         }
         (Standing::Settled(ServiceOutcome::SpareFinalizer(name)), _) => Response {
             patch: (record.has_finalizer(name))
                 .then(|| json!({"metadata": {"$deleteFromPrimitiveList/finalizers": [name]}})),
             notes: Vec::new(),
+            is_served: false,
         },
         // The other controller has a finalizer of its own.
         (Standing::Settled(ServiceOutcome::LeftToOthers(_)), _) if !record.wants_balancer() => {
             Response {
                 patch: Some(without_claim(rules.finalizers())),
                 notes: Vec::new(),
+                is_served: false,
             }
         }
         (Standing::Settled(ServiceOutcome::NeedsFinalizer(name)), _) => Response {
             patch: (!record.has_finalizer(name))
                 .then(|| json!({"metadata": {"finalizers": [name]}})),
             notes: Vec::new(),
+            is_served: false,
         },
         (Standing::Refused(why), _) if why == MIXED_PROTOCOLS && !record.ports_error => Response {
             patch: Some(ports_error()),
             notes: vec![failure(record, why)],
+            is_served: false,
         },
         (Standing::Refused(why), _) | (Standing::Waiting(_) | Standing::Unknown(_), Some(why)) => {
             say(failure(record, why))
@@ -322,9 +335,9 @@ mod tests {
 
     fn record(metadata: Value, spec: Value) -> ServiceRecord {
         let service = json!({"metadata": metadata, "spec": spec});
-        serde_json::from_value::<k8s_openapi::api::core::v1::Service>(service)
+        serde_json::from_value::<crate::service::wire::WireService>(service)
             .unwrap()
-            .into()
+            .record
     }
 
     fn duty_of(metadata: Value, spec: Value, incomplete: bool) -> Duty {
