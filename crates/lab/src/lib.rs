@@ -31,6 +31,7 @@ mod watchdog;
 pub use audit::{ApiCall, ApiCalls};
 pub use cluster::Lab;
 pub use kubelet::Kubelet;
+pub use kubemoor_needs::needs;
 pub use moto::Moto;
 pub use nodes::{NodeFixture, SHUTDOWN_TAINT, UNINITIALIZED_TAINT, has_taint};
 pub use port::Port;

@@ -2,16 +2,15 @@
 
 use std::path::PathBuf;
 
-use anyhow::{Context, Result, ensure};
+use anyhow::{Context, Result};
 use tokio::net::TcpStream;
 use tokio::process::Command;
 
-use crate::tools::{Cache, on_path, run_installer, skip};
-use crate::{Port, Process, Program};
+use crate::tools::{Cache, on_path, run_installer};
+use crate::{Port, Process, Program, Tools};
 
 const VERSION: &str = "5.2.7";
 const SUITABLE_PYTHON: &str = "import sys, venv, ensurepip; sys.exit(sys.version_info < (3, 10))";
-const NO_PYTHON: &str = "moto needs python3, 3.10 or later, with its venv module";
 
 /// A running moto server with no resources but its defaults. It accepts any credentials.
 pub struct Moto {
@@ -20,18 +19,14 @@ pub struct Moto {
 }
 
 impl Moto {
-    /// Installs moto into the cache and returns its interpreter. Without Python the answer is
-    /// `None`, or an error if `CI` is set.
-    pub async fn install() -> Result<Option<PathBuf>> {
+    /// Installs moto into the cache and returns its interpreter. Without Python 3.10 or later and
+    /// its venv module, the answer is `None`.
+    pub(crate) async fn install() -> Result<Option<PathBuf>> {
         let (cache, entry) = (Cache::of_user()?, format!("moto-{VERSION}"));
         if let Some(venv) = cache.get(&entry) {
             return Ok(Some(venv.join("bin/python")));
         }
         let Some(python) = suitable_python().await else {
-            ensure!(
-                std::env::var_os("CI").is_none(),
-                "{NO_PYTHON}, and CI may skip no test"
-            );
             return Ok(None);
         };
         let venv = cache.get_or_install(&entry, async |venv| {
@@ -55,12 +50,9 @@ impl Moto {
         ))
     }
 
-    /// Starts moto. `None` means that the test must return; it has been reported as skipped.
-    pub async fn start() -> Result<Option<Self>> {
-        let Some(python) = Self::install().await? else {
-            skip(NO_PYTHON)?;
-            return Ok(None);
-        };
+    /// Starts moto.
+    pub async fn start() -> Result<Self> {
+        let python = Tools::require("moto").await?;
         let port = Port::reserve()?;
         let process = Program::new(python)
             .args(["-m", "moto.server", "--host", "127.0.0.1", "--port"])
@@ -68,10 +60,10 @@ impl Moto {
             .spawn()?;
         let connect = async || Ok(TcpStream::connect(("127.0.0.1", port.number())).await?);
         process.wait_for("moto to listen", connect).await?;
-        Ok(Some(Self {
+        Ok(Self {
             _process: process,
             port,
-        }))
+        })
     }
 
     /// The endpoint of every AWS service.

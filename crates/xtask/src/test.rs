@@ -3,7 +3,7 @@
 use std::process::{Command, Stdio};
 
 use anyhow::{Result, ensure};
-use kubemoor_lab::{Kubelet, Moto, Tools};
+use kubemoor_lab::{Kubelet, Tools};
 
 use crate::cargo;
 
@@ -23,17 +23,22 @@ pub(crate) struct Options {
 
 pub(crate) async fn run(options: Options) -> Result<()> {
     Tools::find_or_install().await?;
-    if Tools::install_helm().await?.is_none() {
-        eprintln!("No helm, micromamba or conda: the tests of the chart will be skipped.");
+    let missing = Tools::install_optional().await?.join(",");
+    if !missing.is_empty() {
+        ensure!(
+            std::env::var_os("CI").is_none(),
+            "CI must run the tests that need these programs, which are not installed: {missing}"
+        );
+        eprintln!("The tests that need these programs will show as ignored: {missing}");
     }
     if options.kubelet {
         Kubelet::prepare().await?;
-    } else if Moto::install().await?.is_none() {
-        eprintln!("No Python 3.10 or later with venv: the tests on moto will be skipped.");
     }
+    // The tests' `needs` attribute reads this when they are compiled.
+    let missing = [("KUBEMOOR_MISSING", &missing)];
     // Always the whole workspace: fewer packages would get fewer features, and a second build.
     let test = ["test", "--workspace", "--locked"];
-    cargo::run(cargo::command().args(test).arg("--no-run"))?;
+    cargo::run(cargo::command().envs(missing).args(test).arg("--no-run"))?;
 
     let isolation = loopback_only();
     if isolation.is_empty() {
@@ -45,6 +50,7 @@ pub(crate) async fn run(options: Options) -> Result<()> {
     }
     cargo::run(
         cargo::command_under(&isolation)
+            .envs(missing)
             .args(test)
             .args(["--offline", "--no-fail-fast"])
             .args(options.filter)

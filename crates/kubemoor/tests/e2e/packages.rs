@@ -106,7 +106,7 @@ async fn static_pod(lab: &Lab, gce: &Gce) -> Result<Value> {
     let input = lab.folder().join("kubeadm.yaml");
     fs::write(&input, KUBEADM)?;
     render(&input, &out, &["--cloud-provider=gce"]).await?;
-    let kubectl = Tools::optional("kubectl").await?.context("no kubectl")?;
+    let kubectl = Tools::require("kubectl").await?;
     let kubectl = Program::new(kubectl)
         .arg("--kubeconfig")
         .arg(lab.kubeconfig());
@@ -144,7 +144,7 @@ async fn static_pod(lab: &Lab, gce: &Gce) -> Result<Value> {
 
 /// Does what the DaemonSet controller and the ServiceAccount admission plug-in would do.
 async fn start_charts_agent(lab: &Lab, node: &str, service: &MetadataServer) -> Result<()> {
-    let helm = Helm::find().await?.context("no helm")?;
+    let helm = Helm::find().await?;
     let url = lab.url();
     let (_, port) = url.rsplit_once(':').context("no port")?;
     let [_, endpoint] = service.flags();

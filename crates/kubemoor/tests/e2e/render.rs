@@ -8,7 +8,7 @@ use std::{
 };
 
 use anyhow::{Result, ensure};
-use kubemoor_lab::{Output, Program, Scratch, Tools};
+use kubemoor_lab::{Output, Program, Scratch, Tools, needs};
 use serde_json::Value;
 
 use crate::kubemoor;
@@ -41,10 +41,7 @@ async fn components_accept(result: &Value) -> Result<()> {
         let flags = flags.iter().map(|(flag, value)| format!("{flag}={value}"));
         let program = match name.as_str() {
             "cloud-controller-manager" => kubemoor().arg("controller"),
-            name => match Tools::optional(name).await? {
-                Some(path) => Program::new(path),
-                None => continue,
-            },
+            name => Program::new(Tools::require(name).await?),
         };
         let output = program.args(flags).arg("--version").output().await?;
         ensure!(output.code == Some(0), "{name}: {}", output.stderr);
@@ -52,6 +49,7 @@ async fn components_accept(result: &Value) -> Result<()> {
     Ok(())
 }
 
+#[needs("kube-controller-manager", "kubelet")]
 #[tokio::test]
 async fn an_apimodel_gives_flags_that_the_components_accept() -> Result<()> {
     let out = Scratch::new()?;
@@ -72,6 +70,7 @@ async fn an_apimodel_gives_flags_that_the_components_accept() -> Result<()> {
     components_accept(&result).await
 }
 
+#[needs("kubeadm", "kube-controller-manager", "kubelet")]
 #[tokio::test]
 async fn kubeadm_accepts_the_result_and_a_second_run_changes_nothing() -> Result<()> {
     let scratch = Scratch::new()?;
@@ -91,11 +90,10 @@ async fn kubeadm_accepts_the_result_and_a_second_run_changes_nothing() -> Result
         );
 
         components_accept(&result).await?;
-        if let Some(kubeadm) = Tools::optional("kubeadm").await? {
-            let validate = Program::new(kubeadm).args(["config", "validate", "--config"]);
-            let output = validate.arg(&file).output().await?;
-            assert_eq!(output.code, Some(0), "{cloud}: {}", output.stderr);
-        }
+        let kubeadm = Tools::require("kubeadm").await?;
+        let validate = Program::new(kubeadm).args(["config", "validate", "--config"]);
+        let output = validate.arg(&file).output().await?;
+        assert_eq!(output.code, Some(0), "{cloud}: {}", output.stderr);
     }
     Ok(())
 }

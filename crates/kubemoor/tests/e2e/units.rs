@@ -4,7 +4,7 @@ use std::fs;
 use std::path::Path;
 
 use anyhow::Result;
-use kubemoor_lab::{Program, Scratch};
+use kubemoor_lab::{Program, Scratch, Tools, needs};
 
 use crate::kubemoor;
 
@@ -16,13 +16,10 @@ fn shipped(name: &str) -> Result<String> {
     Ok(fs::read_to_string(folder.join(name))?)
 }
 
+#[needs("systemd-analyze")]
 #[tokio::test]
 async fn systemd_finds_nothing_wrong() -> Result<()> {
-    let analyze = Program::new("systemd-analyze");
-    if analyze.clone().arg("--version").output().await.is_err() {
-        eprintln!("skipped: systemd-analyze is not installed");
-        return Ok(());
-    }
+    let analyze = Program::new(Tools::require("systemd-analyze").await?);
     // It insists that the programs exist, so the copies name ones that do.
     let folder = Scratch::new()?;
     fs::create_dir(folder.path().join("kubelet.service.d"))?;

@@ -12,7 +12,6 @@ use tokio::process::Command;
 
 pub(crate) use cache::Cache;
 use envtest::Archive;
-pub(crate) use optional::skip;
 
 const CONDA_ENTRY: &str = "conda-kubernetes-1.34";
 const CONDA_PACKAGES: [&str; 3] = ["kubernetes-server=1.34", "kubernetes-client=1.34", "etcd"];

@@ -1,60 +1,86 @@
-//! Programs that only some tests need, and that a machine with no conda may lack.
+//! Programs that only some tests need. Such a test is marked with [`needs`](crate::needs).
 
-use std::io::Write;
+use std::env::var_os;
 use std::path::PathBuf;
 
-use anyhow::{Result, ensure};
+use anyhow::{Context, Result, ensure};
 
 use super::{Cache, Tools, conda, create_prefix, on_path};
+use crate::Moto;
 
 const HELM_ENTRY: &str = "conda-helm-4";
 const HELM_PACKAGE: &str = "kubernetes-helm=4";
 
+/// The programs whose absence makes a test show as ignored. Any other's absence fails the test.
+const OPTIONAL: [&str; 8] = [
+    "helm",
+    "kube-controller-manager",
+    "kube-scheduler",
+    "kubeadm",
+    "kubectl",
+    "kubelet",
+    "moto",
+    "systemd-analyze",
+];
+
 impl Tools {
-    /// Takes helm from `PATH` or the cache, or installs it there. Without conda the answer is `None`.
-    pub async fn install_helm() -> Result<Option<PathBuf>> {
-        if let Some(helm) = on_path("helm") {
-            return Ok(Some(helm));
-        }
-        let cache = Cache::of_user()?;
-        let prefix = match (cache.get(HELM_ENTRY), conda()) {
-            (Some(prefix), _) => prefix,
-            (None, None) => return Ok(None),
-            (None, Some(conda)) => {
-                let installed = cache.get_or_install(HELM_ENTRY, async |prefix| {
-                    eprintln!("Installing helm into {}", prefix.display());
-                    create_prefix(conda, prefix, &[HELM_PACKAGE]).await
-                });
-                installed.await?
-            }
-        };
-        Ok(Some(prefix.join("bin/helm")))
+    /// A program that the test has named in [`needs`](crate::needs). For moto it is the interpreter.
+    pub async fn require(name: &str) -> Result<PathBuf> {
+        let program = optional(name).await?;
+        program.with_context(|| format!("this test needs {name}, which is not installed"))
     }
 
-    /// `helm`, or a program of Kubernetes such as `kubeadm`. `None` means that the test must do
-    /// without; that has been reported, and is an error if `CI` is set.
-    pub async fn optional(name: &str) -> Result<Option<PathBuf>> {
-        let program = match name {
-            "helm" => Self::install_helm().await?,
-            _ => Self::find_or_install().await?.program(name),
-        };
-        if program.is_none() {
-            skip(&format!(
-                "{name} is not on PATH; with micromamba or conda it is installed"
-            ))?;
-        }
+    /// Upstream's controller for the provider `azure`, `aws` or `gce`.
+    pub fn upstream(provider: &str) -> Result<PathBuf> {
+        let folder = var_os("KUBEMOOR_PEERS").context("KUBEMOOR_PEERS is not set")?;
+        let name = format!(
+            "{}-cloud-controller-manager",
+            provider.replace("gce", "gcp")
+        );
+        let program = PathBuf::from(folder).join(&name);
+        ensure!(
+            program.is_file(),
+            "the folder in KUBEMOOR_PEERS has no {name}"
+        );
         Ok(program)
+    }
+
+    /// Installs those of the optional programs that the lab can install, and names the absent ones.
+    pub async fn install_optional() -> Result<Vec<&'static str>> {
+        let mut missing = Vec::new();
+        for name in OPTIONAL {
+            if optional(name).await?.is_none() {
+                missing.push(name);
+            }
+        }
+        Ok(missing)
     }
 }
 
-/// Reports the running test as skipped, or fails if `CI` is set.
-pub(crate) fn skip(reason: &str) -> Result<()> {
-    ensure!(
-        std::env::var_os("CI").is_none(),
-        "{reason}, and CI may skip no test"
-    );
-    let thread = std::thread::current();
-    let test = thread.name().unwrap_or("a test");
-    // Not eprintln, whose output the harness hides when a test passes.
-    Ok(writeln!(std::io::stderr(), "SKIPPED {test}: {reason}")?)
+async fn optional(name: &str) -> Result<Option<PathBuf>> {
+    match name {
+        "helm" => install_helm().await,
+        "moto" => Moto::install().await,
+        _ => Ok(Tools::find_or_install().await?.program(name)),
+    }
+}
+
+/// Takes helm from `PATH` or the cache, or installs it there. Without conda the answer is `None`.
+async fn install_helm() -> Result<Option<PathBuf>> {
+    if let Some(helm) = on_path("helm") {
+        return Ok(Some(helm));
+    }
+    let cache = Cache::of_user()?;
+    let prefix = match (cache.get(HELM_ENTRY), conda()) {
+        (Some(prefix), _) => prefix,
+        (None, None) => return Ok(None),
+        (None, Some(conda)) => {
+            let installed = cache.get_or_install(HELM_ENTRY, async |prefix| {
+                eprintln!("Installing helm into {}", prefix.display());
+                create_prefix(conda, prefix, &[HELM_PACKAGE]).await
+            });
+            installed.await?
+        }
+    };
+    Ok(Some(prefix.join("bin/helm")))
 }

@@ -40,9 +40,7 @@ async fn waiting_for_a_log_line_ends_with_the_program() -> Result<()> {
 #[tokio::test]
 #[ignore = "a part of another test"]
 async fn doomed_parent() -> Result<()> {
-    let Ok(heartbeat) = std::env::var("HEARTBEAT") else {
-        return Ok(());
-    };
+    let heartbeat = std::env::var("HEARTBEAT")?;
     let script = r#"echo "home $HOME" >&2; while :; do : > "$0"; sleep 0.05; done"#;
     let child = shell(script).arg(heartbeat).spawn()?;
     eprintln!("{}", child.wait_for_log("home").await?);

@@ -1,16 +1,12 @@
 //! Upstream's controller on the simulator. These tests run only if `KUBEMOOR_PEERS` names a folder
 //! that holds `azure-cloud-controller-manager`.
 
-use std::{
-    collections::BTreeSet,
-    path::{Path, PathBuf},
-    time::Duration,
-};
+use std::{collections::BTreeSet, path::Path, time::Duration};
 
 use anyhow::{Result, ensure};
 use k8s_openapi::api::core::v1::{Event, Service};
 use kube::{Api, api::Patch};
-use kubemoor_lab::{Lab, NodeFixture, Program, Rights};
+use kubemoor_lab::{Lab, NodeFixture, Program, Rights, Tools, needs};
 use kubemoor_sim::{AzureCloud, Balancing, CallKind, Cloud, Machine};
 use serde_json::{Value, json};
 
@@ -22,10 +18,6 @@ use super::{
 
 /// What fixtures shorten to `~`.
 pub(super) const ID_START: &str = "/subscriptions/3f0c5a1e-7b42-4d69-9a10-5c2e8d41b7f3/resourceGroups/cluster-rg/providers/Microsoft.Network";
-
-fn peer() -> Option<PathBuf> {
-    Some(Path::new(&std::env::var_os("KUBEMOOR_PEERS")?).join("azure-cloud-controller-manager"))
-}
 
 /// A cluster with the machines' Nodes and the corpus's Services.
 async fn cluster(corpus: &Corpus, machines: &[Machine]) -> Result<(Lab, Api<Service>)> {
@@ -140,9 +132,7 @@ async fn read_services(corpus: &Corpus, api: &Api<Service>) -> Result<Vec<Value>
 }
 
 async fn record(corpus: &Corpus) -> Result<()> {
-    let Some(peer) = peer() else {
-        anyhow::bail!("KUBEMOOR_PEERS is not set");
-    };
+    let peer = Tools::upstream("azure")?;
     let (cloud, machines, config) = corpus.start().await;
     let (lab, api) = cluster(corpus, &machines).await?;
     run_upstream(&peer, &lab, &cloud, &config, corpus.services().len()).await?;
@@ -182,10 +172,7 @@ fn in_order(cloud: &AzureCloud) -> Value {
 }
 
 async fn hand_back(corpus: &Corpus) -> Result<()> {
-    let Some(peer) = peer() else {
-        eprintln!("skipped: KUBEMOOR_PEERS is not set");
-        return Ok(());
-    };
+    let peer = Tools::upstream("azure")?;
     let mut site = Site::start(corpus).await;
     let (lab, api) = cluster(corpus, &corpus.start().await.1).await?;
     let services = read_services(corpus, &api).await?;
@@ -218,11 +205,13 @@ async fn hand_back(corpus: &Corpus) -> Result<()> {
     Ok(())
 }
 
+#[needs("upstream")]
 #[tokio::test]
 async fn upstream_takes_back_pools_by_interface_unchanged() -> Result<()> {
     hand_back(&BY_INTERFACE).await
 }
 
+#[needs("upstream")]
 #[tokio::test]
 async fn upstream_takes_back_pools_by_address_unchanged() -> Result<()> {
     hand_back(&BY_ADDRESS).await

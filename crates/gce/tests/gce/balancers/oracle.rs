@@ -1,9 +1,9 @@
 //! We against upstream. `upstream.json` is what upstream built for the corpus.
 
-use std::{fs, path::Path, time::Duration};
+use std::{fs, time::Duration};
 
 use anyhow::{Context, Result, ensure};
-use kubemoor_lab::{Lab, NodeFixture, Program, Rights};
+use kubemoor_lab::{Lab, NodeFixture, Program, Rights, Tools, needs};
 use kubemoor_model::services::Service;
 use kubemoor_sim::Cloud;
 use serde_json::Value;
@@ -59,16 +59,13 @@ async fn we_take_over_without_a_write_and_can_remove_it_all() {
 }
 
 /// Takes some minutes. With `KUBEMOOR_RECORD` set, it renews the recording.
+#[needs("upstream")]
 #[tokio::test(flavor = "multi_thread")]
 async fn upstream_builds_the_recording_and_takes_back_what_we_build() -> Result<()> {
-    let Some(peers) = std::env::var_os("KUBEMOOR_PEERS") else {
-        eprintln!("skipped: KUBEMOOR_PEERS is not set");
-        return Ok(());
-    };
     let (lab, mut rig) = (Lab::start().await?, Rig::new().await);
     let services = corpus(&rig.gce);
     let before = rig.resources();
-    let upstream = upstream(Path::new(&peers), &lab, &rig).await?;
+    let upstream = upstream(&lab, &rig).await?;
     let mut live = services.clone();
     for service in &mut live {
         let created = lab.create_service(manifest(service).into()).await?;
@@ -113,7 +110,7 @@ async fn upstream_builds_the_recording_and_takes_back_what_we_build() -> Result<
     Ok(())
 }
 
-async fn upstream(peers: &Path, lab: &Lab, rig: &Rig) -> Result<Program> {
+async fn upstream(lab: &Lab, rig: &Rig) -> Result<Program> {
     for machine in &rig.machines {
         let node = NodeFixture::new(&machine.node_name)
             .initialized()
@@ -124,7 +121,7 @@ async fn upstream(peers: &Path, lab: &Lab, rig: &Rig) -> Result<Program> {
     let rights = Rights::controller("gce").allow("", "configmaps", "create");
     let user = lab.user("controller", rights).await?;
     let setup = rig.gce.controller_setup(lab.folder())?;
-    Ok(Program::new(peers.join("gcp-cloud-controller-manager"))
+    Ok(Program::new(Tools::upstream("gce")?)
         .args(setup.flags())
         .args([&user.flag(), "--leader-elect=false", "--secure-port=0"])
         .args(["--controllers=service", "--concurrent-service-syncs=20"])

@@ -1,7 +1,9 @@
 //! Our wire format against an emulator that others wrote.
 
 use anyhow::{Context, Result, ensure};
-use kubemoor_lab::{Lab, Moto, NodeFixture, SHUTDOWN_TAINT, ServiceFixture, eventually, has_taint};
+use kubemoor_lab::{
+    Lab, Moto, NodeFixture, SHUTDOWN_TAINT, ServiceFixture, eventually, has_taint, needs,
+};
 
 use super::{
     ROUTING, addresses, controller, corpus::PREFIX, is_routed, label, provider_id, with_config,
@@ -47,11 +49,10 @@ async fn network(moto: &Moto) -> Result<(String, String)> {
     Ok((vpc, subnet))
 }
 
+#[needs("moto")]
 #[tokio::test]
 async fn nodes_are_initialised_routed_stopped_and_deleted() -> Result<()> {
-    let Some(moto) = Moto::start().await? else {
-        return Ok(());
-    };
+    let moto = Moto::start().await?;
     let (vpc, subnet) = network(&moto).await?;
     let table = field(
         &ec2(&moto, &format!("CreateRouteTable&VpcId={vpc}")).await?,
@@ -121,11 +122,10 @@ async fn nodes_are_initialised_routed_stopped_and_deleted() -> Result<()> {
     .await
 }
 
+#[needs("moto")]
 #[tokio::test]
 async fn both_kinds_of_load_balancer_are_built_changed_and_removed() -> Result<()> {
-    let Some(moto) = Moto::start().await? else {
-        return Ok(());
-    };
+    let moto = Moto::start().await?;
     let (vpc, subnet) = network(&moto).await?;
     let group = format!("CreateSecurityGroup&VpcId={vpc}&GroupName=nodes&GroupDescription=nodes");
     let group = field(&ec2(&moto, &group).await?, "groupId")?;

@@ -6,7 +6,7 @@
 use std::{collections::BTreeMap, path::Path};
 
 use anyhow::Result;
-use kubemoor_lab::{Lab, NodeFixture, Program, ServiceFixture, until};
+use kubemoor_lab::{Lab, NodeFixture, Program, ServiceFixture, Tools, needs, until};
 use kubemoor_sim::{AwsCloud, Balancing, CallKind, Cloud};
 use serde_json::json;
 
@@ -70,10 +70,6 @@ async fn record(
 }
 
 async fn hand_over(config: &str, count: usize, file: &str) -> Result<()> {
-    let Some(peers) = std::env::var_os("KUBEMOOR_PEERS") else {
-        eprintln!("skipped: KUBEMOOR_PEERS is not set");
-        return Ok(());
-    };
     let (lab, cloud) = (Lab::start().await?, AwsCloud::start().await?);
     let setup = cloud.controller_setup(lab.folder())?;
     std::fs::write(&setup.config, cloud.config(config))?;
@@ -90,7 +86,7 @@ async fn hand_over(config: &str, count: usize, file: &str) -> Result<()> {
             "--kube-api-burst=500",
         ])
     };
-    let upstream = Program::new(Path::new(&peers).join("aws-cloud-controller-manager"));
+    let upstream = Program::new(Tools::upstream("aws")?);
     let (upstream, ours) = (
         prepare(pointed_at(upstream, lab.kubeconfig())),
         prepare(controller(&lab)),
@@ -139,11 +135,13 @@ async fn hand_over(config: &str, count: usize, file: &str) -> Result<()> {
     Ok(())
 }
 
+#[needs("upstream")]
 #[tokio::test]
 async fn load_balancers_change_hands_with_the_default_config() -> Result<()> {
     hand_over("", 70, "upstream-default.jsonl").await
 }
 
+#[needs("upstream")]
 #[tokio::test]
 async fn load_balancers_change_hands_with_managed_groups_and_a_shared_probe() -> Result<()> {
     hand_over(SHARED, 36, "upstream-shared.jsonl").await

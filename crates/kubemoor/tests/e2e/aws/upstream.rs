@@ -2,11 +2,9 @@
 //!
 //! Runs only if `KUBEMOOR_PEERS` names a folder that holds `aws-cloud-controller-manager`.
 
-use std::path::Path;
-
 use anyhow::Result;
 use k8s_openapi::api::core::v1::Node;
-use kubemoor_lab::{Lab, NodeFixture, Program, SHUTDOWN_TAINT, has_taint, until};
+use kubemoor_lab::{Lab, NodeFixture, Program, SHUTDOWN_TAINT, Tools, has_taint, needs, until};
 use kubemoor_sim::{AwsCloud, CallKind, Cloud, Ec2Interface, Machine};
 
 use super::{ROUTING, addresses, controller, is_routed, pointed_at, provider_id};
@@ -63,12 +61,9 @@ async fn grow(lab: &Lab, cloud: &AwsCloud, count: usize) -> Result<Vec<Machine>>
     Ok(machines)
 }
 
+#[needs("upstream")]
 #[tokio::test]
 async fn upstream_converges_and_either_takes_over_with_no_write() -> Result<()> {
-    let Some(peers) = std::env::var_os("KUBEMOOR_PEERS") else {
-        eprintln!("skipped: KUBEMOOR_PEERS is not set");
-        return Ok(());
-    };
     let (lab, cloud) = (Lab::start().await?, AwsCloud::start().await?);
     let setup = cloud.controller_setup(lab.folder())?;
     std::fs::write(
@@ -85,7 +80,7 @@ async fn upstream_converges_and_either_takes_over_with_no_write() -> Result<()> 
             "--route-reconciliation-period=1s",
         ])
     };
-    let upstream = Program::new(Path::new(&peers).join("aws-cloud-controller-manager"));
+    let upstream = Program::new(Tools::upstream("aws")?);
     let upstream = prepare(pointed_at(upstream, lab.kubeconfig())).arg("--controllers=*,-service");
     let ours = prepare(controller(&lab));
     let log = cloud.server().log();

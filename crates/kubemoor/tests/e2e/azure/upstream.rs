@@ -3,11 +3,11 @@
 //! Runs only if `KUBEMOOR_PEERS` names a folder that holds `azure-cloud-controller-manager`, built
 //! so that it takes `--concurrent-node-syncs`: as released, its `cloud-node` controller does nothing.
 
-use std::path::Path;
-
 use anyhow::{Result, ensure};
 use k8s_openapi::api::core::v1::Node;
-use kubemoor_lab::{Lab, NodeFixture, Process, Program, Rights, SHUTDOWN_TAINT, has_taint, until};
+use kubemoor_lab::{
+    Lab, NodeFixture, Process, Program, Rights, SHUTDOWN_TAINT, Tools, has_taint, needs, until,
+};
 use kubemoor_sim::{AzureCloud, CallKind, Cloud, Machine, NextHop, Placement, Pool};
 
 use crate::kubemoor;
@@ -32,12 +32,9 @@ const DELAYS: [&str; 4] = [
     "vmssVirtualMachinesCacheTTLInSeconds",
 ];
 
+#[needs("upstream")]
 #[tokio::test]
 async fn upstream_converges_and_either_takes_over_without_a_write() -> Result<()> {
-    let Some(peers) = std::env::var_os("KUBEMOOR_PEERS") else {
-        eprintln!("skipped: KUBEMOOR_PEERS is not set");
-        return Ok(());
-    };
     let (lab, azure) = (Lab::start().await?, AzureCloud::start().await?);
     let user = lab.user("controller", Rights::controller("azure")).await?;
     let setup = azure.controller_setup(lab.folder())?;
@@ -45,7 +42,7 @@ async fn upstream_converges_and_either_takes_over_without_a_write() -> Result<()
     config["enableVmssFlexNodes"] = true.into();
     DELAYS.iter().for_each(|key| config[key] = 1.into());
     std::fs::write(&setup.config, config.to_string())?;
-    let upstream = Program::new(Path::new(&peers).join("azure-cloud-controller-manager"));
+    let upstream = Program::new(Tools::upstream("azure")?);
     let [upstream, ours] = [upstream, kubemoor().arg("controller")].map(|program| {
         program
             .args(FLAGS)

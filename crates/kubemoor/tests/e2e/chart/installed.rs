@@ -8,7 +8,8 @@ use kube::{
     api::{DeleteParams, Patch, PatchParams, PostParams},
 };
 use kubemoor_lab::{
-    Lab, NodeFixture, Port, Process, Rights, ServiceFixture, User, eventually, has_taint, until,
+    Lab, NodeFixture, Port, Process, Rights, ServiceFixture, User, eventually, has_taint, needs,
+    until,
 };
 use kubemoor_sim::{Cloud, MetadataServer, PROVIDERS, Trouble, Vector, start_cloud};
 use serde_json::{Value, from_value, json};
@@ -23,11 +24,10 @@ const CONTROLLER: &str = "kubemoor-controller";
 const AGENT: &str = "kubemoor-node";
 const SPOT_NOTICE: &str = "/latest/meta-data/spot/instance-action";
 
+#[needs("helm")]
 #[tokio::test]
 async fn the_controller_works_with_just_its_rights() -> Result<()> {
-    let Some(helm) = Helm::find().await? else {
-        return Ok(());
-    };
+    let helm = Helm::find().await?;
     let lab = Lab::start().await?;
     let scraper = lab.user("scraper", Rights::default()).await?;
     lab.bind_role("scraper", "system:monitoring").await?;
@@ -79,11 +79,10 @@ async fn the_controller_works_with_just_its_rights() -> Result<()> {
     Ok(())
 }
 
+#[needs("helm")]
 #[tokio::test]
 async fn a_dry_run_needs_no_right_to_write() -> Result<()> {
-    let Some(helm) = Helm::find().await? else {
-        return Ok(());
-    };
+    let helm = Helm::find().await?;
     let (lab, cloud, port) = (
         Lab::start().await?,
         start_cloud("gce").await?,
@@ -139,11 +138,10 @@ fn metric_names(rules: &Value) -> Vec<&str> {
     names
 }
 
+#[needs("helm")]
 #[tokio::test]
 async fn an_agent_can_change_only_its_own_node() -> Result<()> {
-    let Some(helm) = Helm::find().await? else {
-        return Ok(());
-    };
+    let helm = Helm::find().await?;
     let lab = Lab::start().await?;
     publish_address(&lab, "https://[fd00::1]:8443").await?;
     let installed = helm

@@ -14,9 +14,8 @@ const CHART: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/../../deploy/chart");
 pub(crate) struct Helm(Program);
 
 impl Helm {
-    /// `None` means that the test must return; it has been reported as skipped.
-    pub(crate) async fn find() -> Result<Option<Self>> {
-        Ok(Tools::optional("helm").await?.map(Program::new).map(Self))
+    pub(crate) async fn find() -> Result<Self> {
+        Ok(Self(Program::new(Tools::require("helm").await?)))
     }
 
     async fn run(&self, command: &[&str], values: &str) -> Result<Output> {

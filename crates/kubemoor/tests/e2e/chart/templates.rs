@@ -1,7 +1,7 @@
 //! What the values make of the chart.
 
 use anyhow::Result;
-use kubemoor_lab::Scratch;
+use kubemoor_lab::{Scratch, needs};
 use serde_json::{Value, json};
 
 use super::{Helm, Objects, arguments};
@@ -26,11 +26,10 @@ fn is_shared(flag: &&str) -> bool {
     !own.iter().any(|part| flag.contains(part))
 }
 
+#[needs("helm")]
 #[tokio::test]
 async fn chart_and_render_agree() -> Result<()> {
-    let Some(helm) = Helm::find().await? else {
-        return Ok(());
-    };
+    let helm = Helm::find().await?;
     let scratch = Scratch::new()?;
     let input = scratch.write("in.yaml", KUBEADM)?;
     for cloud in ["aws", "azure", "gce"] {
@@ -76,11 +75,10 @@ async fn chart_and_render_agree() -> Result<()> {
     Ok(())
 }
 
+#[needs("helm")]
 #[tokio::test]
 async fn the_optional_parts_follow_the_values() -> Result<()> {
-    let Some(helm) = Helm::find().await? else {
-        return Ok(());
-    };
+    let helm = Helm::find().await?;
     let plain = helm.template("cloudProvider=aws").await?;
     assert_eq!(plain.get("Deployment", "controller")["spec"]["replicas"], 2);
     assert_eq!(

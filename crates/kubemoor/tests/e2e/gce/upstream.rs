@@ -2,11 +2,9 @@
 //!
 //! Runs only if `KUBEMOOR_PEERS` names a folder that holds `gcp-cloud-controller-manager`.
 
-use std::path::Path;
-
 use anyhow::{Result, ensure};
 use k8s_openapi::api::core::v1::Node;
-use kubemoor_lab::{Lab, NodeFixture, Process, Program, Rights, until};
+use kubemoor_lab::{Lab, NodeFixture, Process, Program, Rights, Tools, needs, until};
 use kubemoor_sim::{CallKind, Cloud, Machine, NextHop, gce::Gce};
 
 use super::on_gce;
@@ -21,15 +19,12 @@ const FLAGS: [&str; 6] = [
     "--node-monitor-period=1s",
 ];
 
+#[needs("upstream")]
 #[tokio::test]
 async fn upstream_converges_and_either_takes_over_without_a_write() -> Result<()> {
-    let Some(peers) = std::env::var_os("KUBEMOOR_PEERS") else {
-        eprintln!("skipped: KUBEMOOR_PEERS is not set");
-        return Ok(());
-    };
     let (lab, gce) = (Lab::start().await?, Gce::start().await?);
     let user = lab.user("controller", Rights::controller("gce")).await?;
-    let upstream = Program::new(Path::new(&peers).join("gcp-cloud-controller-manager"));
+    let upstream = Program::new(Tools::upstream("gce")?);
     let [upstream, ours] = [upstream, kubemoor().arg("controller")]
         .map(|program| on_gce(program.args(FLAGS), &gce, &user, lab.folder()));
     let (upstream, ours) = (upstream?, ours?);

@@ -2,10 +2,8 @@
 //!
 //! Runs only if `KUBEMOOR_PEERS` names a folder that holds upstream's three controllers.
 
-use std::path::Path;
-
 use anyhow::{Result, ensure};
-use kubemoor_lab::{NodeFixture, Program, Rights, ServiceFixture, eventually, until};
+use kubemoor_lab::{NodeFixture, Program, Rights, ServiceFixture, Tools, eventually, until};
 use kubemoor_sim::{CallKind, Cloud};
 use serde_json::json;
 
@@ -20,22 +18,14 @@ const ELECTION: [&str; 4] = [
     "--leader-elect-retry-period=1s",
 ];
 
-on_each_cloud!(plan_dry_run_switch_and_roll_back);
+on_each_cloud!(plan_dry_run_switch_and_roll_back needs "upstream");
 async fn plan_dry_run_switch_and_roll_back(cloud: &dyn Cloud) -> Result<()> {
-    let Some(peers) = std::env::var_os("KUBEMOOR_PEERS") else {
-        eprintln!("skipped: KUBEMOOR_PEERS is not set");
-        return Ok(());
-    };
     let scene = Scene::new(cloud).await?;
     let lab = &scene.lab;
-    let name = format!(
-        "{}-cloud-controller-manager",
-        cloud.provider().replace("gce", "gcp")
-    );
     let incumbent = lab
         .user("incumbent", Rights::default().allow("*", "*", "*"))
         .await?;
-    let upstream = Program::new(Path::new(&peers).join(name))
+    let upstream = Program::new(Tools::upstream(cloud.provider())?)
         .arg(incumbent.flag())
         .args(NETWORK)
         .args(ELECTION);
