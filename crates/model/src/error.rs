@@ -92,6 +92,17 @@ pub fn quoted(text: &str) -> String {
     format!("{start:?}{more}")
 }
 
+/// The first few of `all` in order, and how many more there are.
+pub fn some_of(all: &[impl AsRef<str>]) -> String {
+    let mut named: Vec<_> = all.iter().map(AsRef::as_ref).collect();
+    named.sort_unstable();
+    named.truncate(5);
+    match all.len() - named.len() {
+        0 => named.join(", "),
+        more => format!("{} and {more} more", named.join(", ")),
+    }
+}
+
 /// An error and its sources on one line, leaving out those that only repeat what is there.
 pub fn with_causes(error: &dyn Error) -> String {
     let mut text = error.to_string();

@@ -10,6 +10,7 @@ mod change;
 mod cidr_set;
 mod cloud;
 mod error;
+mod event;
 pub mod gcfg;
 pub mod labels;
 mod machine;
@@ -30,16 +31,18 @@ pub use address::{Address, AddressKind, IpFamily};
 pub use change::{Action, Change, Difference, Subject};
 pub use cidr_set::CidrSet;
 pub use cloud::Cloud;
-pub use error::{CloudError, ConfigError, ConnectError, ErrorClass, quoted, with_causes};
+pub use error::{CloudError, ConfigError, ConnectError, ErrorClass, quoted, some_of, with_causes};
+pub use event::{Event, EventReason};
 pub use machine::Machine;
 pub use machines::{Claim, Detail, Machines, NameQuery, Power, Search, Sighting, Survey};
 pub use permit::Permit;
 pub use pod_ranges::{PodRange, PodRanges};
 pub use provider_id::{AzureMachine, AzureVm, Ec2Instance, GceInstance, ProviderId};
 pub use reconcile::{
-    AnyReconciler, CheckedStep, Intent, Observation, Plan, Reconciler, Scope, Standing,
+    AnyReconciler, CheckedStep, Intent, Lane, Observation, Part, Plan, Reconciler, Scope,
 };
+pub use routes::RouteStatus;
 pub use suggest::nearest;
 pub use tagging::{TagEdit, Tagger, Tags};
-pub use text::{NotText, decode_text};
+pub use text::{NotText, decode_text, go_bool};
 pub use verdict::{Evidence, Verdict};

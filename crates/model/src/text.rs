@@ -1,4 +1,4 @@
-//! The one place where bytes become text.
+//! The one place where bytes become text, and where text becomes a boolean.
 
 use std::borrow::Cow;
 
@@ -21,4 +21,13 @@ pub fn decode_text(bytes: &[u8]) -> Result<Cow<'_, str>, NotText> {
         encoding: encoding.name(),
         line: sound.unwrap_or_default().matches('\n').count() + 1,
     })
+}
+
+/// A boolean as Go's `strconv.ParseBool` reads it.
+pub fn go_bool(text: &str) -> Option<bool> {
+    match text {
+        "1" | "t" | "T" | "true" | "True" | "TRUE" => Some(true),
+        "0" | "f" | "F" | "false" | "False" | "FALSE" => Some(false),
+        _ => None,
+    }
 }

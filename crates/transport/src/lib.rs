@@ -9,6 +9,7 @@ mod metrics;
 mod pages;
 mod quota;
 mod reply;
+mod shared_read;
 
 pub use caller::{Access, Call, Caller};
 pub use clients::{cloud_client, metadata_client, vet_roots};
@@ -16,3 +17,4 @@ pub use metrics::CallMetrics;
 pub use pages::Pages;
 pub use quota::Quota;
 pub use reply::{BodyError, Reply, describe_failure};
+pub use shared_read::SharedRead;

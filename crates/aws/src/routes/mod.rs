@@ -7,7 +7,7 @@ use std::{collections::BTreeSet, sync::Arc};
 use async_trait::async_trait;
 use kubemoor_model::{
     Change, CloudError, ErrorClass, Permit, Plan, Reconciler, Scope, Subject,
-    routes::{Route, RouteIntent},
+    routes::{RouteIntent, RouteStatus},
 };
 
 use crate::{
@@ -106,7 +106,7 @@ impl Reconciler for Routes {
 
     fn scopes(&self, _: &RouteIntent) -> Vec<Scope> {
         let name = self.configured_table.as_deref().unwrap_or("of the cluster");
-        vec![Scope(format!("route table {name}"))]
+        vec![Scope::Shared(format!("route table {name}"))]
     }
 
     async fn observe(&self, _: &Scope, intent: &RouteIntent) -> Result<Observed, CloudError> {
@@ -124,7 +124,7 @@ impl Reconciler for Routes {
         intent: &RouteIntent,
         observed: &Observed,
         held: &BTreeSet<Subject>,
-    ) -> Plan<Step, ()> {
+    ) -> Plan<Step, RouteStatus> {
         observed.plan(intent, held)
     }
 
@@ -132,8 +132,8 @@ impl Reconciler for Routes {
         vec![step.change.clone()]
     }
 
-    fn removals(&self, step: &Step, _: &Observed) -> Vec<Route> {
-        step.remove.iter().cloned().collect()
+    fn check(&self, intent: &RouteIntent, step: &Step, _: &Observed) -> Result<(), String> {
+        intent.check_removals(&step.remove)
     }
 
     async fn apply(&self, step: &Step, permit: &Permit) -> Result<(), CloudError> {

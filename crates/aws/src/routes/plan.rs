@@ -4,7 +4,7 @@ use std::collections::{BTreeSet, HashMap};
 
 use ipnet::IpNet;
 use kubemoor_model::{
-    Change, Plan, ProviderId, Standing, Subject,
+    Change, Plan, ProviderId, RouteStatus, Subject,
     routes::{HopStyle, NewRoute, NextHop, Route, RouteEdit, RouteIntent, decide},
 };
 
@@ -64,19 +64,23 @@ impl Observed {
         }
     }
 
-    pub(super) fn plan(&self, intent: &RouteIntent, held: &BTreeSet<Subject>) -> Plan<Step, ()> {
+    pub(super) fn plan(
+        &self,
+        intent: &RouteIntent,
+        held: &BTreeSet<Subject>,
+    ) -> Plan<Step, RouteStatus> {
         // Nobody is held yet, so that a refusal stands whoever is backing off.
         let decision = decide(&self.routes, HopStyle::Machine, intent, &BTreeSet::new());
-        let (mut steps, mut standings) = (Vec::new(), decision.standings);
+        let (mut steps, mut reports) = (Vec::new(), decision.reports);
         for edit in decision.edits {
             match self.step(&edit) {
                 Ok(step) => steps.extend(step.filter(|_| !held.contains(&edit.subject))),
-                Err(reason) => drop(standings.insert(edit.subject, Standing::Refused(reason))),
+                Err(reason) => drop(reports.insert(edit.subject, RouteStatus::Refused(reason))),
             }
         }
         Plan {
             stages: vec![steps],
-            standings,
+            reports,
         }
     }
 

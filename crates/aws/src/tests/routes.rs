@@ -2,7 +2,7 @@ use std::{collections::BTreeSet, sync::Arc};
 
 use futures::future::join_all;
 use kubemoor_model::{
-    Account, CloudError, Machine, Permit, Power, Standing, Subject,
+    Account, CloudError, Machine, Permit, Power, RouteStatus, Subject,
     routes::{RouteIntent, RouteNode, Target},
 };
 use kubemoor_sim::{self as sim, AwsCloud, CallKind, Cloud, Ec2Interface, NextHop};
@@ -30,7 +30,7 @@ fn intent(machines: &[sim::Machine]) -> RouteIntent {
 struct Round {
     steps: usize,
     errors: Vec<CloudError>,
-    unsettled: Vec<(Subject, Standing<()>)>,
+    unsettled: Vec<(Subject, RouteStatus)>,
 }
 
 /// Observes, plans and applies once.
@@ -43,12 +43,12 @@ async fn round(account: &Account, intent: &RouteIntent) -> Result<Round, CloudEr
         .plan(intent, &BTreeSet::new());
     let permit = Permit::unlimited();
     let outcomes = join_all(plan.stages.iter().flatten().map(|step| step.apply(&permit))).await;
-    let mut standings = plan.standings;
-    standings.retain(|_, standing| *standing != Standing::Settled(()));
+    let mut reports = plan.reports;
+    reports.retain(|_, status| *status != RouteStatus::Routed);
     Ok(Round {
         steps: outcomes.len(),
         errors: outcomes.into_iter().filter_map(Result::err).collect(),
-        unsettled: standings.into_iter().collect(),
+        unsettled: reports.into_iter().collect(),
     })
 }
 
@@ -167,7 +167,9 @@ async fn several_interfaces_or_another_vpc_hold_up_no_other_node() {
     assert_eq!(round(&account, &intent).await.unwrap().errors, []);
     assert_eq!(hop(&cloud, "10.244.0.0/24"), to(&all[0]));
     let unsettled = round(&account, &intent).await.unwrap().unsettled;
-    assert!(matches!(&unsettled[..], [(_, Standing::Refused(why))] if why.contains("vpc-other")));
+    assert!(
+        matches!(&unsettled[..], [(_, RouteStatus::Refused(why))] if why.contains("vpc-other"))
+    );
 }
 
 #[tokio::test]

@@ -9,7 +9,7 @@ use std::{
 
 use async_trait::async_trait;
 use kubemoor_model::{
-    Change, CloudError, ConfigError, ErrorClass, Permit, Plan, Reconciler, Scope, Standing,
+    Change, CloudError, ConfigError, ErrorClass, Permit, Plan, Reconciler, RouteStatus, Scope,
     Subject,
     routes::{HopStyle, Route, RouteDecision, RouteEdit, RouteIntent, decide},
 };
@@ -85,7 +85,7 @@ impl Reconciler for AzureRoutes {
     type Step = Replacement;
 
     fn scopes(&self, _: &RouteIntent) -> Vec<Scope> {
-        vec![Scope(format!("route table {}", self.table.name))]
+        vec![Scope::Shared(format!("route table {}", self.table.name))]
     }
 
     async fn observe(&self, scope: &Scope, _: &RouteIntent) -> Result<Observed, CloudError> {
@@ -114,30 +114,30 @@ impl Reconciler for AzureRoutes {
         intent: &RouteIntent,
         observed: &Observed,
         held: &BTreeSet<Subject>,
-    ) -> Plan<Replacement, ()> {
+    ) -> Plan<Replacement, RouteStatus> {
         let created = Table::empty(self.table.location.as_deref().unwrap_or_default());
         let present = observed.0.as_ref().unwrap_or(&created);
         let RouteDecision {
             mut edits,
-            mut standings,
+            mut reports,
         } = decide(&present.routes(), HopStyle::Address, intent, held);
         if observed.0.is_none() && self.table.location.is_none() {
             let why = format!(
                 "route table {} does not exist, and the cloud config has no location to create it in",
                 self.table.name
             );
-            standings.extend(
+            reports.extend(
                 edits
                     .drain(..)
-                    .map(|edit| (edit.subject, Standing::Refused(why.clone()))),
+                    .map(|edit| (edit.subject, RouteStatus::Refused(why.clone()))),
             );
         }
         edits.retain(|edit| !deletes_an_appliance(edit, intent));
-        drop_name_clashes(present, &mut edits, &mut standings);
+        drop_name_clashes(present, &mut edits, &mut reports);
         if edits.is_empty() {
             return Plan {
                 stages: Vec::new(),
-                standings,
+                reports,
             };
         }
         let mut table = present.edited(&edits);
@@ -153,7 +153,7 @@ impl Reconciler for AzureRoutes {
                 expected,
                 edits,
             }]],
-            standings,
+            reports,
         }
     }
 
@@ -171,12 +171,14 @@ impl Reconciler for AzureRoutes {
         step.edits.iter().map(describe).collect()
     }
 
-    fn removals(&self, step: &Replacement, observed: &Observed) -> Vec<Route> {
-        observed
-            .0
-            .as_ref()
-            .map(|table| table.lost_in(&step.table))
-            .unwrap_or_default()
+    fn check(
+        &self,
+        intent: &RouteIntent,
+        step: &Replacement,
+        observed: &Observed,
+    ) -> Result<(), String> {
+        let lost = observed.0.as_ref().map(|table| table.lost_in(&step.table));
+        intent.check_removals(lost.iter().flatten())
     }
 
     async fn apply(&self, step: &Replacement, permit: &Permit) -> Result<(), CloudError> {
@@ -208,7 +210,7 @@ fn deletes_an_appliance(edit: &RouteEdit, intent: &RouteIntent) -> bool {
 fn drop_name_clashes(
     table: &Table,
     edits: &mut Vec<RouteEdit>,
-    standings: &mut BTreeMap<Subject, Standing<()>>,
+    reports: &mut BTreeMap<Subject, RouteStatus>,
 ) {
     let mut taken = table.names();
     for route in edits.iter().filter_map(|edit| edit.remove.as_ref()) {
@@ -222,7 +224,7 @@ fn drop_name_clashes(
             .filter(|name| !taken.insert(name.to_lowercase()));
         if let Some(name) = &clash {
             let why = format!("another route already has the name {name}");
-            standings.insert(edit.subject.clone(), Standing::Refused(why));
+            reports.insert(edit.subject.clone(), RouteStatus::Refused(why));
         }
         clash.is_none()
     });

@@ -1,7 +1,7 @@
 use std::{collections::BTreeSet, sync::Arc, time::Duration};
 
 use kubemoor_model::{
-    Account, CheckedStep, CloudError, Detail, ErrorClass, Permit, Plan, PodRange, Standing,
+    Account, CheckedStep, CloudError, Detail, ErrorClass, Permit, Plan, PodRange, RouteStatus,
     Subject,
     routes::{RouteIntent, RouteNode, Target},
 };
@@ -46,7 +46,7 @@ async fn intent_for(account: &Account, machines: &[Machine]) -> RouteIntent {
     }
 }
 
-async fn plan(account: &Account, intent: &RouteIntent) -> Plan<CheckedStep, ()> {
+async fn plan(account: &Account, intent: &RouteIntent) -> Plan<CheckedStep, RouteStatus> {
     let routes = account.routes.clone().unwrap();
     let scope = routes.scopes_of(intent).remove(0);
     routes
@@ -56,7 +56,7 @@ async fn plan(account: &Account, intent: &RouteIntent) -> Plan<CheckedStep, ()> 
         .plan(intent, &BTreeSet::new())
 }
 
-async fn apply(plan: Plan<CheckedStep, ()>) -> Result<(), CloudError> {
+async fn apply(plan: Plan<CheckedStep, RouteStatus>) -> Result<(), CloudError> {
     plan.stages[0][0].apply(&Permit::unlimited()).await
 }
 
@@ -64,9 +64,9 @@ async fn assert_settled(account: &Account, intent: &RouteIntent) {
     let plan = plan(account, intent).await;
     assert!(plan.stages.is_empty());
     assert!(
-        plan.standings
+        plan.reports
             .values()
-            .all(|standing| *standing == Standing::Settled(()))
+            .all(|status| *status == RouteStatus::Routed)
     );
 }
 
@@ -145,9 +145,9 @@ async fn a_missing_table_is_made_and_a_failed_or_refused_write_settles_nothing()
     let again = plan(&account, &intent).await;
     assert!(
         again
-            .standings
+            .reports
             .values()
-            .all(|standing| matches!(standing, Standing::Waiting(_)))
+            .all(|status| matches!(status, RouteStatus::Waiting(_)))
     );
 
     apply(again).await.unwrap();
@@ -253,8 +253,8 @@ async fn a_name_that_someone_else_uses_holds_up_no_other_route() {
     });
     let plan = plan(&account, &intent_for(&account, &machines).await).await;
     assert!(matches!(
-        plan.standings[&Subject::Node("node-0".to_owned())],
-        Standing::Refused(_)
+        plan.reports[&Subject::Node("node-0".to_owned())],
+        RouteStatus::Refused(_)
     ));
     apply(plan).await.unwrap();
     let destinations: Vec<_> = cloud

@@ -14,7 +14,7 @@ use async_trait::async_trait;
 use futures::{StreamExt, stream};
 use ipnet::IpNet;
 use kubemoor_model::{
-    AnyReconciler, CloudError, Permit, Scope, Standing, Subject,
+    AnyReconciler, CloudError, Permit, RouteStatus, Scope, Subject,
     routes::{RouteIntent, RouteNode, Target},
 };
 use tokio::{sync::watch, task::JoinSet};
@@ -173,21 +173,21 @@ impl Routes {
         let subject = Subject::Node(node.name.clone());
         Some(
             match (
-                report.standings.get(&subject)?,
+                report.reports.get(&subject)?,
                 report.complaints.get(&subject),
             ) {
-                (Standing::Settled(()), _) => Finding::Routed,
-                (Standing::Refused(why), _) | (Standing::Waiting(_), Some(why)) => {
+                (RouteStatus::Routed, _) => Finding::Routed,
+                (RouteStatus::Refused(why), _) | (RouteStatus::Waiting(_), Some(why)) => {
                     Finding::Failed(why.clone())
                 }
-                (Standing::Unknown(why), _) if self.locator.is_at_a_loss(&node.name) => {
+                (RouteStatus::Unknown(why), _) if self.locator.is_at_a_loss(&node.name) => {
                     Finding::InDoubt(why.clone())
                 }
                 // The machine is known, so it is the cloud that doubts the route.
-                (Standing::Unknown(why), _) if matches!(node.target, Target::Machine(..)) => {
+                (RouteStatus::Unknown(why), _) if matches!(node.target, Target::Machine(..)) => {
                     Finding::InDoubt(why.clone())
                 }
-                (Standing::Waiting(_) | Standing::Unknown(_), _) => Finding::Pending,
+                (RouteStatus::Waiting(_) | RouteStatus::Unknown(_), _) => Finding::Pending,
             },
         )
     }

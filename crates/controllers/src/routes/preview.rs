@@ -3,7 +3,7 @@
 use std::collections::BTreeSet;
 
 use futures::future::join_all;
-use kubemoor_model::{Standing, Subject};
+use kubemoor_model::{RouteStatus, Subject};
 
 use super::{
     RouteSettings, Routes,
@@ -53,18 +53,20 @@ async fn rehearse_account(pass: &Pass, routes: &Routes) {
         let served = pass.take_in(plan.stages);
         for node in &intent.nodes {
             let subject = Subject::Node(node.name.clone());
-            let Some(standing) = plan.standings.get_mut(&subject) else {
+            let Some(status) = plan.reports.get_mut(&subject) else {
                 continue;
             };
             let cidrs: Vec<_> = node.pod_cidrs.iter().map(ToString::to_string).collect();
-            let said = match &*standing {
-                Standing::Settled(()) => "routed to its machine".into(),
-                Standing::Waiting(why) | Standing::Refused(why) => format!("not routed: {why}"),
-                Standing::Unknown(why) => format!("unknown: {why}"),
+            let said = match &*status {
+                RouteStatus::Routed => "routed to its machine".into(),
+                RouteStatus::Waiting(why) | RouteStatus::Refused(why) => {
+                    format!("not routed: {why}")
+                }
+                RouteStatus::Unknown(why) => format!("unknown: {why}"),
             };
             // The condition follows once the route is made.
-            if matches!(standing, Standing::Waiting(_)) && served.contains(&subject) {
-                *standing = Standing::Settled(());
+            if matches!(status, RouteStatus::Waiting(_)) && served.contains(&subject) {
+                *status = RouteStatus::Routed;
             }
             pass.sheet().routes.insert(
                 subject,
@@ -75,7 +77,7 @@ async fn rehearse_account(pass: &Pass, routes: &Routes) {
             &scope,
             &intent,
             Ok(Report {
-                standings: plan.standings,
+                reports: plan.reports,
                 complaints: Default::default(),
             }),
         );

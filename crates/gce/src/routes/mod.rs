@@ -9,7 +9,7 @@ use std::{collections::BTreeSet, sync::Arc};
 use async_trait::async_trait;
 use kubemoor_model::{
     Change, CloudError, ErrorClass, Permit, Plan, ProviderId, Reconciler, Scope, Subject,
-    routes::{NewRoute, NextHop, Route, RouteIntent},
+    routes::{NewRoute, NextHop, RouteIntent, RouteStatus},
 };
 use serde_json::{Value, json};
 
@@ -67,7 +67,7 @@ impl Reconciler for GceRoutes {
             .host
             .as_ref()
             .unwrap_or(&self.project.handle);
-        vec![Scope(format!("the routes of project {project}"))]
+        vec![Scope::Shared(format!("the routes of project {project}"))]
     }
 
     async fn observe(&self, _: &Scope, intent: &RouteIntent) -> Result<Table, CloudError> {
@@ -93,7 +93,7 @@ impl Reconciler for GceRoutes {
         intent: &RouteIntent,
         table: &Table,
         held: &BTreeSet<Subject>,
-    ) -> Plan<Step, ()> {
+    ) -> Plan<Step, RouteStatus> {
         plan::plan(intent, table, held)
     }
 
@@ -102,8 +102,8 @@ impl Reconciler for GceRoutes {
         vec![step.edit.change(resource)]
     }
 
-    fn removals(&self, step: &Step, _: &Table) -> Vec<Route> {
-        step.edit.remove.iter().cloned().collect()
+    fn check(&self, intent: &RouteIntent, step: &Step, _: &Table) -> Result<(), String> {
+        intent.check_removals(&step.edit.remove)
     }
 
     async fn apply(&self, step: &Step, permit: &Permit) -> Result<(), CloudError> {

@@ -3,7 +3,7 @@
 use std::collections::{BTreeSet, HashMap, HashSet};
 
 use kubemoor_model::{
-    Plan, Standing, Subject,
+    Plan, RouteStatus, Subject,
     routes::{HopStyle, NextHop, RouteEdit, RouteIntent, Target, decide},
 };
 
@@ -22,9 +22,9 @@ pub(super) fn plan(
     intent: &RouteIntent,
     table: &Table,
     held: &BTreeSet<Subject>,
-) -> Plan<Step, ()> {
+) -> Plan<Step, RouteStatus> {
     let decision = decide(&table.routes, HopStyle::Machine, intent, held);
-    let mut standings = decision.standings;
+    let mut reports = decision.reports;
     let prefix = names::prefix(&intent.cluster_name);
     let dual_stack: HashSet<&str> = (intent.nodes.iter())
         .filter(|node| node.pod_cidrs.len() > 1)
@@ -49,7 +49,7 @@ pub(super) fn plan(
                         (&mut creations, name)
                     }
                     Err(why) => {
-                        standings.insert(edit.subject, Standing::Refused(why));
+                        reports.insert(edit.subject, RouteStatus::Refused(why));
                         continue;
                     }
                 }
@@ -68,12 +68,12 @@ pub(super) fn plan(
         });
     }
     for (subject, doubt) in doubts(intent, table) {
-        if let Some(standing @ Standing::Settled(())) = standings.get_mut(&subject) {
-            *standing = Standing::Unknown(doubt);
+        if let Some(status @ RouteStatus::Routed) = reports.get_mut(&subject) {
+            *status = RouteStatus::Unknown(doubt);
         }
     }
     let stages = vec![deletions, creations];
-    Plan { stages, standings }
+    Plan { stages, reports }
 }
 
 fn usable(name: Option<String>) -> Result<String, String> {

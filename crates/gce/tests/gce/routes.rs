@@ -3,7 +3,7 @@
 use std::{collections::BTreeSet, sync::Arc};
 
 use kubemoor_model::{
-    Account, CloudError, Detail, Permit, PodRange, Standing,
+    Account, CloudError, Detail, Permit, PodRange, RouteStatus,
     routes::{RouteIntent, RouteNode, Target},
 };
 use kubemoor_sim::{
@@ -44,18 +44,15 @@ fn uid(n: usize) -> String {
     format!("0b5c7a1e-0000-4000-8000-{n:012}")
 }
 
-/// Applies plans until one is empty, and returns its standings.
-async fn converge(
-    account: &Account,
-    intent: &RouteIntent,
-) -> Result<Vec<Standing<()>>, CloudError> {
+/// Applies plans until one is empty, and returns its reports.
+async fn converge(account: &Account, intent: &RouteIntent) -> Result<Vec<RouteStatus>, CloudError> {
     let routes = account.routes.clone().unwrap();
     let scope = routes.scopes_of(intent).remove(0);
     for _ in 0..3 {
         let observed = routes.clone().read(&scope, intent).await?;
         let plan = observed.plan(intent, &BTreeSet::new());
         let Some(stage) = plan.stages.first() else {
-            return Ok(plan.standings.into_values().collect());
+            return Ok(plan.reports.into_values().collect());
         };
         for step in stage {
             step.apply(&Permit::unlimited()).await?;
@@ -94,8 +91,8 @@ async fn routes_both_families_in_a_shared_vpc() {
         .pod_cidrs
         .insert(0, "fd00:0:0:1::/64".parse().unwrap());
 
-    let standings = converge(&account, &intent).await.unwrap();
-    assert_eq!(standings, [Standing::Settled(()), Standing::Settled(())]);
+    let reports = converge(&account, &intent).await.unwrap();
+    assert_eq!(reports, [RouteStatus::Routed, RouteStatus::Routed]);
     let expected = [
         hop("10.244.0.0/24", &vms[0]),
         hop("10.244.1.0/24", &vms[1]),
@@ -154,15 +151,15 @@ async fn repairs_its_own_routes_and_leaves_all_others() {
         &link(&vms[2]),
     );
 
-    let standings = converge(&account_with_link, &intent).await.unwrap();
-    assert_eq!(standings, vec![Standing::Settled(()); 3]);
+    let reports = converge(&account_with_link, &intent).await.unwrap();
+    assert_eq!(reports, vec![RouteStatus::Routed; 3]);
     let repaired = [hop("10.244.1.0/24", &vms[1]), hop("10.244.2.0/24", &vms[2])];
     assert_eq!(hops(&gce)[..2], repaired);
     assert_eq!(gce.routes()[2..], untouched);
 
     // The network's name from metadata means the same network.
     gce.server().log().reset();
-    assert_eq!(converge(&account, &intent).await.unwrap(), standings);
+    assert_eq!(converge(&account, &intent).await.unwrap(), reports);
     assert_eq!(gce.server().log().count(CallKind::Write), 0);
 }
 
@@ -179,7 +176,7 @@ async fn a_next_hop_that_no_write_would_mend_is_left_alone() {
     (gce.edit_instance(&vms[1].node_name, |vm| vm.can_ip_forward = false)).unwrap();
     assert!(matches!(
         &converge(&account, &intent).await.unwrap()[..],
-        [Standing::Settled(()), Standing::Unknown(why)] if why.contains("CANNOT_IP_FORWARD")
+        [RouteStatus::Routed, RouteStatus::Unknown(why)] if why.contains("CANNOT_IP_FORWARD")
     ));
     gce.delete_machine(&vms[0].node_name).unwrap();
     assert!(converge(&account, &intent).await.is_err());

@@ -4,7 +4,7 @@ use std::{collections::BTreeSet, sync::Arc};
 
 use async_trait::async_trait;
 
-use super::{Intent, Plan, Reconciler, Scope};
+use super::{Intent, Lane, Plan, Reconciler, Scope};
 use crate::{Change, CloudError, Permit, Subject};
 
 /// Any cloud's [`Reconciler`] for the intent `I`. An `Arc` of a reconciler coerces to it.
@@ -26,32 +26,35 @@ pub trait AnyReconciler<I: Intent>: Send + Sync {
 
 /// One read of a scope, from which any number of plans can be made without a call.
 pub trait Observation<I: Intent>: Send + Sync {
-    /// Plans, and puts each step to the intent's checker.
-    fn plan(&self, intent: &I, held: &BTreeSet<Subject>) -> Plan<CheckedStep, I::Outcome>;
+    /// Plans, and puts each step of the first stage to the checker.
+    fn plan(&self, intent: &I, held: &BTreeSet<Subject>) -> Plan<CheckedStep, I::Report>;
 }
 
-/// A step that the checker has seen. This is the only way from a plan to a write.
+/// A step of a plan. This is the only way from a plan to a write.
 pub struct CheckedStep {
     /// What it does.
     pub changes: Vec<Change>,
-    write: Result<Box<dyn Write>, String>,
+    /// What it waits for.
+    pub lane: Lane,
+    /// The write, or the checker's objection. A step of a later stage has neither, since it is
+    /// planned and checked again when its turn comes.
+    write: Option<Result<Box<dyn Write>, String>>,
 }
 
 impl CheckedStep {
     /// Why the checker refused it, if it did.
     pub fn objection(&self) -> Option<&str> {
-        self.write.as_ref().err().map(String::as_str)
+        self.write.as_ref()?.as_ref().err().map(String::as_str)
     }
 
-    /// Applies the step, unless the checker refused it.
+    /// Applies the step, if the checker has passed it.
     pub async fn apply(&self, permit: &Permit) -> Result<(), CloudError> {
-        match &self.write {
-            Ok(write) => write.send(permit).await,
-            Err(objection) => Err(CloudError::new(
-                crate::ErrorClass::Invalid,
-                format!("kubemoor's safety check stopped a write: {objection}"),
-            )),
+        if let Some(Ok(write)) = &self.write {
+            return write.send(permit).await;
         }
+        let objection = self.objection().unwrap_or("its turn has not come");
+        let message = format!("kubemoor's safety check stopped a write: {objection}");
+        Err(CloudError::new(crate::ErrorClass::Invalid, message))
     }
 }
 
@@ -93,25 +96,28 @@ impl<R: Reconciler> Observation<R::Intent> for Bound<R, R::Observed> {
         &self,
         intent: &R::Intent,
         held: &BTreeSet<Subject>,
-    ) -> Plan<CheckedStep, <R::Intent as Intent>::Outcome> {
-        let check = |step: R::Step| CheckedStep {
-            changes: self.reconciler.changes(&step),
-            write: (self.reconciler.removals(&step, &self.value).iter())
-                .try_for_each(|removal| intent.check_removal(removal))
-                .map(|()| {
-                    Box::new(Bound {
-                        reconciler: self.reconciler.clone(),
-                        value: step,
-                    }) as Box<dyn Write>
-                }),
+    ) -> Plan<CheckedStep, <R::Intent as Intent>::Report> {
+        let reconciler = &self.reconciler;
+        let check = |step: R::Step| -> Result<Box<dyn Write>, String> {
+            reconciler.check(intent, &step, &self.value)?;
+            Ok(Box::new(Bound {
+                reconciler: reconciler.clone(),
+                value: step,
+            }))
         };
-        let plan = self.reconciler.plan(intent, &self.value, held);
+        let checked_stage = |(index, stage): (usize, Vec<R::Step>)| {
+            let checked = |step| CheckedStep {
+                changes: reconciler.changes(&step),
+                lane: reconciler.lane(&step),
+                write: (index == 0).then(|| check(step)),
+            };
+            stage.into_iter().map(checked).collect()
+        };
+        let Plan { stages, reports } = reconciler.plan(intent, &self.value, held);
+        let stages = stages.into_iter().filter(|stage| !stage.is_empty());
         Plan {
-            stages: (plan.stages.into_iter())
-                .filter(|stage| !stage.is_empty())
-                .map(|stage| stage.into_iter().map(check).collect())
-                .collect(),
-            standings: plan.standings,
+            stages: stages.enumerate().map(checked_stage).collect(),
+            reports,
         }
     }
 }

@@ -1,10 +1,11 @@
-//! Observe, plan, apply: how a cloud is brought in line with what the cluster wants.
+//! Observe, plan, check, apply: how a cloud is brought in line with what the cluster wants.
 //!
 //! A cloud implements [`Reconciler`]. One worker drives them all: it observes a scope, plans,
 //! applies the plan's first stage, and starts over until the plan is empty. So a crash needs no
 //! journal, and only a read ever shows a subject to be settled.
 
 mod erased;
+mod lane;
 
 use std::{
     collections::{BTreeMap, BTreeSet},
@@ -13,19 +14,19 @@ use std::{
 
 use async_trait::async_trait;
 
-pub use erased::{AnyReconciler, CheckedStep, Observation};
-
+pub use self::{
+    erased::{AnyReconciler, CheckedStep, Observation},
+    lane::{Lane, Part},
+};
 use crate::{Change, CloudError, Permit, Subject};
 
 /// What the cluster wants of one kind of cloud resource.
 pub trait Intent: Send + Sync + 'static {
-    /// What the cluster learns about a settled subject, such as a load balancer's address.
-    type Outcome: Send + Sync + 'static;
-    /// A cloud-neutral view of something that a step removes or overwrites.
-    type Removal;
+    /// What a plan says of each subject.
+    type Report: Send + Sync + 'static;
 
-    /// Says why `removal` must not happen, if so. It shares no logic with the planners.
-    fn check_removal(&self, removal: &Self::Removal) -> Result<(), String>;
+    /// Amends `report` for a `change` that is still in flight, and that the read may not show.
+    fn await_change(report: &mut Self::Report, change: &Change);
 }
 
 /// One cloud's way to meet an [`Intent`].
@@ -54,20 +55,23 @@ pub trait Reconciler: Send + Sync + 'static {
         intent: &Self::Intent,
         observed: &Self::Observed,
         held: &BTreeSet<Subject>,
-    ) -> Plan<Self::Step, <Self::Intent as Intent>::Outcome>;
+    ) -> Plan<Self::Step, <Self::Intent as Intent>::Report>;
 
     /// What `step` does, and for whom. A step that fails is held against these subjects.
     fn changes(&self, step: &Self::Step) -> Vec<Change>;
 
-    /// What `step` removes or overwrites.
-    ///
-    /// Where a step replaces a whole document, compare that with `observed` rather than trust
-    /// the planner.
-    fn removals(
+    /// What `step` waits for. Unless a reconciler knows better, a stage waits for the whole last one.
+    fn lane(&self, _step: &Self::Step) -> Lane {
+        Lane::exclusive()
+    }
+
+    /// Says why `step` must not be sent, if so. It shares no logic with the planner.
+    fn check(
         &self,
+        intent: &Self::Intent,
         step: &Self::Step,
         observed: &Self::Observed,
-    ) -> Vec<<Self::Intent as Intent>::Removal>;
+    ) -> Result<(), String>;
 
     /// Sends `step` and waits until the cloud has carried it out.
     ///
@@ -79,60 +83,49 @@ pub trait Reconciler: Send + Sync + 'static {
     fn means_full(&self, error: &CloudError) -> bool;
 }
 
-/// Names what is read and written together, such as a route table. Scopes proceed in parallel.
+/// What is read and written together. Scopes proceed in parallel.
 #[derive(Clone, Debug, PartialEq, Eq, Hash, PartialOrd, Ord)]
-pub struct Scope(pub String);
+pub enum Scope {
+    /// One Service's own resources. Changes to other Services start no round there.
+    Service(Subject),
+    /// What many subjects share, such as a route table, by its name in messages.
+    Shared(String),
+}
 
 impl Scope {
-    /// The scope of one Service's own resources. Changes to other Services start no round there.
-    pub fn of_service(subject: &Subject) -> Self {
-        Self(subject.to_string())
-    }
-
     /// The Service, if this is one's own scope.
-    pub fn service(&self) -> Option<Subject> {
-        let (namespace, name) = self.0.strip_prefix("service/")?.split_once('/')?;
-        Some(Subject::Service {
-            namespace: namespace.into(),
-            name: name.into(),
-        })
+    pub fn service(&self) -> Option<&Subject> {
+        match self {
+            Self::Service(subject) => Some(subject),
+            Self::Shared(_) => None,
+        }
     }
 }
 
 impl fmt::Display for Scope {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.write_str(&self.0)
+        match self {
+            Self::Service(subject) => subject.fmt(f),
+            Self::Shared(name) => f.write_str(name),
+        }
     }
 }
 
 /// What to write in one scope, and where each subject stands.
 #[derive(Clone, Debug)]
-pub struct Plan<Step, Outcome> {
-    /// The steps of a stage run in parallel. Only the first stage that has any is applied before
-    /// the next plan, so later ones may name resources that do not exist yet.
+pub struct Plan<Step, Report> {
+    /// The first stage that has any steps holds all that are ready, and they run in parallel. Later
+    /// stages are only shown, never sent, so they may name resources that do not exist yet.
     pub stages: Vec<Vec<Step>>,
     /// Where each subject stands before any step is applied.
-    pub standings: BTreeMap<Subject, Standing<Outcome>>,
+    pub reports: BTreeMap<Subject, Report>,
 }
 
-impl<Step, Outcome> Default for Plan<Step, Outcome> {
+impl<Step, Report> Default for Plan<Step, Report> {
     fn default() -> Self {
         Self {
             stages: Vec::new(),
-            standings: BTreeMap::new(),
+            reports: BTreeMap::new(),
         }
     }
-}
-
-/// Where a subject stands.
-#[derive(Clone, Debug, PartialEq, Eq)]
-pub enum Standing<Outcome> {
-    /// The cloud has all that it needs.
-    Settled(Outcome),
-    /// It lacks something that should come by itself.
-    Waiting(String),
-    /// It lacks something that will not come until someone acts.
-    Refused(String),
-    /// Nothing can be said of it, so what it has is left alone.
-    Unknown(String),
 }

@@ -1,13 +1,18 @@
 //! The last look at a route before it is removed. Plain on purpose, and apart from the planner.
 
 use super::{NextHop, Route, RouteIntent, RouteNode, Target};
-use crate::{Intent, IpFamily};
+use crate::IpFamily;
 
-impl Intent for RouteIntent {
-    type Outcome = ();
-    type Removal = Route;
+impl RouteIntent {
+    /// Says why one of `routes` must not be removed or overwritten, if so.
+    pub fn check_removals<'a>(
+        &self,
+        routes: impl IntoIterator<Item = &'a Route>,
+    ) -> Result<(), String> {
+        (routes.into_iter()).try_for_each(|route| self.check_removal(route))
+    }
 
-    fn check_removal(&self, route: &Route) -> Result<(), String> {
+    pub(super) fn check_removal(&self, route: &Route) -> Result<(), String> {
         let to = route.destination;
         if !self.cluster_cidrs.iter().any(|cidr| cidr.contains(&to)) {
             return Err(format!("the route to {to} is not inside the cluster CIDR"));

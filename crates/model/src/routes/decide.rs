@@ -7,7 +7,7 @@ use ipnet::IpNet;
 use super::{
     HopStyle, NewRoute, NextHop, Route, RouteDecision, RouteEdit, RouteIntent, RouteNode, Target,
 };
-use crate::{CidrSet, IpFamily, Machine, Power, Standing, Subject};
+use crate::{CidrSet, IpFamily, Machine, Power, RouteStatus, Subject};
 
 /// Compares a table's `routes` with `intent`. No edit is for a `held` subject.
 ///
@@ -29,7 +29,7 @@ pub fn decide(
     for node in intent.nodes.iter().filter(|n| !n.pod_cidrs.is_empty()) {
         match &node.target {
             Target::Machine(machine, power) => {
-                planner.record(node, Standing::Settled(()));
+                planner.record(node, RouteStatus::Routed);
                 for cidr in &node.pod_cidrs {
                     let (_, claimants) = destinations.entry(*cidr).or_default();
                     claimants.push(Claimant {
@@ -39,7 +39,9 @@ pub fn decide(
                     });
                 }
             }
-            Target::Unknown { cause, .. } => planner.record(node, Standing::Unknown(cause.clone())),
+            Target::Unknown { cause, .. } => {
+                planner.record(node, RouteStatus::Unknown(cause.clone()))
+            }
             Target::OtherAccount | Target::Elsewhere => {}
         }
     }
@@ -144,12 +146,12 @@ impl<'a> Planner<'a> {
         (nodes.filter(|node| node.pod_cidrs.iter().any(overlaps))).all(is_not_for)
     }
 
-    /// Keeps the worst standing of a Node's pod CIDRs.
-    fn record(&mut self, node: &RouteNode, standing: Standing<()>) {
+    /// Keeps the worst status of a Node's pod CIDRs.
+    fn record(&mut self, node: &RouteNode, status: RouteStatus) {
         let subject = Subject::Node(node.name.clone());
-        let standings = &mut self.decision.standings;
-        if !matches!(standings.get(&subject), Some(Standing::Refused(_))) {
-            standings.insert(subject, standing);
+        let reports = &mut self.decision.reports;
+        if !matches!(reports.get(&subject), Some(RouteStatus::Refused(_))) {
+            reports.insert(subject, status);
         }
     }
 
@@ -163,7 +165,7 @@ impl<'a> Planner<'a> {
         let name = &winner.node.name;
         for loser in claimants.iter().filter(|other| other.node.name != *name) {
             let why = format!("Node {name} has the same pod CIDR, {destination}");
-            self.record(loser.node, Standing::Refused(why));
+            self.record(loser.node, RouteStatus::Refused(why));
         }
         let mut wrong: Vec<&Route> = (present.iter().copied())
             .filter(|route| !claimants.iter().any(|any| any.is_served_by(route)))
@@ -171,7 +173,7 @@ impl<'a> Planner<'a> {
         if holder.is_none() {
             match self.next_hop_for(winner, destination, present) {
                 Ok(next_hop) => self.add(winner, destination, next_hop, wrong.pop()),
-                Err(standing) => return self.record(winner.node, standing),
+                Err(status) => return self.record(winner.node, status),
             }
         }
         for route in wrong {
@@ -188,9 +190,9 @@ impl<'a> Planner<'a> {
         claimant: &Claimant,
         destination: IpNet,
         present: &[&Route],
-    ) -> Result<NextHop, Standing<()>> {
+    ) -> Result<NextHop, RouteStatus> {
         if let Some(theirs) = present.iter().find(|route| !self.is_ours(route)) {
-            return Err(Standing::Refused(format!(
+            return Err(RouteStatus::Refused(format!(
                 "a route that is not kubemoor's to change already leads {destination} to {}",
                 theirs.next_hop
             )));
@@ -198,16 +200,16 @@ impl<'a> Planner<'a> {
         // A route to a stopped machine is a blackhole until it starts; a new one would be too.
         let asleep = |route: &&Route| route.blackhole && claimant.is_led_to_by(route);
         if claimant.power == Power::Stopped && present.iter().any(asleep) {
-            return Err(Standing::Waiting("its machine is stopped".to_owned()));
+            return Err(RouteStatus::Waiting("its machine is stopped".to_owned()));
         }
         claimant.next_hop(self.style, destination).ok_or_else(|| {
             let family = IpFamily::of(destination.addr());
             let why =
                 format!("its machine has no private {family} address to lead {destination} to");
             match present {
-                [] => Standing::Refused(why),
+                [] => RouteStatus::Refused(why),
                 // The route that is there may well work.
-                _ => Standing::Unknown(why),
+                _ => RouteStatus::Unknown(why),
             }
         })
     }
@@ -224,7 +226,7 @@ impl<'a> Planner<'a> {
                 old.next_hop
             ),
         };
-        self.record(to.node, Standing::Waiting(reason.clone()));
+        self.record(to.node, RouteStatus::Waiting(reason.clone()));
         self.decision.edits.push(RouteEdit {
             remove: old.cloned(),
             add: Some(NewRoute {

@@ -14,7 +14,7 @@ use ipnet::IpNet;
 
 pub use decide::decide;
 
-use crate::{Action, Change, Difference, Machine, Power, ProviderId, Standing, Subject};
+use crate::{Action, Change, Difference, Intent, Machine, Power, ProviderId, Subject};
 
 /// The routes that the cluster wants in one account.
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -169,5 +169,26 @@ pub struct RouteDecision {
     /// Deletions first. No two touch the same route, and no two add the same destination.
     pub edits: Vec<RouteEdit>,
     /// Where each Node stands that has a pod CIDR and is not routed by someone else.
-    pub standings: BTreeMap<Subject, Standing<()>>,
+    pub reports: BTreeMap<Subject, RouteStatus>,
+}
+
+/// Where a Node's routes stand.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub enum RouteStatus {
+    /// The cloud has all of them.
+    Routed,
+    /// One is missing, and should come by itself.
+    Waiting(String),
+    /// One is missing, and will not come until someone acts.
+    Refused(String),
+    /// Nothing can be said of them, so those that exist are left alone.
+    Unknown(String),
+}
+
+impl Intent for RouteIntent {
+    type Report = RouteStatus;
+
+    fn await_change(status: &mut RouteStatus, change: &Change) {
+        *status = RouteStatus::Waiting(format!("{} is being written", change.resource));
+    }
 }

@@ -3,7 +3,7 @@ use std::collections::BTreeSet;
 use proptest::{prelude::*, test_runner::RngSeed};
 
 use super::*;
-use crate::{Address, AddressKind, Intent};
+use crate::{Address, AddressKind};
 
 fn cidr(text: &str) -> IpNet {
     text.parse().unwrap()
@@ -115,10 +115,10 @@ fn of_two_nodes_with_one_cidr_the_routed_one_keeps_it() {
     ]);
     let decision = decide(&routes, HopStyle::Address, &intent, &BTreeSet::new());
     assert_eq!(decision.edits, []);
-    let standings = Vec::from_iter(decision.standings.into_values());
+    let reports = Vec::from_iter(decision.reports.into_values());
     assert!(matches!(
-        standings[..],
-        [Standing::Refused(_), Standing::Settled(())]
+        reports[..],
+        [RouteStatus::Refused(_), RouteStatus::Routed]
     ));
 }
 
@@ -250,7 +250,7 @@ proptest! {
         let again = decide(&table, style, &intent, &BTreeSet::new());
         prop_assert_eq!(again.edits, []);
         for (number, node) in (0..).zip(&intent.nodes) {
-            if again.standings.get(&Subject::Node(node.name.clone())) == Some(&Standing::Settled(())) {
+            if again.reports.get(&Subject::Node(node.name.clone())) == Some(&RouteStatus::Routed) {
                 let works = |r: &Route, to| r.destination == to && r.next_hop == hop(style, number) && !r.blackhole;
                 prop_assert!(node.pod_cidrs.iter().all(|to| table.iter().any(|r| works(r, *to))));
             }

@@ -1,159 +1,165 @@
-//! The last look at what a load balancer step removes. It shares no logic with the planners.
+//! The last look at a load balancer's write. It sees the cloud's state, the Services' specs and
+//! what the write would do, and never the planner's reasons.
 
-use super::{ServiceIntent, ServiceOutcome, Wanted};
-use crate::Intent;
+use std::{collections::HashSet, net::IpAddr, sync::Arc};
 
-/// Something that a step removes, as the cloud holds it.
-#[derive(Clone, Debug, PartialEq, Eq)]
-pub enum Removal {
-    /// A resource, or an entry of a shared one.
-    Part {
-        /// What it is, for the objection.
-        what: String,
-        /// Whatever shows whose it is: its name, its owner's, its tag or its description. It must
-        /// hold a Service's balancer name, `NAMESPACE/NAME` or one of its ingress addresses.
-        mark: String,
-    },
-    /// What holds an address that clients use.
-    Address {
-        /// The IP or DNS name that is lost.
-        address: String,
-        /// As for a part.
-        mark: String,
-        /// The Service's spec asks for something that this address can't be.
-        asked: bool,
-    },
-    /// What the cluster's Services share, under upstream's name for it.
-    Shared {
-        /// What it is, for the objection.
-        what: String,
-        /// What would still depend on it after this step, ours or not.
-        users: Vec<String>,
-    },
+use super::{
+    AddressRequest, BackendNode, Effect, Exclusion, HeldAddress, Ingress, Membership, Parsed,
+    Service, ServiceIntent, Sources, Target, Wanted,
+};
+use crate::{IpFamily, ProviderId};
+
+type Input<B, S> = Wanted<Arc<Parsed<B, S>>>;
+
+pub(super) struct Checker<'a, B, S> {
+    pub(super) intent: &'a ServiceIntent<Arc<Parsed<B, S>>>,
+    /// The cloud's own rule for a Node in a Service's load balancer.
+    pub(super) cloud_rule: &'a dyn Fn(&Input<B, S>, &BackendNode) -> Membership,
 }
 
-impl ServiceIntent {
-    fn marked_by<'a>(&'a self, mark: &str) -> impl Iterator<Item = &'a Wanted> + use<'a> {
-        let mark = mark.to_ascii_lowercase();
-        self.services
-            .values()
-            .filter(move |Wanted { service, .. }| {
-                let mut words =
-                    mark.split(|c: char| !c.is_ascii_alphanumeric() && !"-./:".contains(c));
-                mark.contains(&service.balancer_name())
-                    || words.any(|word| {
-                        word.split_once('/') == Some((&service.namespace, &service.name))
-                            || service
-                                .ingress
-                                .iter()
-                                .any(|ingress| ingress.to_string().eq_ignore_ascii_case(word))
-                    })
-            })
-    }
-}
-
-impl Intent for ServiceIntent {
-    type Outcome = ServiceOutcome;
-    type Removal = Removal;
-
-    fn check_removal(&self, removal: &Removal) -> Result<(), String> {
-        match removal {
-            Removal::Part { what, mark }
-            | Removal::Address {
-                address: what,
-                mark,
-                ..
-            } if self.marked_by(mark).next().is_none() => Err(format!(
-                "nothing shows that {what} belongs to one of our Services"
-            )),
-            Removal::Address {
-                address,
-                asked: false,
-                ..
-            } => {
-                let holds = |wanted: &&Wanted| {
-                    !wanted.leaving
-                        && wanted
-                            .service
-                            .ingress
-                            .iter()
-                            .any(|i| i.to_string() == *address)
-                };
-                self.services.values().find(holds).map_or(Ok(()), |holder| {
-                    Err(format!(
-                        "{} would lose its address {address}",
-                        holder.service.subject()
-                    ))
-                })
-            }
-            Removal::Shared { what, users } if !users.is_empty() => {
+impl<B, S> Checker<'_, B, S> {
+    /// Says why `effect` must not happen, if so.
+    pub(super) fn check(&self, effect: &Effect) -> Result<(), String> {
+        match effect {
+            Effect::Remove { what, mark } => self.owners(what, mark).map(drop),
+            Effect::RemoveShared { users, .. } if users.is_empty() => Ok(()),
+            Effect::RemoveShared { what, users } => {
                 Err(format!("{what} is still used by {}", users.join(", ")))
             }
-            Removal::Part { .. } | Removal::Address { .. } | Removal::Shared { .. } => Ok(()),
+            Effect::LoseAddress { address, mark } => {
+                self.owners(&address.address, mark)?;
+                self.check_address(address)
+            }
+            Effect::LoseBackends {
+                what,
+                mark,
+                targets,
+            } => self.check_backends(what, mark, targets),
+            Effect::Admit {
+                what,
+                mark,
+                port,
+                sources,
+            } => self.check_sources(what, mark, *port, sources),
         }
     }
+
+    /// A published address goes only with its Service, or when a valid spec asks for another.
+    fn check_address(&self, held: &HeldAddress) -> Result<(), String> {
+        let needs_it = |wanted: &&Input<B, S>| {
+            let Parsed {
+                spec, addresses, ..
+            } = &*wanted.parsed;
+            let asks_for_another = spec.is_ok()
+                && !addresses.is_empty()
+                && !addresses.iter().any(|request| fits(held, request));
+            let is_published = |ingress: &Ingress| ingress.as_str() == held.address;
+            !wanted.leaving && wanted.service.ingress.iter().any(is_published) && !asks_for_another
+        };
+        match self.intent.services.values().find(needs_it) {
+            Some(holder) => Err(format!(
+                "{} would lose its address {}",
+                holder.service.subject(),
+                held.address
+            )),
+            None => Ok(()),
+        }
+    }
+
+    /// A Node leaves a load balancer that stays only if it is excluded, or its cloud's rule says so.
+    fn check_backends(&self, what: &str, mark: &str, targets: &[Target]) -> Result<(), String> {
+        let ids = targets.iter().filter_map(|it| it.provider_id.as_ref());
+        let ids: HashSet<_> = ids.map(ProviderId::key).collect();
+        let ips: HashSet<_> = targets.iter().filter_map(|it| it.ip).collect();
+        let names = targets.iter().filter_map(|it| it.name.as_deref());
+        let names: HashSet<_> = names.map(host_name).collect();
+        let is_lost = |node: &&BackendNode| {
+            let is_named = match &node.provider_id {
+                Some(id) => ids.contains(&id.key()),
+                None => names.contains(&host_name(&node.name)),
+            };
+            matches!(node.exclusion, None | Some(Exclusion::Draining))
+                && (is_named || node.internal_ips.iter().any(|ip| ips.contains(ip)))
+        };
+        for node in self.intent.nodes.iter().filter(is_lost) {
+            let needs_it = |it: &&Input<B, S>| !it.leaving && (self.cloud_rule)(it, node).stays();
+            if let Some(wanted) = self.marked_by(mark).iter().copied().find(needs_it) {
+                let (subject, node) = (wanted.service.subject(), &node.name);
+                return Err(format!("{subject} would lose its backend {node} in {what}"));
+            }
+        }
+        Ok(())
+    }
+
+    /// Only a source that a Service's owner allows is newly let in to it.
+    fn check_sources(
+        &self,
+        what: &str,
+        mark: &str,
+        port: Option<u16>,
+        sources: &Sources,
+    ) -> Result<(), String> {
+        let mut reached = self.owners(what, mark)?;
+        let has_port = |wanted: &&Input<B, S>| {
+            let mut ports = wanted.service.ports.iter();
+            port.is_some() && ports.any(|it| Some(it.port) == port || it.node_port == port)
+        };
+        if reached.iter().any(has_port) {
+            reached.retain(has_port);
+        }
+        // A Service that takes over a port from a leaving one answers for it alone.
+        if reached.iter().any(|wanted| !wanted.leaving) {
+            reached.retain(|wanted| !wanted.leaving);
+        }
+        let nobody = Sources::default();
+        reached.into_iter().try_for_each(|wanted| {
+            let allowed = wanted.parsed.sources.as_ref().unwrap_or(&nobody);
+            allowed.first_outside(sources).map_or(Ok(()), |source| {
+                let subject = wanted.service.subject();
+                Err(format!(
+                    "{what} would open {subject} to {source}, which it does not allow"
+                ))
+            })
+        })
+    }
+
+    fn owners(&self, what: &str, mark: &str) -> Result<Vec<&Input<B, S>>, String> {
+        Some(self.marked_by(mark))
+            .filter(|owners| !owners.is_empty())
+            .ok_or_else(|| format!("nothing shows that {what} belongs to one of our Services"))
+    }
+
+    fn marked_by(&self, mark: &str) -> Vec<&Input<B, S>> {
+        let mark = mark.to_ascii_lowercase();
+        let words = mark.split(|c: char| !c.is_ascii_alphanumeric() && !"-./:".contains(c));
+        let words: HashSet<_> = words.collect();
+        let stems = mark.split(|c: char| !c.is_ascii_alphanumeric());
+        let stems: HashSet<_> = stems.map(|stem| stem.get(..32).unwrap_or(stem)).collect();
+        let is_marked = |service: &Service| {
+            let is_named = |ingress: &Ingress| words.contains(&*ingress.as_str().to_lowercase());
+            stems.contains(&*service.balancer_name())
+                || words.contains(&*service.qualified_name())
+                || service.ingress.iter().any(is_named)
+        };
+        let services = self.intent.services.values();
+        services.filter(|it| is_marked(&it.service)).collect()
+    }
+}
+
+fn fits(held: &HeldAddress, request: &AddressRequest) -> bool {
+    let ip = held.address.parse::<IpAddr>().ok();
+    let has = |(key, value): &(&str, String)| {
+        (held.traits.iter()).any(|(has, is)| has == key && is.eq_ignore_ascii_case(value))
+    };
+    held.scheme == request.scheme
+        && ip.is_none_or(|ip| IpFamily::of(ip) == request.family)
+        && request.ip.is_none_or(|wanted| Some(wanted) == ip)
+        && request.traits.iter().all(has)
+}
+
+fn host_name(name: &str) -> String {
+    name.split('.').next().unwrap_or_default().to_lowercase()
 }
 
 #[cfg(test)]
-mod tests {
-    use std::sync::Arc;
-
-    use super::*;
-    use crate::services::{Ingress, Service};
-
-    fn intent(leaving: bool) -> ServiceIntent {
-        let service = Arc::new(Service {
-            namespace: "shop".into(),
-            name: "web".into(),
-            uid: "12-34".into(),
-            ingress: vec![Ingress::Ip("192.0.2.1".into())],
-            ..Service::default()
-        });
-        let services = [(
-            service.subject(),
-            Wanted {
-                service,
-                leaving,
-                revision: 0,
-            },
-        )];
-        ServiceIntent {
-            services: Arc::new(services.into()),
-            ..ServiceIntent::default()
-        }
-    }
-
-    #[test]
-    fn only_what_bears_our_mark_may_go() {
-        let passes = |mark: &str| {
-            intent(false)
-                .check_removal(&Removal::Part {
-                    what: "x".into(),
-                    mark: mark.into(),
-                })
-                .is_ok()
-        };
-        assert!(
-            ["A1234-TCP-80", "other/x,shop/web", "192.0.2.1"]
-                .into_iter()
-                .all(passes)
-        );
-        assert!(
-            !["a9999-TCP-80", "shop/web-2", "192.0.2.10"]
-                .into_iter()
-                .any(passes)
-        );
-    }
-
-    #[test]
-    fn an_address_goes_only_with_its_service_or_on_request() {
-        let address = |asked| Removal::Address {
-            address: "192.0.2.1".into(),
-            mark: "shop/web".into(),
-            asked,
-        };
-        assert!(intent(false).check_removal(&address(false)).is_err());
-        assert!(intent(false).check_removal(&address(true)).is_ok());
-        assert!(intent(true).check_removal(&address(false)).is_ok());
-    }
-}
+mod tests;

@@ -1,12 +1,11 @@
 //! The parts of a Service that load balancers depend on.
 
-use std::{collections::BTreeMap, fmt};
+use std::{collections::BTreeMap, fmt, sync::Arc};
 
 use jiff::Timestamp;
 
-use crate::{IpFamily, Subject, quoted};
-
-const SOURCE_RANGES: &str = "service.beta.kubernetes.io/load-balancer-source-ranges";
+use super::sources::SOURCE_RANGES_FIELD;
+use crate::{IpFamily, Subject};
 
 /// Planning compares items with each other, and one Service must not hold up the rest. No cloud
 /// takes as many.
@@ -82,7 +81,7 @@ pub enum Ingress {
 }
 
 impl Service {
-    /// How changes and standings refer to it.
+    /// How changes and reports refer to it.
     pub fn subject(&self) -> Subject {
         Subject::Service {
             namespace: self.namespace.clone(),
@@ -113,7 +112,7 @@ impl Service {
         let annotated = (self.annotations.iter())
             .filter(|(key, _)| key.starts_with("service.beta.kubernetes.io/"))
             .map(|(key, list)| (key.as_str(), list.split(',').count()));
-        let in_spec = ("spec.loadBalancerSourceRanges", self.source_ranges.len());
+        let in_spec = (SOURCE_RANGES_FIELD, self.source_ranges.len());
         for (place, items) in annotated.chain([in_spec]) {
             let limit = match place.ends_with("-ranges") || place == in_spec.0 {
                 true => RANGE_LIMIT,
@@ -126,29 +125,21 @@ impl Service {
         Ok(())
     }
 
-    /// Who may connect, from the spec or else the common annotation. Empty means anyone.
-    ///
-    /// One bad range is an error: leaving it out could open the Service to everybody.
-    pub fn allowed_sources(&self) -> Result<Vec<ipnet::IpNet>, String> {
-        let annotated = self
-            .annotation(SOURCE_RANGES)
-            .filter(|list| !list.trim().is_empty());
-        let (place, ranges): (_, Vec<&str>) = match annotated {
-            Some(list) if self.source_ranges.is_empty() => {
-                (SOURCE_RANGES, list.split(',').collect())
-            }
-            _ => (
-                "spec.loadBalancerSourceRanges",
-                self.source_ranges.iter().map(String::as_str).collect(),
-            ),
+    /// Whether two differ in nothing but their status, which is ours to write.
+    pub fn is_same_spec(old: &Arc<Self>, new: &Arc<Self>) -> bool {
+        let with_new_status = || Self {
+            ingress: new.ingress.clone(),
+            ..Self::clone(old)
         };
-        let parse = |range: &str| {
-            let parsed = range.trim().parse::<ipnet::IpNet>();
-            parsed
-                .map(|net| net.trunc())
-                .map_err(|_| format!("{place}: {} is not a CIDR", quoted(range)))
-        };
-        ranges.into_iter().map(parse).collect()
+        Arc::ptr_eq(old, new) || with_new_status() == **new
+    }
+}
+
+impl Ingress {
+    /// The address or the name.
+    pub fn as_str(&self) -> &str {
+        let (Self::Ip(text) | Self::Hostname(text)) = self;
+        text
     }
 }
 
@@ -164,14 +155,14 @@ impl fmt::Display for Protocol {
 
 impl fmt::Display for Ingress {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let (Self::Ip(text) | Self::Hostname(text)) = self;
-        f.write_str(text)
+        f.write_str(self.as_str())
     }
 }
 
 #[cfg(test)]
 mod tests {
     use super::*;
+    use crate::services::sources::SOURCE_RANGES;
 
     #[test]
     fn the_balancer_name_is_cut_from_the_uid() {
@@ -197,20 +188,5 @@ mod tests {
             assert!(check(key, most + 1).unwrap_err().starts_with(key));
         }
         assert_eq!(check("example.com/notes", 50_000), Ok(()));
-    }
-
-    #[test]
-    fn the_spec_beats_the_annotation_and_a_bad_range_is_never_dropped() {
-        let annotations = [(SOURCE_RANGES.to_owned(), "192.0.2.0/24, office".to_owned())].into();
-        let mut service = Service {
-            annotations,
-            ..Service::default()
-        };
-        assert!(service.allowed_sources().unwrap_err().contains("office"));
-        service.source_ranges = vec![" 10.1.2.3/8".into()];
-        assert_eq!(
-            service.allowed_sources(),
-            Ok(vec!["10.0.0.0/8".parse().unwrap()])
-        );
     }
 }

@@ -1,0 +1,242 @@
+//! The one adapter from a [`BalancerProvider`] to what the controllers drive.
+
+use std::{
+    collections::{BTreeMap, BTreeSet, HashMap},
+    sync::Arc,
+};
+
+use async_trait::async_trait;
+use parking_lot::Mutex;
+
+use super::{
+    BalancerProvider, ParsedIntent, ParsedService, Service, ServiceIntent, ServicePlan,
+    ServiceStatus, Step, Wanted, check::Checker, report::BackendTrouble,
+};
+use crate::{AnyReconciler, Change, CloudError, Lane, Permit, Reconciler, Scope, Subject};
+
+const FOLLOWUP_LIMIT: usize = 4;
+
+/// An account's load balancers.
+#[derive(Clone)]
+pub struct Balancers {
+    /// What builds them.
+    pub reconciler: Arc<dyn AnyReconciler<ServiceIntent>>,
+    /// What else their cloud can be asked.
+    pub provider: Arc<dyn AnyProvider>,
+    /// The cloud's own finalizers.
+    pub finalizers: &'static [&'static str],
+    /// The account as a Service's annotation names it, such as `gce/PROJECT/REGION`. It is `None`
+    /// where only [`probe`](crate::Machines::probe) can tell.
+    pub account_key: Option<String>,
+}
+
+impl Balancers {
+    /// Puts the frame around `provider`.
+    pub fn new<P: BalancerProvider>(provider: P, account_key: Option<String>) -> Self {
+        let adapter = Arc::new(Adapter {
+            provider,
+            parsed: Mutex::default(),
+        });
+        Self {
+            reconciler: adapter.clone(),
+            provider: adapter,
+            finalizers: P::FINALIZERS,
+            account_key,
+        }
+    }
+}
+
+/// The parts of any [`BalancerProvider`] that are asked outside a round.
+#[async_trait]
+pub trait AnyProvider: Send + Sync {
+    /// See [`BalancerProvider::other_controller`].
+    fn other_controller(&self, service: &Service) -> Option<String>;
+
+    /// The Node labels on which the backends of any Service of `intent` depend.
+    fn watched_labels(&self, intent: &ServiceIntent) -> BTreeSet<String>;
+
+    /// See [`BalancerProvider::leftovers`].
+    async fn leftovers(&self, intent: &ServiceIntent) -> Result<Vec<String>, CloudError>;
+}
+
+type Services<W> = Arc<BTreeMap<Subject, W>>;
+
+struct Adapter<P: BalancerProvider> {
+    provider: P,
+    /// The newest Services that were seen, and what they were parsed to.
+    parsed: Mutex<(Services<Wanted>, Services<ParsedService<P>>)>,
+}
+
+/// A read of one scope, and the Service that it was made for.
+struct Read<P: BalancerProvider> {
+    scope: Scope,
+    wanted: ParsedService<P>,
+    seen: P::Observed,
+}
+
+impl<P: BalancerProvider> Adapter<P> {
+    /// Parses only the Services whose specs are new.
+    fn parse(&self, intent: &ServiceIntent) -> ParsedIntent<P> {
+        let (given, parsed) = &mut *self.parsed.lock();
+        if !Arc::ptr_eq(given, &intent.services) {
+            let parse = |(subject, wanted): (&Subject, &Wanted)| {
+                let known = (parsed.get(subject))
+                    .filter(|known| Service::is_same_spec(&known.service, &wanted.service));
+                let wanted = Wanted {
+                    service: wanted.service.clone(),
+                    leaving: wanted.leaving,
+                    revision: wanted.revision,
+                    parsed: known.map_or_else(
+                        || Arc::new(self.provider.parse(&wanted.service)),
+                        |known| known.parsed.clone(),
+                    ),
+                };
+                (subject.clone(), wanted)
+            };
+            *parsed = Arc::new(intent.services.iter().map(parse).collect());
+            *given = intent.services.clone();
+        }
+        ServiceIntent {
+            cluster_name: intent.cluster_name.clone(),
+            cluster_id: intent.cluster_id.clone(),
+            services: parsed.clone(),
+            nodes: intent.nodes.clone(),
+            nodes_revision: intent.nodes_revision,
+        }
+    }
+
+    fn wanted_in<'a>(
+        &self,
+        scope: &Scope,
+        intent: &'a ParsedIntent<P>,
+    ) -> Option<&'a ParsedService<P>> {
+        let is_in_scope =
+            |wanted: &&ParsedService<P>| self.provider.scope(&wanted.service) == *scope;
+        match scope.service() {
+            Some(own) => intent.services.get(own),
+            None => intent.services.values().find(is_in_scope),
+        }
+    }
+}
+
+#[async_trait]
+impl<P: BalancerProvider> Reconciler for Adapter<P> {
+    type Intent = ServiceIntent;
+    /// `None` if the scope has no Service any more.
+    type Observed = Option<Read<P>>;
+    type Step = Step<P::Write>;
+
+    fn scopes(&self, intent: &ServiceIntent) -> Vec<Scope> {
+        let scope = |wanted: &Wanted| self.provider.scope(&wanted.service);
+        Vec::from_iter(BTreeSet::from_iter(intent.services.values().map(scope)))
+    }
+
+    async fn observe(
+        &self,
+        scope: &Scope,
+        intent: &ServiceIntent,
+    ) -> Result<Option<Read<P>>, CloudError> {
+        let (provider, intent) = (&self.provider, &self.parse(intent));
+        let Some(wanted) = self.wanted_in(scope, intent) else {
+            return Ok(None);
+        };
+        let mut seen = provider.observe(intent, wanted).await?;
+        for _ in 0..FOLLOWUP_LIMIT {
+            let Some(followup) = provider.followup(intent, wanted, &seen) else {
+                break;
+            };
+            (provider.follow_up(followup, intent, wanted, &mut seen)).await?;
+        }
+        Ok(Some(Read {
+            scope: scope.clone(),
+            wanted: wanted.clone(),
+            seen,
+        }))
+    }
+
+    fn plan(
+        &self,
+        intent: &ServiceIntent,
+        read: &Option<Read<P>>,
+        held: &BTreeSet<Subject>,
+    ) -> ServicePlan<P::Write> {
+        let (intent, mut plan) = (&self.parse(intent), ServicePlan::default());
+        let Some((read, wanted)) =
+            (read.as_ref()).and_then(|read| Some((read, self.wanted_in(&read.scope, intent)?)))
+        else {
+            return plan;
+        };
+        let version = |it: &ParsedService<P>| (it.revision, it.leaving, it.service.uid.clone());
+        match read.scope.service() {
+            None => plan = self.provider.plan(intent, wanted, &read.seen, held),
+            Some(own) if version(wanted) != version(&read.wanted) => {
+                let why = "the Service has changed since the cloud was read".into();
+                let report = ServiceStatus::Waiting(why).into();
+                plan.reports.insert(own.clone(), report);
+            }
+            Some(_) => {
+                plan = (self.provider).plan(intent, wanted, &read.seen, &BTreeSet::new());
+                // Whoever is held in a Service's own scope is held for one of its steps.
+                plan.stages.retain(|_| held.is_empty());
+            }
+        }
+        let mut troubles = HashMap::new();
+        for (subject, report) in &mut plan.reports {
+            let staying = intent.services.get(subject).filter(|it| !it.leaving);
+            if let Some((wanted, backends)) = staying.zip(report.backends.clone()) {
+                let trouble = troubles.entry(Arc::as_ptr(&backends));
+                (trouble.or_insert_with(|| BackendTrouble::of(&backends)))
+                    .add_to(report, &wanted.service);
+            }
+        }
+        plan
+    }
+
+    fn changes(&self, step: &Self::Step) -> Vec<Change> {
+        step.changes.clone()
+    }
+
+    fn lane(&self, step: &Self::Step) -> Lane {
+        step.lane.clone()
+    }
+
+    fn check(
+        &self,
+        intent: &ServiceIntent,
+        step: &Self::Step,
+        read: &Option<Read<P>>,
+    ) -> Result<(), String> {
+        let seen = &read.as_ref().ok_or("nothing was read")?.seen;
+        let checker = Checker {
+            intent: &self.parse(intent),
+            cloud_rule: &|wanted, node| self.provider.membership(wanted, node, seen),
+        };
+        let effects = self.provider.effects(&step.write, seen);
+        effects.iter().try_for_each(|effect| checker.check(effect))
+    }
+
+    async fn apply(&self, step: &Self::Step, permit: &Permit) -> Result<(), CloudError> {
+        self.provider.apply(&step.write, permit).await
+    }
+
+    fn means_full(&self, error: &CloudError) -> bool {
+        self.provider.means_full(error)
+    }
+}
+
+#[async_trait]
+impl<P: BalancerProvider> AnyProvider for Adapter<P> {
+    fn other_controller(&self, service: &Service) -> Option<String> {
+        self.provider.other_controller(service)
+    }
+
+    fn watched_labels(&self, intent: &ServiceIntent) -> BTreeSet<String> {
+        let services = self.parse(intent).services;
+        let labels = services.values().flat_map(|it| &it.parsed.watched_labels);
+        BTreeSet::from_iter(labels).into_iter().cloned().collect()
+    }
+
+    async fn leftovers(&self, intent: &ServiceIntent) -> Result<Vec<String>, CloudError> {
+        self.provider.leftovers(&self.parse(intent)).await
+    }
+}

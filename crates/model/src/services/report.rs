@@ -1,0 +1,110 @@
+//! What a planner found and decided for one Service. The status, the Events, `plan` and `explain`
+//! all come from this, and decide nothing again.
+
+use std::{collections::BTreeMap, sync::Arc};
+
+use super::{Backends, Ingress, Membership, Refusal, Scheme, Service, Sources};
+use crate::{Event, EventReason, some_of};
+
+/// One Service, as one read of the cloud shows it.
+#[derive(Clone, Debug, PartialEq)]
+pub struct ServiceReport {
+    /// Where it stands.
+    pub status: ServiceStatus,
+    /// Those of its resources that exist, by kind and name.
+    pub resources: Vec<String>,
+    /// Who can reach it now, if it has an address in the cloud.
+    pub exposure: Option<Exposure>,
+    /// Each Node's place, unless the planner did not get so far.
+    pub backends: Option<Arc<Backends>>,
+    /// The cloud's own finalizers that it must get before anything more is built.
+    pub needed_finalizers: Vec<&'static str>,
+    /// The cloud's own finalizers that it has, and for which nothing is left.
+    pub spare_finalizers: Vec<&'static str>,
+    /// What its owner should know, apart from the status.
+    pub events: Vec<Event>,
+}
+
+/// Where a Service stands.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub enum ServiceStatus {
+    /// Its load balancer is complete, at these addresses.
+    Served(Vec<Ingress>),
+    /// It is leaving, and nothing is left that we could remove.
+    Removed,
+    /// Another controller serves it, for this reason.
+    LeftToOthers(String),
+    /// It lacks something that should come by itself.
+    Waiting(String),
+    /// It lacks something that will not come until someone acts.
+    Refused(Refusal),
+    /// Nothing can be said of it, so what it has is left alone.
+    Unknown(String),
+}
+
+/// Who can reach a load balancer, by the cloud's rules and not by the spec.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Exposure {
+    /// The scheme of its address.
+    pub scheme: Scheme,
+    /// The sources that reach any of its ports.
+    pub sources: Sources,
+}
+
+impl From<ServiceStatus> for ServiceReport {
+    fn from(status: ServiceStatus) -> Self {
+        Self {
+            status,
+            resources: Vec::new(),
+            exposure: None,
+            backends: None,
+            needed_finalizers: Vec::new(),
+            spare_finalizers: Vec::new(),
+            events: Vec::new(),
+        }
+    }
+}
+
+/// What is wrong with a load balancer's backends. Services that share a pool share this.
+pub(super) struct BackendTrouble {
+    /// The Nodes that should get traffic and can't, with the causes.
+    blocked: Option<String>,
+    /// No Node is a member, and none is about to become one.
+    is_empty: bool,
+}
+
+impl BackendTrouble {
+    pub(super) fn of(backends: &Backends) -> Self {
+        let (mut blocked, mut is_empty) = (BTreeMap::<&str, Vec<&str>>::new(), true);
+        for (node, place) in backends.iter() {
+            is_empty &= !place.is_member && place.membership != Membership::Add;
+            if let (Membership::Blocked(why), false) = (&place.membership, place.is_member) {
+                blocked.entry(why).or_default().push(&node.name);
+            }
+        }
+        let causes = (blocked.iter()).map(|(why, names)| format!("{}: {why}", some_of(names)));
+        let causes = Vec::from_iter(causes).join("; ");
+        Self {
+            blocked: (!causes.is_empty()).then(|| format!("No traffic can reach {causes}")),
+            is_empty,
+        }
+    }
+
+    /// Names the trouble in an Event. A new load balancer that can never carry traffic gets no
+    /// address, but a published address is never withdrawn.
+    pub(super) fn add_to(&self, report: &mut ServiceReport, service: &Service) {
+        let is_new =
+            service.ingress.is_empty() && matches!(report.status, ServiceStatus::Served(_));
+        match &self.blocked {
+            Some(why) if self.is_empty && is_new => {
+                report.status = ServiceStatus::Refused(why.as_str().into());
+            }
+            Some(why) => (report.events).push(EventReason::UpdateLoadBalancerFailed.because(why)),
+            None if self.is_empty => report.events.push(
+                EventReason::UnAvailableLoadBalancer
+                    .because("No Node can be a backend of the load balancer"),
+            ),
+            None => {}
+        }
+    }
+}

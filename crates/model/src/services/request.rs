@@ -1,0 +1,141 @@
+//! What a Service asks for, as far as every cloud reads it alike.
+
+use std::{net::IpAddr, ops::RangeInclusive};
+
+use super::{Protocol, Service, Sources};
+use crate::{IpFamily, go_bool, quoted};
+
+/// A Service in three parts that go on apart. A refusal of the rest stops neither of the others.
+pub struct Parsed<Basics, Spec> {
+    /// Who may connect.
+    pub sources: Result<Sources, Refusal>,
+    /// What can be read of any Service, refused or leaving: its kind of load balancer, the Nodes
+    /// that it selects, and where its resources are to be sought.
+    pub basics: Basics,
+    /// The rest. It is refused too if `sources` is.
+    pub spec: Result<Spec, Refusal>,
+    /// The addresses that the spec asks for. The checker lets a published address go only if it
+    /// fits none of them, so with an empty list, or a refused spec, it never does.
+    pub addresses: Vec<AddressRequest>,
+    /// The Node labels on which its backends depend. A change of any other starts no round.
+    pub watched_labels: Vec<String>,
+}
+
+/// Whether an address can be reached from the Internet.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub enum Scheme {
+    /// It can.
+    Public,
+    /// It is private.
+    Internal,
+}
+
+/// One address that a spec asks for.
+#[derive(Clone, Debug)]
+pub struct AddressRequest {
+    /// Its family.
+    pub family: IpFamily,
+    /// Its scheme.
+    pub scheme: Scheme,
+    /// The very address, if the spec names one.
+    pub ip: Option<IpAddr>,
+    /// What else it must be that can't be changed in place, such as `("subnet", "front")`.
+    pub traits: Vec<(&'static str, String)>,
+}
+
+/// Why a Service will not get what it asks for until someone acts.
+#[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
+#[error("{message}")]
+pub struct Refusal {
+    /// What sort of refusal it is.
+    pub kind: RefusalKind,
+    /// The field or annotation, and the cause.
+    pub message: String,
+}
+
+/// The refusals that the controller treats specially.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub enum RefusalKind {
+    /// Kubernetes asks that this one be put in the Service's conditions.
+    MixedProtocols,
+    /// These annotations, by their full names, ask for something that kubemoor lacks.
+    Unsupported(Vec<String>),
+    /// Any other.
+    Other,
+}
+
+impl From<String> for Refusal {
+    fn from(message: String) -> Self {
+        let kind = RefusalKind::Other;
+        Self { kind, message }
+    }
+}
+
+impl From<&str> for Refusal {
+    fn from(message: &str) -> Self {
+        message.to_owned().into()
+    }
+}
+
+impl Service {
+    /// The protocol of all its ports, for load balancers that can't mix them.
+    pub fn single_protocol(&self) -> Result<Protocol, Refusal> {
+        let first = self.ports.first().ok_or("spec.ports is empty")?.protocol;
+        if self.ports.iter().all(|port| port.protocol == first) {
+            return Ok(first);
+        }
+        Err(Refusal {
+            kind: RefusalKind::MixedProtocols,
+            message: "spec.ports: mixed protocols are not supported; use a Service for each".into(),
+        })
+    }
+}
+
+/// A Service's annotations, by what follows a cloud's prefix.
+#[derive(Clone, Copy)]
+pub struct Annotations<'a> {
+    /// The Service.
+    pub service: &'a Service,
+    /// What each key begins with.
+    pub prefix: &'static str,
+}
+
+impl<'a> Annotations<'a> {
+    /// The value as it was written.
+    pub fn get(self, name: &str) -> Option<&'a str> {
+        self.service.annotation(&format!("{}{name}", self.prefix))
+    }
+
+    /// The value, unless it is empty.
+    pub fn text(self, name: &str) -> Option<&'a str> {
+        self.get(name).filter(|value| !value.is_empty())
+    }
+
+    /// The items between commas, trimmed, without the empty ones.
+    pub fn list(self, name: &str) -> Vec<String> {
+        let items = self.get(name).unwrap_or_default().split(',').map(str::trim);
+        (items.filter(|item| !item.is_empty()).map(str::to_owned)).collect()
+    }
+
+    /// A boolean as Go reads it. An absent one is false.
+    pub fn flag(self, name: &str) -> Result<bool, Refusal> {
+        let value = self.text(name).map_or(Some(false), go_bool);
+        value.ok_or_else(|| self.invalid(name, "must be true or false"))
+    }
+
+    /// A number within `range`.
+    pub fn number(self, name: &str, range: RangeInclusive<u16>) -> Result<Option<u16>, Refusal> {
+        let cause = || format!("must be a number from {} to {}", range.start(), range.end());
+        let parse = |text: &str| {
+            let number = text.parse().ok().filter(|number| range.contains(number));
+            number.ok_or_else(|| self.invalid(name, &cause()))
+        };
+        self.text(name).map(parse).transpose()
+    }
+
+    /// A refusal that gives the key, its value and then `cause`.
+    pub fn invalid(self, name: &str, cause: &str) -> Refusal {
+        let value = quoted(self.get(name).unwrap_or_default());
+        format!("{}{name}: {value} {cause}", self.prefix).into()
+    }
+}
