@@ -183,6 +183,10 @@ impl<P: BalancerProvider> Reconciler for Adapter<P> {
         let mut troubles = HashMap::new();
         for (subject, report) in &mut plan.reports {
             let staying = intent.services.get(subject).filter(|it| !it.leaving);
+            report.awaits_address = staying.is_some_and(|wanted| {
+                let scheme = report.exposure.as_ref().map(|exposure| exposure.scheme);
+                wanted.parsed.asks_beyond(&wanted.service.ingress, scheme)
+            });
             if let Some((wanted, backends)) = staying.zip(report.backends.clone()) {
                 let trouble = troubles.entry(Arc::as_ptr(&backends));
                 (trouble.or_insert_with(|| BackendTrouble::of(&backends)))

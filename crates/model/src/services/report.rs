@@ -23,6 +23,8 @@ pub struct ServiceReport {
     pub spare_finalizers: Vec<&'static str>,
     /// What its owner should know, apart from the status.
     pub events: Vec<Event>,
+    /// Its spec asks for an address that it has not published. The frame sets this.
+    pub awaits_address: bool,
 }
 
 /// Where a Service stands.
@@ -61,6 +63,7 @@ impl From<ServiceStatus> for ServiceReport {
             needed_finalizers: Vec::new(),
             spare_finalizers: Vec::new(),
             events: Vec::new(),
+            awaits_address: false,
         }
     }
 }

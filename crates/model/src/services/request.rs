@@ -2,7 +2,7 @@
 
 use std::{net::IpAddr, ops::RangeInclusive};
 
-use super::{Protocol, Service, Sources};
+use super::{Ingress, Protocol, Service, Sources};
 use crate::{IpFamily, go_bool, quoted};
 
 /// A Service in three parts that go on apart. A refusal of the rest stops neither of the others.
@@ -19,6 +19,20 @@ pub struct Parsed<Basics, Spec> {
     pub addresses: Vec<AddressRequest>,
     /// The Node labels on which its backends depend. A change of any other starts no round.
     pub watched_labels: Vec<String>,
+}
+
+impl<Basics, Spec> Parsed<Basics, Spec> {
+    /// Whether the spec asks for an address that is none of `published`, whose scheme is given.
+    pub(super) fn asks_beyond(&self, published: &[Ingress], scheme: Option<Scheme>) -> bool {
+        let is_met = |request: &AddressRequest| {
+            let mut ips = published.iter().filter_map(|it| it.as_str().parse().ok());
+            scheme.is_none_or(|scheme| scheme == request.scheme)
+                && ips.any(|ip| {
+                    IpFamily::of(ip) == request.family && request.ip.is_none_or(|it| it == ip)
+                })
+        };
+        published.is_empty() || !self.addresses.iter().all(is_met)
+    }
 }
 
 /// Whether an address can be reached from the Internet.
