@@ -7,6 +7,7 @@ use std::{
     time::Duration,
 };
 
+use kubemoor_model::EventReason;
 use tokio::time::Instant;
 
 /// The API server keeps an Event for an hour, so a lasting state is recorded again just before.
@@ -21,7 +22,7 @@ const SPARE_OBJECTS: usize = 64;
 /// What has been recorded, by the object's UID and then by reason.
 #[derive(Default)]
 pub(super) struct EventFilter {
-    objects: HashMap<Arc<str>, HashMap<&'static str, History>>,
+    objects: HashMap<Arc<str>, HashMap<EventReason, History>>,
     size_after_pruning: usize,
 }
 
@@ -37,7 +38,7 @@ impl EventFilter {
     pub(super) fn news<'a>(
         &mut self,
         uid: &str,
-        reason: &'static str,
+        reason: EventReason,
         messages: &[&'a str],
         now: Instant,
     ) -> Vec<&'a str> {
@@ -60,16 +61,16 @@ impl EventFilter {
     }
 
     /// Books a write for this object and reason, and returns when it may leave.
-    pub(super) fn book(&mut self, uid: &str, reason: &'static str, now: Instant) -> Instant {
+    pub(super) fn book(&mut self, uid: &str, reason: EventReason, now: Instant) -> Instant {
         let history = self.history(uid, reason, now);
         history.refilled = history.refilled.max(now) + PACE;
         now + (history.refilled - now).saturating_sub(PACE * BURST)
     }
 
     /// Makes the reasons that `has_ended` picks news again, should they come back.
-    pub(super) fn end(&mut self, uid: &str, has_ended: impl Fn(&str) -> bool) {
+    pub(super) fn end(&mut self, uid: &str, has_ended: impl Fn(EventReason) -> bool) {
         let histories = self.objects.get_mut(uid).into_iter().flatten();
-        for (_, history) in histories.filter(|(reason, _)| has_ended(reason)) {
+        for (_, history) in histories.filter(|(reason, _)| has_ended(**reason)) {
             history.present.clear();
         }
     }
@@ -84,7 +85,7 @@ impl EventFilter {
         }
     }
 
-    fn history(&mut self, uid: &str, reason: &'static str, now: Instant) -> &mut History {
+    fn history(&mut self, uid: &str, reason: EventReason, now: Instant) -> &mut History {
         let reasons = self.objects.entry(uid.into()).or_default();
         reasons.entry(reason).or_insert(History {
             present: Vec::new(),
@@ -97,10 +98,12 @@ impl EventFilter {
 mod tests {
     use super::*;
 
+    const WHY: EventReason = EventReason::SyncLoadBalancerFailed;
+
     #[test]
     fn the_present_cause_is_always_news_and_a_lasting_one_once_an_hour() {
         let (mut filter, start) = (EventFilter::default(), Instant::now());
-        let mut news = |messages: &[&'static str], at| filter.news("uid", "Why", messages, at);
+        let mut news = |messages: &[&'static str], at| filter.news("uid", WHY, messages, at);
         for cause in ["a", "b", "c", "d", "a"] {
             assert_eq!(news(&[cause], start), [cause]);
             assert_eq!(news(&[cause], start), [""; 0]);
@@ -113,28 +116,28 @@ mod tests {
     #[test]
     fn a_cause_that_ended_is_news_when_it_comes_back() {
         let (mut filter, now) = (EventFilter::default(), Instant::now());
-        filter.news("uid", "Why", &["a"], now);
-        filter.end("uid", |reason| reason == "Why");
-        assert_eq!(filter.news("uid", "Why", &["a"], now), ["a"]);
+        filter.news("uid", WHY, &["a"], now);
+        filter.end("uid", |reason| reason == WHY);
+        assert_eq!(filter.news("uid", WHY, &["a"], now), ["a"]);
     }
 
     #[test]
     fn writes_past_the_burst_are_put_off_and_not_dropped() {
         let (mut filter, now) = (EventFilter::default(), Instant::now());
-        assert!((0..BURST).all(|_| filter.book("uid", "Why", now) == now));
-        assert_eq!(filter.book("uid", "Why", now), now + PACE);
-        assert_eq!(filter.book("other", "Why", now), now);
+        assert!((0..BURST).all(|_| filter.book("uid", WHY, now) == now));
+        assert_eq!(filter.book("uid", WHY, now), now + PACE);
+        assert_eq!(filter.book("other", WHY, now), now);
     }
 
     #[test]
     fn only_objects_that_remain_are_remembered() {
         let (mut filter, now) = (EventFilter::default(), Instant::now());
-        filter.news("stays", "Why", &["a"], now);
+        filter.news("stays", WHY, &["a"], now);
         for number in 0..10_000 {
-            filter.news(&number.to_string(), "Why", &["a"], now);
+            filter.news(&number.to_string(), WHY, &["a"], now);
             filter.prune(|| HashSet::from(["stays".into()]));
         }
         assert!(filter.objects.len() <= 2 + SPARE_OBJECTS);
-        assert_eq!(filter.news("stays", "Why", &["a"], now), [""; 0]);
+        assert_eq!(filter.news("stays", WHY, &["a"], now), [""; 0]);
     }
 }

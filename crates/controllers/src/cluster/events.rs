@@ -13,18 +13,18 @@ use std::{
 
 use jiff::Timestamp;
 use k8s_openapi::{
-    api::core::v1::{Event, EventSource, ObjectReference},
+    api::core::v1::{self, EventSource, ObjectReference},
     apimachinery::pkg::apis::meta::v1::Time,
 };
 use kube::api::ObjectMeta;
-use kubemoor_model::{Subject, services::Service};
+use kubemoor_model::{Event, EventReason, Subject, services::Service};
 use parking_lot::Mutex;
 use tokio::{
     sync::Semaphore,
     time::{Instant, sleep, sleep_until},
 };
 
-use super::{Act, Cluster, ClusterError, NodeRecord, event_filter::EventFilter};
+use super::{Cluster, ClusterError, NodeRecord, event_filter::EventFilter};
 
 const LONGEST_MESSAGE: usize = 1024;
 /// So few Events in flight leave the API server's queues to the real work.
@@ -32,32 +32,6 @@ const WRITERS: usize = 4;
 /// An Event is tried as often and as far apart as client-go does.
 const TRIES: u32 = 12;
 const RETRY_PAUSE: Duration = Duration::from_secs(10);
-
-/// Something to say about an object.
-#[derive(Clone, Debug, PartialEq, Eq)]
-pub(crate) struct Note {
-    pub(crate) warning: bool,
-    pub(crate) reason: &'static str,
-    pub(crate) message: String,
-}
-
-impl Note {
-    pub(crate) fn normal(reason: &'static str, message: impl Into<String>) -> Self {
-        Self {
-            warning: false,
-            reason,
-            message: message.into(),
-        }
-    }
-
-    pub(crate) fn warning(reason: &'static str, message: impl Into<String>) -> Self {
-        Self {
-            warning: true,
-            reason,
-            message: message.into(),
-        }
-    }
-}
 
 /// The Node or Service that an Event is about.
 #[derive(Clone, Copy)]
@@ -109,24 +83,24 @@ impl<'a> From<&'a Service> for Involved<'a> {
 
 /// The Events of one component. Clones remember together.
 #[derive(Clone)]
-pub(crate) struct Events(Arc<Recorder>);
+pub(crate) struct Events(Arc<Sink>);
 
 /// An object's UID and a reason.
-type Topic = (Arc<str>, &'static str);
+type Topic = (Arc<str>, EventReason);
 
-struct Recorder {
+struct Sink {
     cluster: Cluster,
     component: &'static str,
     filter: Mutex<EventFilter>,
     /// The Events that wait for their turn. A newer cause takes the place of an older one.
-    unsent: Mutex<HashMap<Topic, Vec<Event>>>,
+    unsent: Mutex<HashMap<Topic, Vec<v1::Event>>>,
     writers: Semaphore,
     logged_refusal: AtomicBool,
 }
 
 impl Events {
     pub(crate) fn new(cluster: Cluster, component: &'static str) -> Self {
-        Self(Arc::new(Recorder {
+        Self(Arc::new(Sink {
             cluster,
             component,
             filter: Mutex::default(),
@@ -136,63 +110,64 @@ impl Events {
         }))
     }
 
-    /// Logs and records `note`, unless it is the newest of its reason already. It never waits.
-    pub(crate) async fn tell<'a>(&self, about: impl Into<Involved<'a>>, note: Note) {
-        self.record_all(about.into(), &[note]);
+    /// Logs and records `event`, unless it is the newest of its reason already. It never waits.
+    pub(crate) fn record<'a>(&self, about: impl Into<Involved<'a>>, event: Event) {
+        self.record_all(about, &[event]);
     }
 
     /// Records all that holds of an object at present. Whatever else was recorded of it has ended,
     /// and is news if it comes back.
-    pub(crate) fn record_state<'a>(&self, about: impl Into<Involved<'a>>, notes: &[Note]) {
+    pub(crate) fn record_state<'a>(&self, about: impl Into<Involved<'a>>, events: &[Event]) {
         let about = about.into();
-        let has_ended = |reason: &str| notes.iter().all(|note| note.reason != reason);
+        let has_ended = |reason| events.iter().all(|event| event.reason != reason);
         self.0.filter.lock().end(about.uid, has_ended);
-        self.record_all(about, notes);
+        self.record_all(about, events);
     }
 
     /// Records several things that hold at once, some perhaps for one reason.
-    pub(crate) fn record_all(&self, about: Involved<'_>, notes: &[Note]) {
+    pub(crate) fn record_all<'a>(&self, about: impl Into<Involved<'a>>, events: &[Event]) {
+        let about = about.into();
         if about.namespace.is_none() {
             let nodes = || self.0.cluster.index.snapshot();
             self.forget_departed(|| nodes().iter().map(|node| node.uid.clone()).collect());
         }
-        let mut by_reason = BTreeMap::<_, Vec<&Note>>::new();
-        for note in notes {
-            by_reason.entry(note.reason).or_default().push(note);
+        let mut by_reason = BTreeMap::<_, Vec<&Event>>::new();
+        for event in events {
+            by_reason.entry(event.reason).or_default().push(event);
         }
-        for (reason, mut notes) in by_reason {
-            let messages: Vec<_> = notes.iter().map(|note| &*note.message).collect();
+        for (reason, mut events) in by_reason {
+            let messages: Vec<_> = events.iter().map(|event| &*event.message).collect();
             let news = (self.0.filter.lock()).news(about.uid, reason, &messages, Instant::now());
-            notes.retain(|note| news.contains(&&*note.message));
-            match &self.0.cluster.rehearsal {
-                _ if notes.is_empty() => {}
-                Some(rehearsal) => (notes.into_iter())
-                    .for_each(|note| rehearsal.record(Act::Told(about.subject(), note.clone()))),
-                None => self.publish(about, reason, &notes),
+            events.retain(|event| news.contains(&&*event.message));
+            match self.0.cluster.recorder() {
+                _ if events.is_empty() => {}
+                Some(recorder) => (events.into_iter())
+                    .for_each(|event| recorder.event(about.subject(), event.clone())),
+                None => self.publish(about, reason, &events),
             }
         }
     }
 
-    /// Now and then forgets all objects but those whose UIDs `present` gives. Whoever tells of
+    /// Now and then forgets all objects but those whose UIDs `present` gives. Whoever records Events of
     /// Services must call this. For Nodes it is done unasked.
     pub(crate) fn forget_departed(&self, present: impl FnOnce() -> HashSet<Arc<str>>) {
         self.0.filter.lock().prune(present);
     }
 
-    fn publish(&self, about: Involved<'_>, reason: &'static str, notes: &[&Note]) {
+    fn publish(&self, about: Involved<'_>, reason: EventReason, events: &[&Event]) {
         let object = about.subject().to_string();
-        for note in notes {
-            if note.warning {
-                tracing::warn!(object, reason, "{}", note.message);
+        for event in events {
+            if event.reason.is_warning() {
+                tracing::warn!(object, %reason, "{}", event.message);
             } else {
-                tracing::info!(object, reason, "{}", note.message);
+                tracing::info!(object, %reason, "{}", event.message);
             }
         }
-        let events = notes
+        let unsent = events
             .iter()
-            .map(|note| self.0.event(about, (*note).clone()));
-        let (topic, events) = ((about.uid.into(), reason), events.collect());
-        let is_first = (self.0.unsent.lock().insert(Topic::clone(&topic), events)).is_none();
+            .map(|event| self.0.event(about, event));
+        let (topic, unsent) = ((about.uid.into(), reason), unsent.collect());
+        let is_first = (self.0.unsent.lock().insert(Topic::clone(&topic), unsent)).is_none();
         if is_first {
             let due = self.0.filter.lock().book(about.uid, reason, Instant::now());
             tokio::spawn(self.0.clone().send(topic, object, due));
@@ -200,7 +175,7 @@ impl Events {
     }
 }
 
-impl Recorder {
+impl Sink {
     /// Writes the newest Events of `topic` once their turn has come.
     async fn send(self: Arc<Self>, topic: Topic, object: String, due: Instant) {
         sleep_until(due).await;
@@ -223,7 +198,7 @@ impl Recorder {
         }
     }
 
-    async fn write(&self, event: &Event) -> Result<(), ClusterError> {
+    async fn write(&self, event: &v1::Event) -> Result<(), ClusterError> {
         for _ in 1..TRIES {
             match self.cluster.put(event).await {
                 Err(ClusterError::Throttled(_) | ClusterError::OutcomeUnknown(_)) => {
@@ -235,9 +210,9 @@ impl Recorder {
         self.cluster.put(event).await.map(drop)
     }
 
-    fn event(&self, about: Involved<'_>, mut note: Note) -> Event {
-        note.message
-            .truncate(note.message.floor_char_boundary(LONGEST_MESSAGE));
+    fn event(&self, about: Involved<'_>, event: &Event) -> v1::Event {
+        let mut message = event.message.clone();
+        message.truncate(message.floor_char_boundary(LONGEST_MESSAGE));
         let now = Timestamp::now();
         // A name holds 253 characters, and its last label can't be empty or end in a dash.
         let stem = about
@@ -245,7 +220,7 @@ impl Recorder {
             .get(..230)
             .unwrap_or(about.name)
             .trim_end_matches(['.', '-']);
-        Event {
+        v1::Event {
             metadata: ObjectMeta {
                 name: Some(format!("{stem}.{:x}", now.as_nanosecond())),
                 namespace: Some(about.namespace.unwrap_or("default").into()),
@@ -259,9 +234,9 @@ impl Recorder {
                 uid: Some(about.uid.to_string()),
                 ..ObjectReference::default()
             },
-            type_: Some(if note.warning { "Warning" } else { "Normal" }.into()),
-            reason: Some(note.reason.into()),
-            message: Some(note.message),
+            type_: Some(if event.reason.is_warning() { "Warning" } else { "Normal" }.into()),
+            reason: Some(event.reason.to_string()),
+            message: Some(message),
             source: Some(EventSource {
                 component: Some(self.component.into()),
                 host: None,
@@ -269,7 +244,7 @@ impl Recorder {
             first_timestamp: Some(Time(now)),
             last_timestamp: Some(Time(now)),
             count: Some(1),
-            ..Event::default()
+            ..v1::Event::default()
         }
     }
 }

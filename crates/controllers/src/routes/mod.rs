@@ -2,7 +2,7 @@
 
 pub(crate) mod condition;
 mod locator;
-pub(crate) mod preview;
+pub(crate) mod dry_run;
 
 use std::{
     collections::{BTreeMap, BTreeSet, HashMap},
@@ -27,7 +27,7 @@ use crate::{
     accounts::{Inventory, Owner},
     cluster::{Cluster, ClusterError, Events, NodeRecord},
     run::{Context, DEFAULT_WRITERS},
-    scope_worker::{Dirty, Report, Source, Worker},
+    scope_worker::{Dirty, Reports, Source, Worker},
 };
 
 /// How the route controller runs.
@@ -163,7 +163,7 @@ impl Routes {
     fn interpret(
         &self,
         node: &RouteNode,
-        report: &Result<Report<()>, CloudError>,
+        report: &Result<Reports<RouteStatus>, CloudError>,
     ) -> Option<Finding> {
         let report = match (report, &node.target) {
             (Ok(report), _) => report,
@@ -173,8 +173,8 @@ impl Routes {
         let subject = Subject::Node(node.name.clone());
         Some(
             match (
-                report.reports.get(&subject)?,
-                report.complaints.get(&subject),
+                report.by_subject.get(&subject)?,
+                report.last_errors.get(&subject),
             ) {
                 (RouteStatus::Routed, _) => Finding::Routed,
                 (RouteStatus::Refused(why), _) | (RouteStatus::Waiting(_), Some(why)) => {
@@ -220,7 +220,7 @@ impl Source<RouteIntent> for Routes {
         self.locator.look_up(nodes.collect(), Duration::ZERO).await;
     }
 
-    fn report(&self, scope: &Scope, intent: &RouteIntent, report: Result<Report<()>, CloudError>) {
+    fn report(&self, scope: &Scope, intent: &RouteIntent, report: Result<Reports<RouteStatus>, CloudError>) {
         self.context.metrics.network.routes_read();
         let found = (intent.nodes.iter())
             .filter_map(|node| Some((node.uid.as_str().into(), self.interpret(node, &report)?)))

@@ -25,6 +25,14 @@ pub(crate) struct ServiceIndex {
 }
 
 impl ServiceIndex {
+    /// An index that holds `records`, and follows nothing.
+    pub(super) fn of(records: &[Arc<ServiceRecord>]) -> Self {
+        let index = Self::default();
+        let entry = |record: &Arc<ServiceRecord>| (record.service.subject(), record.clone());
+        *index.records.lock() = records.iter().map(entry).collect();
+        index
+    }
+
     pub(crate) async fn follow(&self, client: Client, server: &str) {
         let mut relisted = Records::new();
         let take_in = |event: Event<WireService>| match event {
@@ -69,7 +77,7 @@ impl ServiceIndex {
         }
     }
 
-    /// Only news wakes the coordinator, or a write that admission undoes would be made for ever.
+    /// Only news wakes the controller, or a write that admission undoes would be made for ever.
     fn update(&self, records: &mut Records, record: ServiceRecord) {
         if put(records, record) {
             self.listed.send_modify(|_| {});

@@ -2,10 +2,10 @@
 
 use std::collections::BTreeSet;
 
-use kubemoor_model::{Standing, Subject};
+use kubemoor_model::{Subject, services::ServiceStatus};
 use tokio::time::Instant;
 
-use super::plan::Finding;
+use super::status::SyncResult;
 use crate::metrics::ServiceMetrics;
 
 /// The Services that have yet to catch up with the Nodes.
@@ -26,15 +26,15 @@ impl NodeSync {
     }
 
     /// Takes in what a plan from the newest Nodes found.
-    pub(super) fn note(&mut self, subject: &Subject, finding: &Finding, metrics: &ServiceMetrics) {
+    pub(super) fn note(&mut self, subject: &Subject, result: &SyncResult, metrics: &ServiceMetrics) {
         let is_under_way =
-            matches!(finding.standing, Standing::Waiting(_)) && finding.complaint.is_none();
+            matches!(result.report.status, ServiceStatus::Waiting(_)) && result.last_error.is_none();
         if is_under_way || !self.behind.remove(subject) {
             return;
         }
-        match finding.standing {
-            Standing::Settled(_) => metrics.backends_updated(self.since.elapsed()),
-            _ => metrics.backends_failed(),
+        match result.report.status.is_settled() {
+            true => metrics.backends_updated(self.since.elapsed()),
+            false => metrics.backends_failed(),
         }
         if self.behind.is_empty() {
             metrics.nodes_synced(self.since.elapsed());

@@ -10,6 +10,9 @@ use crate::cluster::Version;
 pub(super) const PORTS_ERROR: &str = "LoadBalancerPortsError";
 pub(super) const PORTS_ERROR_REASON: &str = "LoadBalancerMixedProtocolNotSupported";
 
+/// The type of the condition that holds the last failed write to a cloud.
+pub(super) const WRITE_FAILED: &str = "kubemoor.io/LoadBalancerWriteFailed";
+
 #[derive(Clone, Debug, PartialEq)]
 pub(crate) struct ServiceRecord {
     pub(crate) service: Arc<Service>,
@@ -24,6 +27,8 @@ pub(crate) struct ServiceRecord {
     pub(crate) pin: Option<String>,
     /// It has the condition for mixed protocols.
     pub(crate) ports_error: bool,
+    /// The message of its condition for a failed write.
+    pub(crate) write_failure: Option<String>,
 }
 
 impl ServiceRecord {
@@ -32,10 +37,10 @@ impl ServiceRecord {
         self.is_balancer && self.class.is_none() && !self.deleting
     }
 
-    pub(crate) fn is_pinned_to(&self, home: &str) -> bool {
+    pub(crate) fn is_pinned_to(&self, account_key: &str) -> bool {
         self.pin
             .as_ref()
-            .is_some_and(|pin| pin.eq_ignore_ascii_case(home))
+            .is_some_and(|pin| pin.eq_ignore_ascii_case(account_key))
     }
 
     pub(crate) fn has_finalizer(&self, name: &str) -> bool {
@@ -43,5 +48,14 @@ impl ServiceRecord {
             .finalizers
             .iter()
             .any(|finalizer| finalizer == name)
+    }
+}
+
+#[cfg(test)]
+impl ServiceRecord {
+    pub(super) fn from_json(metadata: serde_json::Value, spec: serde_json::Value) -> Self {
+        let service = serde_json::json!({"metadata": metadata, "spec": spec});
+        let wire: super::wire::WireService = serde_json::from_value(service).unwrap();
+        wire.record
     }
 }

@@ -11,7 +11,7 @@ use kube::{Resource, api::ObjectMeta};
 use kubemoor_model::services::{self as model, Ingress, Protocol, ServicePort};
 use serde::{Deserialize, de::IgnoredAny};
 
-use super::record::{PORTS_ERROR, PORTS_ERROR_REASON, ServiceRecord};
+use super::record::{PORTS_ERROR, PORTS_ERROR_REASON, ServiceRecord, WRITE_FAILED};
 use crate::{cluster::Version, keys};
 
 /// This annotation is large, and of no use to any cloud.
@@ -97,6 +97,7 @@ struct Condition {
     #[serde(rename = "type")]
     kind: String,
     reason: String,
+    message: String,
 }
 
 impl From<Service> for WireService {
@@ -132,6 +133,8 @@ impl From<Service> for WireService {
             pin,
             ports_error: (status.conditions.iter())
                 .any(|c| c.kind == PORTS_ERROR && c.reason == PORTS_ERROR_REASON),
+            write_failure: (status.conditions.into_iter())
+                .find_map(|c| (c.kind == WRITE_FAILED).then_some(c.message)),
         };
         let meta = ObjectMeta {
             resource_version: Some(metadata.resource_version),

@@ -44,6 +44,13 @@ pub enum ServiceStatus {
     Unknown(String),
 }
 
+impl ServiceStatus {
+    /// Whether nothing is left to do in the cloud.
+    pub fn is_settled(&self) -> bool {
+        matches!(self, Self::Served(_) | Self::Removed | Self::LeftToOthers(_))
+    }
+}
+
 /// Who can reach a load balancer, by the cloud's rules and not by the spec.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Exposure {

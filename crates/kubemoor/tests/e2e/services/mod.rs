@@ -8,16 +8,16 @@ use kube::ResourceExt;
 use kubemoor_lab::{Lab, NodeFixture, eventually};
 use kubemoor_sim::{Cloud, Machine, Serving};
 
-const USER: &str = "controller";
+pub(crate) const USER: &str = "controller";
 const PIN: &str = "kubemoor.io/account";
-const FLAGS: [&str; 4] = [
+pub(crate) const FLAGS: [&str; 4] = [
     "--controllers=service",
     "--configure-cloud-routes=false",
     "--leader-elect=false",
     "--secure-port=0",
 ];
 
-fn node_of(machine: &Machine) -> NodeFixture {
+pub(crate) fn node_of(machine: &Machine) -> NodeFixture {
     NodeFixture::new(&machine.node_name)
         .initialized()
         .provider_id(&machine.provider_id)
@@ -26,7 +26,7 @@ fn node_of(machine: &Machine) -> NodeFixture {
 }
 
 /// Waits until just these ports and machines stand behind `address`.
-async fn wait_serving(
+pub(crate) async fn wait_serving(
     cloud: &dyn Cloud,
     address: &str,
     ports: &[u16],

@@ -2,21 +2,32 @@
 
 use std::{
     collections::{BTreeMap, BTreeSet},
+    sync::Arc,
     time::Duration,
 };
 
-use kubemoor_model::{Action, Change, CloudError, ErrorClass, Subject};
+use kubemoor_model::{Action, Change, CheckedStep, CloudError, ErrorClass, Lane, Subject};
 use tokio::time::Instant;
 
-use super::retry_delay;
+use super::{in_flight::Busy, retry_delay};
 
-/// So many conflicts in a row are retried promptly and without complaint.
+/// So many conflicts in a row are retried promptly and without an error.
 const QUIET_CONFLICTS: u32 = 5;
 const CONFLICT_PAUSE: Duration = Duration::from_millis(100);
 /// A write may fail to show this often before that is put down to more than stale reads.
 const QUIET_NO_SHOWS: u32 = 2;
 /// After so many rejections in a row, the fault is taken to lie with no one subject.
 const LONGEST_SEARCH: u32 = 16;
+
+/// What a plan wants for each subject, when none is deferred.
+type Wanted = Arc<BTreeMap<Subject, Vec<Change>>>;
+
+/// A step that was sent, and the plan that it came from.
+pub(super) struct Sent {
+    pub(super) changes: Vec<Change>,
+    pub(super) lane: Lane,
+    wanted: Wanted,
+}
 
 /// How a step ended.
 pub(super) enum Ending {
@@ -31,34 +42,44 @@ struct Attempt {
     wanted: Vec<Change>,
     count: u32,
     next: Instant,
-    complaint: Option<String>,
+    error_text: Option<String>,
     lacks_room: bool,
 }
 
 #[derive(Default)]
-pub(super) struct Ledger {
-    /// What the newest plan wants when nobody is held.
-    wanted: BTreeMap<Subject, Vec<Change>>,
+pub(super) struct Backoff {
+    wanted: Wanted,
     attempts: BTreeMap<Subject, Attempt>,
     /// Halves of rejected steps that await their turn, the next one last.
     set_aside: Vec<Vec<Subject>>,
+    /// The lane of the step that was halved last.
+    search_lane: Option<Lane>,
     rejections: u32,
 }
 
-impl Ledger {
+impl Backoff {
     /// Takes in all that a plan wants. A subject that now wants something else starts afresh.
     pub(super) fn review<'a>(&mut self, changes: impl Iterator<Item = &'a Change>) {
-        self.wanted.clear();
+        let mut wanted = BTreeMap::<_, Vec<_>>::new();
         for change in changes {
-            let wanted = self.wanted.entry(change.subject.clone()).or_default();
-            wanted.push(change.clone());
+            wanted.entry(change.subject.clone()).or_default().push(change.clone());
         }
+        self.wanted = Arc::new(wanted);
         self.attempts
             .retain(|subject, attempt| self.wanted.get(subject) == Some(&attempt.wanted));
     }
 
+    /// Notes that `step`, of the newest plan, is about to be sent.
+    pub(super) fn sending(&self, step: &CheckedStep) -> Sent {
+        Sent {
+            changes: step.changes.clone(),
+            lane: step.lane.clone(),
+            wanted: self.wanted.clone(),
+        }
+    }
+
     /// The subjects that the next write must leave out.
-    pub(super) fn held(&self, now: Instant) -> BTreeSet<Subject> {
+    pub(super) fn deferred(&self, now: Instant) -> BTreeSet<Subject> {
         let backing_off = self
             .attempts
             .iter()
@@ -76,14 +97,18 @@ impl Ledger {
     }
 
     /// Why each failing subject fails.
-    pub(super) fn complaints(&self) -> BTreeMap<Subject, String> {
+    pub(super) fn last_errors(&self) -> BTreeMap<Subject, String> {
         (self.attempts.iter())
-            .filter_map(|(subject, attempt)| Some((subject.clone(), attempt.complaint.clone()?)))
+            .filter_map(|(subject, attempt)| Some((subject.clone(), attempt.error_text.clone()?)))
             .collect()
     }
 
-    /// Lets the half that was set aside last take its turn. Says whether there was one.
-    pub(super) fn resume(&mut self) -> bool {
+    /// Lets the half that was set aside last take its turn, once the other half's step has ended.
+    /// Says whether there was one.
+    pub(super) fn resume(&mut self, busy: &Busy) -> bool {
+        if (self.search_lane.as_ref()).is_some_and(|lane| busy.holds_up(lane)) {
+            return false;
+        }
         let resumed = self.set_aside.pop().is_some();
         if !resumed {
             self.rejections = 0;
@@ -91,10 +116,13 @@ impl Ledger {
         resumed
     }
 
-    /// Takes in how the steps of a stage ended.
-    pub(super) fn record(&mut self, steps: Vec<(&[Change], Ending)>, now: Instant) {
-        let mut halved = false;
-        for (changes, ending) in steps {
+    /// Takes in how steps ended.
+    pub(super) fn record(&mut self, steps: Vec<(Arc<Sent>, Ending)>, busy: &Busy, now: Instant) {
+        let mut may_resume = !steps.is_empty();
+        for (sent, ending) in steps {
+            // The newest plan may have been made while the step was in flight.
+            self.wanted = sent.wanted.clone();
+            let changes = &sent.changes;
             let subjects: BTreeSet<_> = changes.iter().map(|c| c.subject.clone()).collect();
             let subjects = Vec::from_iter(subjects);
             match &ending {
@@ -103,15 +131,15 @@ impl Ledger {
                 _ if subjects.len() > 1 && self.rejections < LONGEST_SEARCH => {
                     self.rejections += 1;
                     self.halve(subjects);
-                    halved = true;
+                    (may_resume, self.search_lane) = (false, Some(sent.lane.clone()));
                     continue;
                 }
                 _ => self.end_search(&subjects, &ending, now),
             }
             self.back_off(subjects, &ending, now);
         }
-        if !halved {
-            self.resume();
+        if may_resume {
+            self.resume(busy);
         }
     }
 
@@ -154,11 +182,11 @@ impl Ledger {
     fn back_off(&mut self, subjects: Vec<Subject>, ending: &Ending, now: Instant) {
         for subject in subjects {
             let count = self.attempts.get(&subject).map_or(0, |last| last.count) + 1;
-            let (pause, complaint) = match ending {
+            let (pause, error_text) = match ending {
                 Ending::Applied => {
-                    let complaint = "the cloud accepts the write, but does not show its effect";
-                    let complaint = (count > QUIET_NO_SHOWS).then(|| complaint.to_owned());
-                    (retry_delay(count), complaint)
+                    let error_text = "the cloud accepts the write, but does not show its effect";
+                    let error_text = (count > QUIET_NO_SHOWS).then(|| error_text.to_owned());
+                    (retry_delay(count), error_text)
                 }
                 Ending::Failed(e)
                     if e.class == ErrorClass::Conflict && count <= QUIET_CONFLICTS =>
@@ -173,7 +201,7 @@ impl Ledger {
                 wanted: self.wanted.get(&subject).cloned().unwrap_or_default(),
                 count,
                 next: now + pause,
-                complaint,
+                error_text,
                 lacks_room: matches!(ending, Ending::Full(_)),
             };
             self.attempts.insert(subject, attempt);

@@ -1,8 +1,8 @@
-//! What one pass found, as `plan -o json` prints it.
+//! What a dry run found, as `plan -o json` prints it.
 
 use std::fmt;
 
-use kubemoor_model::{Action, Change, CloudError, ErrorClass, Subject};
+use kubemoor_model::{Action, Change, CloudError, ErrorClass, EventReason, Subject};
 use serde::Serialize;
 
 /// All that the controller would do, and all that stands in its way.
@@ -10,10 +10,12 @@ use serde::Serialize;
 pub struct Preview {
     /// Writes, in the clouds and in the cluster.
     pub changes: Vec<Planned>,
-    /// Annotations that only kubemoor keeps. Upstream ignores them.
+    /// Annotations and conditions that only kubemoor keeps. Upstream ignores them.
     pub records: Vec<Change>,
     /// Settings and annotations in use that we don't support.
     pub unsupported: Vec<String>,
+    /// The Services that have an address now, and that the controller would refuse.
+    pub refused: Vec<Subject>,
     /// Warnings that the controller would record as Events.
     pub obstacles: Vec<Obstacle>,
     /// What could not be read. While there is any, `changes` may be incomplete.
@@ -46,7 +48,7 @@ pub struct Obstacle {
     #[serde(rename = "for")]
     pub subject: Subject,
     /// The Event's reason.
-    pub reason: &'static str,
+    pub reason: EventReason,
     /// Its message.
     pub message: String,
 }
@@ -61,6 +63,9 @@ pub struct Unknown {
     /// How a cloud failed. `None` for the cluster.
     #[serde(skip)]
     pub(crate) class: Option<ErrorClass>,
+    /// The name of the account that failed, if one did.
+    #[serde(skip)]
+    pub(crate) account: Option<String>,
 }
 
 impl Unknown {
@@ -69,6 +74,7 @@ impl Unknown {
             what: what.into(),
             cause: cause.into(),
             class: None,
+            account: None,
         }
     }
 
@@ -78,6 +84,15 @@ impl Unknown {
             what: what.into(),
             cause: error.to_string(),
             class: Some(error.class),
+            account: None,
+        }
+    }
+
+    /// A part of one account.
+    pub(crate) fn in_account(account: &str, what: impl fmt::Display, error: &CloudError) -> Self {
+        Self {
+            account: Some(account.into()),
+            ..Self::cloud(format!("{what} in {account}"), error)
         }
     }
 }

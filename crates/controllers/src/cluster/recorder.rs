@@ -1,0 +1,75 @@
+//! Where a dry run's writes and Events go in place of the cluster and the clouds.
+//!
+//! `plan` and its kin run the controllers' own code against this, so they can't disagree with it.
+
+use std::collections::{BTreeSet, HashSet};
+
+use kubemoor_model::{Change, CheckedStep, Event, EventReason, Subject};
+use parking_lot::Mutex;
+
+use crate::preview::{Obstacle, Planned, Preview, Unknown};
+
+/// All that the controllers would have done, in order.
+#[derive(Default)]
+pub(crate) struct Recorder {
+    preview: Mutex<Preview>,
+    /// Several scopes may plan one write to what they share, and it is listed once.
+    cloud_changes: Mutex<HashSet<Change>>,
+}
+
+impl Recorder {
+    /// All that was recorded, by subject.
+    pub(crate) fn take(&self) -> Preview {
+        let mut preview = std::mem::take(&mut *self.preview.lock());
+        (preview.changes).sort_by(|a, b| a.change.subject.cmp(&b.change.subject));
+        preview.obstacles.sort_by(|a, b| a.subject.cmp(&b.subject));
+        preview
+    }
+
+    /// Lists something in the preview.
+    pub(crate) fn note(&self, add: impl FnOnce(&mut Preview)) {
+        add(&mut self.preview.lock());
+    }
+
+    pub(crate) fn change(&self, change: impl Into<Planned>) {
+        self.note(|preview| preview.changes.push(change.into()));
+    }
+
+    /// Only the Events that say what stands in an object's way are listed.
+    pub(crate) fn event(&self, subject: Subject, event: Event) {
+        let obstacle = event.reason.is_obstacle().then_some(Obstacle {
+            subject,
+            reason: event.reason,
+            message: event.message,
+        });
+        self.note(|preview| preview.obstacles.extend(obstacle));
+    }
+
+    /// Notes a failed read, unless its cause has been noted.
+    pub(crate) fn failed_read(&self, unknown: Unknown) {
+        let noted = &mut self.preview.lock().unknown;
+        if noted.iter().all(|earlier| earlier.cause != unknown.cause) {
+            noted.push(unknown);
+        }
+    }
+
+    /// Lists the steps of one scope's plan, and returns the subjects that they are for.
+    pub(crate) fn steps(&self, stages: Vec<Vec<CheckedStep>>) -> BTreeSet<Subject> {
+        let mut changes = Vec::new();
+        for step in stages.into_iter().flatten() {
+            let Some(objection) = step.objection() else {
+                changes.extend(step.changes);
+                continue;
+            };
+            for subject in BTreeSet::from_iter(step.changes.iter().map(|change| &change.subject)) {
+                self.event(subject.clone(), EventReason::SafetyCheck.because(objection));
+            }
+        }
+        let subjects = changes.iter().map(|it| it.subject.clone()).collect();
+        let mut of_other_scopes = self.cloud_changes.lock();
+        changes.retain(|change| !of_other_scopes.contains(change));
+        of_other_scopes.extend(changes.iter().cloned());
+        changes.into_iter().for_each(|change| self.change(change));
+        subjects
+    }
+}

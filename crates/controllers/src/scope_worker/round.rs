@@ -1,0 +1,168 @@
+//! One round: plan, send what is ready, and go on around any step that is slow.
+
+use std::collections::{BTreeMap, BTreeSet};
+
+use kubemoor_model::{Action, CheckedStep, ErrorClass, Intent, Observation, Part, Plan, Scope};
+use tokio::{
+    sync::Semaphore,
+    time::{Instant, timeout_at},
+};
+
+use super::{
+    Reports, Worker,
+    backoff::{Backoff, Ending, Sent},
+    in_flight::{Busy, InFlight},
+    retry_delay,
+    source::Marks,
+};
+
+/// Each part may have as many steps in flight as upstream has. The account's quotas set the pace.
+const PARALLEL_STEPS: usize = 200;
+
+pub(super) struct Round<'a, I: Intent> {
+    pub(super) worker: &'a Worker<'a, I>,
+    pub(super) scope: &'a Scope,
+    pub(super) backoff: &'a mut Backoff,
+    pub(super) marks: &'a mut Marks,
+}
+
+impl<I: Intent> Round<'_, I> {
+    /// Returns once no step is in flight, with the time by which the scope should be read again.
+    pub(super) async fn run(mut self, observation: Box<dyn Observation<I>>) -> Instant {
+        let (worker, scope, began) = (self.worker, self.scope, Instant::now());
+        let turns = [Part::Access, Part::Backends, Part::Rest];
+        let turns = BTreeMap::from(turns.map(|part| (part, Semaphore::new(PARALLEL_STEPS))));
+        let (mut in_flight, mut busy) = (InFlight::default(), Busy::default());
+        let (mut observation, mut locks, mut failed_reads) = (Some(observation), 0, 0);
+        loop {
+            let now = Instant::now();
+            let (steps, due) = match observation.take() {
+                Some(observation) => {
+                    let steps = in_flight.beside(self.due_steps(&*observation, &busy, now));
+                    (steps.await, self.backoff.next_due(now))
+                }
+                None => (Vec::new(), Some(now + retry_delay(failed_reads))),
+            };
+            let drift_pass = now + worker.drift_period;
+            let due = due.map_or(drift_pass, |due| due.min(drift_pass));
+            if steps.is_empty() && !in_flight.was_used() {
+                return due;
+            }
+            if !steps.is_empty() {
+                let lock = in_flight.beside(worker.source.before_writes()).await;
+                locks += usize::from(lock.is_ok());
+                if let Err(error) = &lock {
+                    tracing::warn!(%scope, %error, "cannot write yet");
+                }
+                for step in steps {
+                    let (sent, turns) = (self.backoff.sending(&step), turns.get(&step.lane.part()));
+                    match &lock {
+                        Ok(()) => in_flight.start(sent, worker.apply(scope, step, turns)),
+                        Err(error) => in_flight.fail(sent, Ending::Failed(error.clone())),
+                    }
+                }
+            }
+            let changed = self.marks.changed(|| worker.source.revision(scope));
+            (in_flight.wait(async { drop(timeout_at(due, changed).await) })).await;
+
+            let ended;
+            (ended, busy) = in_flight.take_stock();
+            self.backoff.record(ended, &busy, Instant::now());
+            if !in_flight.is_running() {
+                break;
+            }
+            self.marks.catch_up(worker.source.revision(scope));
+            observation = in_flight.beside(worker.read(scope)).await;
+            failed_reads = observation.as_ref().map_or(failed_reads + 1, |_| 0);
+        }
+        for _ in 0..locks {
+            worker.source.after_writes().await;
+        }
+        began
+    }
+
+    async fn due_steps(
+        &mut self,
+        observation: &dyn Observation<I>,
+        busy: &Busy,
+        now: Instant,
+    ) -> Vec<CheckedStep> {
+        let steps = self.plan(observation, busy, now);
+        let overwritten: BTreeSet<_> = (steps.iter().flat_map(|step| &step.changes))
+            .filter(|change| change.action == Action::Update)
+            .map(|change| change.subject.clone())
+            .collect();
+        if overwritten.is_empty() {
+            return steps;
+        }
+        self.worker.source.renew(overwritten).await;
+        self.plan(observation, busy, now)
+    }
+
+    /// Reports where all subjects stand, and returns the steps that may start.
+    fn plan(
+        &mut self,
+        observation: &dyn Observation<I>,
+        busy: &Busy,
+        now: Instant,
+    ) -> Vec<CheckedStep> {
+        // The intent is taken after the read, so that nothing in the cloud is newer than it.
+        let intent = self.worker.source.intent();
+        let Plan {
+            stages,
+            mut reports,
+        } = observation.plan(&intent, &BTreeSet::new());
+        (self.backoff).review(stages.iter().flatten().flat_map(|step| &step.changes));
+        for change in busy.changes() {
+            let subject = self.scope.service().unwrap_or(&change.subject);
+            if let Some(report) = reports.get_mut(subject) {
+                I::await_change(report, change);
+            }
+        }
+        let reports = Reports {
+            by_subject: reports,
+            last_errors: self.backoff.last_errors(),
+        };
+        self.worker.source.report(self.scope, &intent, Ok(reports));
+        let startable = |stages: Vec<Vec<CheckedStep>>| {
+            let ready = stages.into_iter().take(1).flatten();
+            Vec::from_iter(ready.filter(|step| !busy.holds_up(&step.lane)))
+        };
+        loop {
+            let deferred = self.backoff.deferred(now);
+            if deferred.is_empty() {
+                return startable(stages);
+            }
+            let steps = startable(observation.plan(&intent, &deferred).stages);
+            if !steps.is_empty() || !self.backoff.resume(busy) {
+                return steps;
+            }
+        }
+    }
+}
+
+impl<I: Intent> Worker<'_, I> {
+    async fn apply(&self, scope: &Scope, step: CheckedStep, turns: Option<&Semaphore>) -> Ending {
+        let _turn = futures::future::OptionFuture::from(turns.map(Semaphore::acquire)).await;
+        let Err(error) = step.apply(&self.permit).await else {
+            for change in &step.changes {
+                tracing::info!("{change}");
+            }
+            return Ending::Applied;
+        };
+        self.metrics.retried();
+        let what = match &step.changes[..] {
+            [only] => only.to_string(),
+            several => format!("{} changes", several.len()),
+        };
+        if error.class == ErrorClass::Conflict {
+            tracing::info!(%scope, what, %error, "someone else wrote first; planning again");
+        } else {
+            tracing::warn!(%scope, what, %error, "a write failed");
+        }
+        match self.reconciler.is_full(&error) {
+            true => Ending::Full(error),
+            false => Ending::Failed(error),
+        }
+    }
+}

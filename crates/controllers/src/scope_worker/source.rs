@@ -1,0 +1,125 @@
+//! The Kubernetes side of a worker: what is wanted, and when that changes.
+
+use std::{
+    collections::{BTreeMap, BTreeSet},
+    time::Duration,
+};
+
+use async_trait::async_trait;
+use kubemoor_model::{CloudError, Intent, Scope, Subject};
+use tokio::{sync::watch, time::timeout};
+
+/// A round starts once changes have paused for this long...
+const QUIET: Duration = Duration::from_millis(100);
+/// ...or have gone on for this long.
+const LONGEST_GATHERING: Duration = Duration::from_secs(1);
+
+/// The revisions of a scope's Service and of the Nodes.
+pub(crate) type Revision = (u64, u64);
+
+/// What a controller supplies to its worker.
+#[async_trait]
+pub(crate) trait Source<I: Intent>: Send + Sync {
+    /// What the cluster wants at this moment.
+    fn intent(&self) -> I;
+
+    /// Renews whatever the intent has from a cache about `subjects`, before what they have in the
+    /// cloud is overwritten.
+    async fn renew(&self, subjects: BTreeSet<Subject>);
+
+    /// Takes in what a read of `scope` showed about `intent`.
+    fn report(&self, scope: &Scope, intent: &I, read: Result<Reports<I::Report>, CloudError>);
+
+    /// The revision of what matters to `scope`. A mark that leaves it equal starts no round.
+    /// With `None`, every mark does. A scope that is no longer wanted has none.
+    fn revision(&self, _scope: &Scope) -> Option<Revision> {
+        None
+    }
+
+    /// Whether `scope` was probably settled before we started, so that others may go first.
+    fn can_wait(&self, _scope: &Scope) -> bool {
+        false
+    }
+
+    /// Whether `scope` waits for the cloud, and should be read again well before the drift pass.
+    fn expects_progress(&self, _scope: &Scope) -> bool {
+        false
+    }
+
+    /// Takes any lock that writes need. If it succeeds, [`Self::after_writes`] follows.
+    async fn before_writes(&self) -> Result<(), CloudError> {
+        Ok(())
+    }
+
+    /// Gives that lock back.
+    async fn after_writes(&self) {}
+}
+
+/// Where the subjects of a scope stand.
+pub(crate) struct Reports<Report> {
+    pub(crate) by_subject: BTreeMap<Subject, Report>,
+    /// Why the last write for a subject failed.
+    pub(crate) last_errors: BTreeMap<Subject, String>,
+}
+
+/// Tells the workers that the intent changes.
+#[derive(Default)]
+pub(crate) struct Dirty {
+    /// Whether more is known to be coming.
+    more_coming: watch::Sender<bool>,
+}
+
+impl Dirty {
+    /// Asks for a round.
+    pub(crate) fn mark(&self) {
+        self.more_coming.send_replace(false);
+    }
+
+    /// Asks for a round, which should wait for the next [`mark`](Self::mark) if that comes soon.
+    pub(crate) fn mark_unfinished(&self) {
+        self.more_coming.send_replace(true);
+    }
+
+    pub(super) fn subscribe(&self) -> Marks {
+        Marks {
+            receiver: self.more_coming.subscribe(),
+            revision: None,
+        }
+    }
+}
+
+/// The marks that one scope has yet to act on.
+pub(super) struct Marks {
+    receiver: watch::Receiver<bool>,
+    /// The scope's revision when it last caught up.
+    revision: Option<Revision>,
+}
+
+impl Marks {
+    /// Counts all marks so far as seen, with the scope at `revision`.
+    pub(super) fn catch_up(&mut self, revision: Option<Revision>) {
+        self.receiver.mark_unchanged();
+        self.revision = revision;
+    }
+
+    /// Returns at the first mark after which `current` gives another revision, or none.
+    pub(super) async fn changed(&mut self, current: impl Fn() -> Option<Revision>) {
+        while self.receiver.changed().await.is_ok()
+            && self.revision.is_some()
+            && current() == self.revision
+        {}
+    }
+
+    /// Returns once the marks have paused.
+    pub(super) async fn gather(&mut self) {
+        let marks = &mut self.receiver;
+        let pause = async {
+            while marks.wait_for(|more_coming| !more_coming).await.is_ok() {
+                if timeout(QUIET, marks.changed()).await.is_err() {
+                    break;
+                }
+            }
+        };
+        let _ = timeout(LONGEST_GATHERING, pause).await;
+    }
+}

@@ -1,0 +1,310 @@
+//! One account's load balancers: its intent, its worker, and what the worker found.
+
+use std::{
+    collections::{BTreeMap, BTreeSet, HashMap},
+    sync::Arc,
+};
+
+use async_trait::async_trait;
+use kubemoor_model::{
+    CloudError, ErrorClass, Scope, Subject,
+    services::{
+        BackendNode, Balancers, Service, ServiceIntent, ServiceReport, ServiceStatus, Wanted,
+    },
+};
+use parking_lot::Mutex;
+use tokio::sync::watch;
+
+use super::{
+    Shared, assign::BalancerAccount, backends, cluster_id, node_sync::NodeSync, status::SyncResult,
+};
+use crate::{
+    accounts::{AccountId, Inventory},
+    scope_worker::{Dirty, Reports, Revision, Source, Worker, retry_delay},
+};
+
+pub(super) struct AccountWorker {
+    pub(super) id: AccountId,
+    pub(super) balancers: Balancers,
+    pub(super) dirty: Dirty,
+    pub(super) inventory: Arc<Inventory>,
+    shared: Arc<Shared>,
+    intent: watch::Sender<ServiceIntent>,
+    state: Mutex<State>,
+}
+
+#[derive(Default)]
+struct State {
+    /// Each result is kept with the revision of the Service that it is about.
+    results: HashMap<Subject, (u64, Arc<SyncResult>)>,
+    /// The scope that last reported on each Service.
+    scopes: HashMap<Subject, Scope>,
+    last_revision: u64,
+    /// Why the worker can't start.
+    start_error: Option<String>,
+    node_sync: Option<NodeSync>,
+}
+
+impl AccountWorker {
+    pub(super) fn new(id: AccountId, inventory: &Arc<Inventory>, shared: &Arc<Shared>) -> Option<Self> {
+        Some(Self {
+            id,
+            balancers: inventory.account.balancers.clone()?,
+            dirty: Dirty::default(),
+            inventory: inventory.clone(),
+            shared: shared.clone(),
+            intent: watch::Sender::new(ServiceIntent {
+                cluster_name: shared.settings.cluster_name.clone(),
+                ..ServiceIntent::default()
+            }),
+            state: Mutex::default(),
+        })
+    }
+
+    pub(super) fn account(&self) -> BalancerAccount {
+        let known = self.balancers.account_key.as_deref().map(Arc::from);
+        BalancerAccount {
+            id: self.id,
+            cloud: self.inventory.account.cloud,
+            key: known.or_else(|| self.inventory.identity()),
+            provider: self.balancers.provider.clone(),
+            finalizers: self.balancers.finalizers,
+        }
+    }
+
+    pub(super) fn start_error(&self) -> Option<String> {
+        self.state.lock().start_error.clone()
+    }
+
+    pub(super) fn set_start_error(&self, error: Option<String>) {
+        self.state.lock().start_error = error;
+    }
+
+    pub(super) fn set_cluster_id(&self, id: String) {
+        self.intent.send_modify(|intent| intent.cluster_id = id);
+    }
+
+    /// Asks nothing of the cloud, and makes no cluster ID, until a Service needs it.
+    pub(super) async fn run(self: Arc<Self>) {
+        let _ = (self.shared.needed.subscribe().wait_for(|needed| *needed)).await;
+        if self.account().key.is_none() {
+            self.retry_until_done(|| self.learn_key()).await;
+        }
+        let has_services = |intent: &ServiceIntent| !intent.services.is_empty();
+        let _ = self.intent.subscribe().wait_for(has_services).await;
+        if self.inventory.policy().needs_cluster_id {
+            let ensure = || cluster_id::ensure(&self.shared.provider);
+            self.set_cluster_id(self.retry_until_done(ensure).await);
+        }
+        let worker = Worker {
+            reconciler: self.balancers.reconciler.clone(),
+            source: &*self,
+            dirty: &self.dirty,
+            permit: self.shared.permit.clone(),
+            metrics: &self.shared.context.metrics.service_queue,
+            drift_period: self.shared.settings.drift_period,
+            concurrent_rounds: self.shared.settings.concurrent_syncs,
+        };
+        worker.run().await;
+    }
+
+    async fn learn_key(&self) -> Result<(), String> {
+        self.inventory.probe().await.map_err(|e| e.to_string())?;
+        let unnamed = "the cloud does not say which account this is";
+        self.account().key.map(drop).ok_or(unnamed.into())
+    }
+
+    async fn retry_until_done<T, Try>(&self, attempt: impl Fn() -> Try) -> T
+    where
+        Try: Future<Output = Result<T, String>>,
+    {
+        let (account, mut failures) = (&self.inventory.account.name, 0);
+        loop {
+            let outcome = attempt().await;
+            self.set_start_error(outcome.as_ref().err().cloned());
+            self.shared.wake.notify_one();
+            match outcome {
+                Ok(value) => return value,
+                Err(cause) => tracing::warn!(account, cause, "cannot serve load balancers yet"),
+            }
+            failures += 1;
+            tokio::time::sleep(retry_delay(failures)).await;
+        }
+    }
+
+    pub(super) fn services(&self) -> Arc<BTreeMap<Subject, Wanted>> {
+        self.intent.borrow().services.clone()
+    }
+
+    /// Whether the cloud may hold something for this very Service.
+    pub(super) fn may_own_resources(&self, service: &Service) -> bool {
+        let is_over = |result: Arc<SyncResult>| {
+            matches!(result.report.status, ServiceStatus::Removed | ServiceStatus::LeftToOthers(_))
+        };
+        let known = self.services();
+        (known.get(&service.subject())).is_some_and(|wanted| wanted.service.uid == service.uid)
+            && !self.result(service).is_some_and(is_over)
+    }
+
+    /// Replaces the Services, each with whether it is leaving. Returns whether that calls for a round.
+    pub(super) fn set_services(&self, services: BTreeMap<Subject, (Arc<Service>, bool)>) -> bool {
+        let (before, mut state) = (self.services(), self.state.lock());
+        let revision_before = state.last_revision;
+        let mut now = BTreeMap::new();
+        for (subject, (service, leaving)) in services {
+            let is_same =
+                |old: &&Wanted| old.leaving == leaving && Service::is_same_spec(&old.service, &service);
+            let same = before.get(&subject).filter(is_same);
+            state.last_revision += u64::from(same.is_none());
+            let revision = same.map_or(state.last_revision, |old| old.revision);
+            now.insert(subject, Wanted::new(service, leaving, revision));
+        }
+        state.results.retain(|subject, _| now.contains_key(subject));
+        state.scopes.retain(|subject, _| now.contains_key(subject));
+        let changed = state.last_revision != revision_before || now.len() != before.len();
+        (self.intent).send_modify(|intent| intent.services = Arc::new(now));
+        changed
+    }
+
+    /// Returns whether that calls for a round.
+    pub(super) fn set_nodes(&self, nodes: Vec<BackendNode>) -> bool {
+        let before = self.intent();
+        let watched = self.balancers.provider.watched_labels(&before);
+        let changed = !backends::are_alike(&before.nodes, &nodes, &watched);
+        // A label that no Service watches now may matter to the next.
+        self.intent.send_modify(|intent| {
+            intent.nodes = nodes.into();
+            intent.nodes_revision += u64::from(changed);
+        });
+        if changed {
+            let served = before.services.iter().filter(|(_, it)| has_address(it));
+            let behind = served.map(|(subject, _)| subject.clone()).collect();
+            let mut state = self.state.lock();
+            state.node_sync = Some(NodeSync::begin(state.node_sync.take(), behind));
+        }
+        changed
+    }
+
+    /// What is known of this very Service, as it is now in the intent.
+    pub(super) fn result(&self, service: &Service) -> Option<Arc<SyncResult>> {
+        let (subject, services) = (service.subject(), self.services());
+        let wanted = (services.get(&subject)).filter(|it| it.service.uid == service.uid)?;
+        let state = self.state.lock();
+        match state.results.get(&subject) {
+            Some((revision, result)) if *revision == wanted.revision => Some(result.clone()),
+            _ => state.start_error.clone().map(|why| Arc::new(unknown(why))),
+        }
+    }
+}
+
+fn has_address(wanted: &Wanted) -> bool {
+    !wanted.leaving && !wanted.service.ingress.is_empty()
+}
+
+fn unknown(why: String) -> SyncResult {
+    SyncResult {
+        report: ServiceStatus::Unknown(why).into(),
+        last_error: None,
+    }
+}
+
+impl State {
+    fn results_of(
+        &mut self,
+        scope: &Scope,
+        intent: &ServiceIntent,
+        read: Result<Reports<ServiceReport>, CloudError>,
+    ) -> Vec<(Subject, SyncResult)> {
+        let Reports {
+            by_subject,
+            last_errors,
+        } = match (read, scope.service()) {
+            (Ok(reports), _) => reports,
+            (Err(error), Some(own)) => return vec![(own.clone(), unknown(error.to_string()))],
+            (Err(error), None) => {
+                let may_be_here = |it: &&Subject| self.scopes.get(*it).is_none_or(|at| at == scope);
+                let affected = intent.services.keys().filter(may_be_here);
+                return Vec::from_iter(affected.map(|it| (it.clone(), unknown(error.to_string()))));
+            }
+        };
+        let result = |(subject, mut report): (Subject, ServiceReport)| {
+            self.scopes.insert(subject.clone(), scope.clone());
+            // In a Service's own scope, a write that is put down to another holds it up too.
+            let any = scope.service().and(last_errors.values().next());
+            let last_error = last_errors.get(&subject).or(any).cloned();
+            // Only `explain` needs these, and they grow with Services times Nodes.
+            (report.resources, report.backends, report.exposure) = Default::default();
+            (subject, SyncResult { report, last_error })
+        };
+        by_subject.into_iter().map(result).collect()
+    }
+}
+
+#[async_trait]
+impl Source<ServiceIntent> for AccountWorker {
+    fn intent(&self) -> ServiceIntent {
+        self.intent.borrow().clone()
+    }
+
+    /// The intent holds nothing from a cache.
+    async fn renew(&self, _: BTreeSet<Subject>) {}
+
+    fn revision(&self, scope: &Scope) -> Option<Revision> {
+        let intent = self.intent.borrow();
+        let wanted = intent.services.get(scope.service()?)?;
+        Some((wanted.revision, intent.nodes_revision))
+    }
+
+    fn can_wait(&self, scope: &Scope) -> bool {
+        let services = self.services();
+        (scope.service().and_then(|own| services.get(own))).is_some_and(has_address)
+    }
+
+    fn expects_progress(&self, scope: &Scope) -> bool {
+        let state = self.state.lock();
+        let is_unsettled = |subject: &Subject| {
+            let result = state.results.get(subject);
+            state.scopes.get(subject) == Some(scope)
+                && result.is_some_and(|(_, result)| !result.report.status.is_settled())
+        };
+        match scope.service() {
+            Some(own) => is_unsettled(own),
+            None => state.scopes.keys().any(is_unsettled),
+        }
+    }
+
+    async fn before_writes(&self) -> Result<(), CloudError> {
+        if !self.inventory.policy().has_write_lock {
+            return Ok(());
+        }
+        let taken = self.shared.lock.acquire().await;
+        taken.map_err(|why| CloudError::new(ErrorClass::Transient, why))
+    }
+
+    async fn after_writes(&self) {
+        if self.inventory.policy().has_write_lock {
+            self.shared.lock.release().await;
+        }
+    }
+
+    fn report(
+        &self,
+        scope: &Scope,
+        intent: &ServiceIntent,
+        read: Result<Reports<ServiceReport>, CloudError>,
+    ) {
+        let metrics = &self.shared.context.metrics.services;
+        metrics.read();
+        let has_newest_nodes = intent.nodes_revision == self.intent.borrow().nodes_revision;
+        let mut state = self.state.lock();
+        for (subject, result) in state.results_of(scope, intent, read) {
+            if let Some(sync) = state.node_sync.as_mut().filter(|_| has_newest_nodes) {
+                sync.note(&subject, &result, metrics);
+            }
+            if let Some(wanted) = intent.services.get(&subject) {
+                (state.results).insert(subject, (wanted.revision, Arc::new(result)));
+            }
+        }
+        self.shared.wake.notify_one();
+    }
+}

@@ -1,0 +1,250 @@
+//! Between the cluster and the accounts' workers: who serves each Service, and what it is told.
+
+use std::{
+    collections::{BTreeMap, HashMap},
+    future::{pending, ready},
+    sync::Arc,
+    time::Duration,
+};
+
+use futures::{FutureExt, StreamExt, stream};
+use kubemoor_model::services::Service;
+use tokio::time::{Instant, sleep, sleep_until};
+
+use super::{
+    Shared,
+    account::AccountWorker,
+    assign::{self, Assignment, BalancerAccounts},
+    backends, edit,
+    index::{Records, ServiceIndex},
+    record::ServiceRecord,
+    status::Response,
+};
+use crate::{
+    accounts::AccountId,
+    cluster::{Changes, Cluster, ClusterError, Events},
+    run::DEFAULT_WRITERS,
+};
+
+/// Each sync looks at every Service, so a burst of news shares one.
+const PAUSE: Duration = Duration::from_millis(20);
+/// Syncs keep this far apart for each Service, so a second of news costs the same at any size.
+const SPACING_PER_SERVICE: Duration = Duration::from_micros(250);
+const SPACING_PER_NODE: Duration = Duration::from_micros(25);
+const WIDEST_SPACING: Duration = Duration::from_millis(500);
+/// How long a Service is left alone after a write to it failed, and the longest time between syncs.
+const RETRY_PERIOD: Duration = Duration::from_secs(5);
+
+pub(super) struct ServiceController {
+    shared: Arc<Shared>,
+    cluster: Cluster,
+    events: Events,
+    pub(super) index: Arc<ServiceIndex>,
+    pub(super) workers: Vec<Arc<AccountWorker>>,
+    /// A cluster with no load balancer pays nothing for its Nodes' changes, so this starts empty.
+    node_changes: Option<Arc<Changes>>,
+    nodes_are_stale: bool,
+    node_count: usize,
+    /// How many accounts knew their own key when the Nodes were last handed out.
+    keys_known: usize,
+    /// When a write last failed, by the Service's UID.
+    failed_writes: HashMap<String, Instant>,
+}
+
+/// One Service in one sync.
+pub(super) struct Assigned<'a> {
+    pub(super) record: &'a ServiceRecord,
+    pub(super) assignment: Assignment,
+    /// The account that has been working for it.
+    former: Option<AccountId>,
+}
+
+impl ServiceController {
+    pub(super) fn new(shared: Arc<Shared>, cluster: Cluster, index: ServiceIndex) -> Self {
+        let accounts = shared.context.accounts.iter();
+        let workers = accounts.filter_map(|(id, it)| AccountWorker::new(id, it, &shared));
+        Self {
+            workers: workers.map(Arc::new).collect(),
+            events: Events::new(cluster.clone(), "service-controller"),
+            shared,
+            cluster,
+            index: Arc::new(index),
+            node_changes: None,
+            nodes_are_stale: true,
+            node_count: 0,
+            keys_known: 0,
+            failed_writes: HashMap::new(),
+        }
+    }
+
+    pub(super) async fn run(mut self) {
+        let mut services = self.index.listed.subscribe();
+        let _ = services.wait_for(|listed| *listed).await;
+        loop {
+            let began = Instant::now();
+            services.mark_unchanged();
+            let service_count = self.sync().await;
+            let node_change = async {
+                match &self.node_changes {
+                    Some(nodes) => nodes.next().await,
+                    None => pending().await,
+                }
+            };
+            tokio::select! {
+                _ = services.changed() => {}
+                _ = node_change => self.nodes_are_stale = true,
+                () = self.shared.wake.notified() => {}
+                () = sleep(RETRY_PERIOD) => {}
+            }
+            let spacing = SPACING_PER_SERVICE.mul_f64(service_count as f64)
+                + SPACING_PER_NODE.mul_f64(self.node_count as f64);
+            sleep_until((began + spacing.min(WIDEST_SPACING)).max(Instant::now() + PAUSE)).await;
+        }
+    }
+
+    /// Hands the Nodes and Services to the workers, and writes back to each Service what its worker
+    /// has found. Returns how many Services there are.
+    pub(super) async fn sync(&mut self) -> usize {
+        let records = self.index.snapshot();
+        let all = self.assign(&records);
+        let is_ours = |it: &Assigned| !matches!(it.assignment, Assignment::Ignore(_));
+        if self.node_changes.is_none() && all.iter().any(is_ours) {
+            self.shared.needed.send_replace(true);
+            self.node_changes = Some(self.shared.context.index.subscribe());
+        }
+        self.hand_out_nodes();
+        self.hand_out_services(&records, &all);
+        self.respond_to_all(&all).await;
+        let uid = |it: &Assigned| it.record.service.uid.as_str().into();
+        (self.events).forget_departed(|| all.iter().map(uid).collect());
+        all.len()
+    }
+
+    pub(super) fn assign<'a>(&self, records: &'a Records) -> Vec<Assigned<'a>> {
+        let accounts = BalancerAccounts {
+            all: self.workers.iter().map(|worker| worker.account()).collect(),
+            incomplete: self.shared.context.some_account_absent,
+        };
+        // What a worker remembers counts for more than a pin or finalizer, which anyone can remove.
+        let assign = |record: &'a Arc<ServiceRecord>| {
+            let mut workers = self.workers.iter().zip(&accounts.all);
+            let former = workers.find(|(worker, _)| worker.may_own_resources(&record.service));
+            Assigned {
+                record,
+                assignment: match former {
+                    Some((_, account)) => assign::within(record, account),
+                    None => assign::among(record, &accounts),
+                },
+                former: former.map(|(worker, _)| worker.id),
+            }
+        };
+        records.values().map(assign).collect()
+    }
+
+    fn hand_out_nodes(&mut self) {
+        let Some(changes) = &self.node_changes else {
+            return;
+        };
+        // Whose a Node is may become clear when an account learns its own key.
+        let keys = self.workers.iter().filter_map(|it| it.account().key).count();
+        let is_stale = std::mem::take(&mut self.nodes_are_stale)
+            | (std::mem::replace(&mut self.keys_known, keys) != keys)
+            | changes.next().now_or_never().is_some();
+        for worker in self.workers.iter().filter(|_| is_stale) {
+            let nodes = backends::of_account(&self.shared.context, worker.id);
+            self.node_count = nodes.len();
+            if worker.set_nodes(nodes) {
+                worker.dirty.mark();
+            }
+        }
+    }
+
+    fn hand_out_services(&self, records: &Records, all: &[Assigned<'_>]) {
+        let more_coming = (all.iter()).any(|it| matches!(it.assignment, Assignment::Claim { .. }));
+        for worker in &self.workers {
+            let mut services = BTreeMap::<_, (Arc<Service>, bool)>::new();
+            for it in all {
+                let leaving = match it.assignment {
+                    Assignment::Serve(id) if id == worker.id => false,
+                    Assignment::Claim { .. } if it.former == Some(worker.id) => false,
+                    Assignment::CleanUp(id) if id == worker.id => true,
+                    _ => continue,
+                };
+                let service = &it.record.service;
+                services.insert(service.subject(), (service.clone(), leaving));
+            }
+            // A Service that lost its finalizer to someone else and vanished is cleaned up from
+            // memory, before any namesake is served.
+            for (subject, wanted) in worker.services().iter() {
+                let now = records.get(subject);
+                if now.is_none_or(|now| now.service.uid != wanted.service.uid)
+                    && worker.may_own_resources(&wanted.service)
+                {
+                    services.insert(subject.clone(), (wanted.service.clone(), true));
+                }
+            }
+            match (worker.set_services(services), more_coming) {
+                (true, true) => worker.dirty.mark_unfinished(),
+                (true, false) => worker.dirty.mark(),
+                (false, _) => {}
+            }
+        }
+    }
+
+    async fn respond_to_all(&mut self, all: &[Assigned<'_>]) {
+        (self.failed_writes).retain(|_, at| at.elapsed() < RETRY_PERIOD);
+        let this = &*self;
+        let writes: Vec<_> = (all.iter())
+            .filter(|it| !this.failed_writes.contains_key(&it.record.service.uid))
+            .filter_map(|it| Some((it.record, this.response(it)?)))
+            .map(|(record, response)| async move {
+                let failed = this.send(record, response).await.is_err();
+                failed.then(|| (record.service.uid.clone(), Instant::now()))
+            })
+            .collect();
+        let failures = stream::iter(writes).buffer_unordered(DEFAULT_WRITERS);
+        let failures: Vec<_> = failures.filter_map(ready).collect().await;
+        self.failed_writes.extend(failures);
+    }
+
+    async fn send(&self, record: &ServiceRecord, response: Response) -> Result<(), ClusterError> {
+        let service = &*record.service;
+        if !response.edits.is_empty() {
+            match Box::pin(edit::write(&self.cluster, record, &response.edits)).await {
+                Ok(written) => self.index.learn(written),
+                // The watch brings what changed.
+                Err(ClusterError::Conflict(_) | ClusterError::Gone) => return Ok(()),
+                Err(error) => {
+                    let failure = Response::failure(record, &error.to_string());
+                    self.events.record_all(service, &failure.events);
+                    return Err(error);
+                }
+            }
+        }
+        match response.is_served {
+            true => self.events.record_state(service, &response.events),
+            false => self.events.record_all(service, &response.events),
+        }
+        Ok(())
+    }
+
+    fn response(&self, Assigned { record, assignment, .. }: &Assigned) -> Option<Response> {
+        match assignment {
+            Assignment::Ignore(_) => None,
+            Assignment::Claim { account_key } => Some(Response::claim(record, account_key)),
+            Assignment::Unassignable(why) => {
+                let mut why = why.clone();
+                for worker in self.workers.iter().filter(|it| it.account().key.is_none()) {
+                    // An account that is only being asked for the first time may yet take it.
+                    why = format!("{why} ({})", worker.start_error()?);
+                }
+                Some(Response::failure(record, &why))
+            }
+            Assignment::Serve(id) | Assignment::CleanUp(id) => {
+                let worker = self.workers.iter().find(|worker| worker.id == *id)?;
+                let result = worker.result(&record.service)?;
+                Some(Response::to(record, &result, worker.balancers.finalizers))
+            }
+        }
+    }
+}

@@ -1,0 +1,213 @@
+//! From a planner's report to what is written to the Service, and what its owner is told. Pure.
+
+use kubemoor_model::{
+    Event, EventReason,
+    services::{Ingress, RefusalKind, ServiceReport, ServiceStatus},
+};
+
+use super::{assign::FINALIZER, edit::ServicePatch, record::ServiceRecord};
+use crate::cluster::Edit;
+
+/// The newest that an account's worker knows of a Service.
+#[derive(Debug)]
+pub(super) struct SyncResult {
+    pub(super) report: ServiceReport,
+    /// Why the last write for it failed.
+    pub(super) last_error: Option<String>,
+}
+
+/// One write to a Service, and the Events that follow it.
+#[derive(Debug, Default, PartialEq)]
+pub(super) struct Response {
+    pub(super) edits: Vec<Edit<ServicePatch>>,
+    pub(super) events: Vec<Event>,
+    /// The Service is served, so any earlier failure is over.
+    pub(super) is_served: bool,
+}
+
+impl Response {
+    /// The finalizer and the pin, which must be there before the cloud is touched.
+    pub(super) fn claim(record: &ServiceRecord, account_key: &str) -> Self {
+        let mut response = Self::default();
+        response.add_finalizers(record, &[FINALIZER]);
+        if !record.is_pinned_to(account_key) {
+            let why = "records which account builds its load balancer";
+            response.edit(ServicePatch::Pin(Some(account_key.into())), why);
+        }
+        // Taking over a Service that upstream has settled is no news.
+        if record.service.ingress.is_empty() {
+            let message = format!("Ensuring load balancer in {account_key}");
+            response.tell(EventReason::EnsuringLoadBalancer.because(message));
+        }
+        response
+    }
+
+    /// Upstream's Event for a Service that isn't getting what it wants.
+    pub(super) fn failure(record: &ServiceRecord, why: &str) -> Self {
+        Self {
+            events: vec![failure(record, why)],
+            ..Self::default()
+        }
+    }
+
+    /// `cloud_finalizers` are those of the Service's cloud, which go with the common one.
+    pub(super) fn to(
+        record: &ServiceRecord,
+        SyncResult { report, last_error }: &SyncResult,
+        cloud_finalizers: &[&'static str],
+    ) -> Self {
+        let mut response = Self {
+            events: report.events.clone(),
+            ..Self::default()
+        };
+        response.add_finalizers(record, &report.needed_finalizers);
+        let why = "it has the other kind of load balancer now";
+        response.remove_finalizers(record, &report.spare_finalizers, why);
+        let is_settled = report.status.is_settled();
+        let last_error = last_error.as_deref().filter(|_| !is_settled);
+        match (&report.status, record.wants_balancer()) {
+            (ServiceStatus::Served(ingress), true) => response.publish(record, ingress),
+            (ServiceStatus::Removed, false) => {
+                response.release(record, cloud_finalizers);
+                // With a class, the status is another controller's.
+                if !record.service.ingress.is_empty() && record.class.is_none() {
+                    let why = "its load balancer is gone";
+                    response.edit(ServicePatch::Ingress(Vec::new()), why);
+                }
+                if report.events.is_empty() {
+                    response.tell(EventReason::DeletedLoadBalancer.because("Deleted load balancer"));
+                }
+            }
+            // The other controller has a finalizer of its own.
+            (ServiceStatus::LeftToOthers(_), false) => response.release(record, cloud_finalizers),
+            (ServiceStatus::Refused(refusal), _) => {
+                if refusal.kind == RefusalKind::MixedProtocols && !record.ports_error {
+                    let patch = ServicePatch::PortsError(Some(refusal.message.clone()));
+                    response.edit(patch, "Kubernetes asks for a condition when protocols can't be mixed");
+                }
+                response.tell(failure(record, &refusal.message));
+            }
+            (ServiceStatus::Unknown(why), _) if last_error.is_none() => {
+                response.tell(failure(record, why));
+            }
+            (ServiceStatus::Waiting(_), false) if last_error.is_none() => {
+                response.tell(EventReason::DeletingLoadBalancer.because("Deleting load balancer"));
+            }
+            _ => {}
+        }
+        response.note_write_failure(record, last_error, is_settled);
+        response
+    }
+
+    fn publish(&mut self, record: &ServiceRecord, ingress: &[Ingress]) {
+        self.is_served = true;
+        if ingress != record.service.ingress {
+            let why = match record.service.ingress.is_empty() {
+                true => "it has no address yet",
+                false => "its status is not its load balancer's address",
+            };
+            self.edit(ServicePatch::Ingress(ingress.to_vec()), why);
+            let addresses = Vec::from_iter(ingress.iter().map(Ingress::as_str)).join(", ");
+            let message = format!("Ensured load balancer at {addresses}");
+            self.tell(EventReason::EnsuredLoadBalancer.because(message));
+        }
+        if record.ports_error {
+            self.edit(ServicePatch::PortsError(None), "it is served");
+        }
+    }
+
+    fn release(&mut self, record: &ServiceRecord, cloud_finalizers: &[&'static str]) {
+        let all = [cloud_finalizers, &[FINALIZER]].concat();
+        self.remove_finalizers(record, &all, "its finalizer goes once nothing of it is left");
+        if record.pin.is_some() {
+            self.edit(ServicePatch::Pin(None), "no account has anything of it");
+        }
+    }
+
+    /// A preview makes no write, so only this condition can tell it that one fails.
+    fn note_write_failure(&mut self, record: &ServiceRecord, error: Option<&str>, is_settled: bool) {
+        if let Some(error) = error {
+            let event = failure(record, error);
+            if record.write_failure.as_deref() != Some(error) {
+                let patch = ServicePatch::WriteFailed(Some(event.reason.because(error)));
+                self.edit(patch, "records the last failed write");
+            }
+            self.tell(event);
+        } else if is_settled && record.write_failure.is_some() {
+            self.edit(ServicePatch::WriteFailed(None), "no write for it fails any more");
+        }
+    }
+
+    fn add_finalizers(&mut self, record: &ServiceRecord, names: &[&'static str]) {
+        let absent = Vec::from_iter(names.iter().copied().filter(|it| !record.has_finalizer(it)));
+        if !absent.is_empty() {
+            let why = "it must outlast its cloud resources";
+            self.edit(ServicePatch::AddFinalizers(absent), why);
+        }
+    }
+
+    fn remove_finalizers(&mut self, record: &ServiceRecord, names: &[&'static str], why: &'static str) {
+        let present = Vec::from_iter(names.iter().copied().filter(|it| record.has_finalizer(it)));
+        if !present.is_empty() {
+            self.edit(ServicePatch::RemoveFinalizers(present), why);
+        }
+    }
+
+    fn edit(&mut self, patch: ServicePatch, reason: &'static str) {
+        self.edits.push(Edit::new(patch, reason));
+    }
+
+    fn tell(&mut self, event: Event) {
+        self.events.push(event);
+    }
+}
+
+fn failure(record: &ServiceRecord, why: &str) -> Event {
+    match record.wants_balancer() {
+        true => EventReason::SyncLoadBalancerFailed
+            .because(format!("Cannot sync the load balancer: {why}")),
+        false => EventReason::DeleteLoadBalancerFailed
+            .because(format!("Cannot delete the load balancer: {why}")),
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use serde_json::json;
+
+    use super::*;
+
+    fn patches(record: &ServiceRecord, status: ServiceStatus, error: Option<&str>) -> Vec<ServicePatch> {
+        let result = SyncResult {
+            report: status.into(),
+            last_error: error.map(str::to_owned),
+        };
+        let edits = Response::to(record, &result, &["own"]).edits;
+        edits.into_iter().map(|edit| edit.patch).collect()
+    }
+
+    #[test]
+    fn the_finalizers_go_only_when_nothing_is_left() {
+        let metadata = json!({"finalizers": [FINALIZER, "own", "anothers"]});
+        let leaving = ServiceRecord::from_json(metadata, json!({"type": "ClusterIP"}));
+        assert_eq!(patches(&leaving, ServiceStatus::Waiting("an address".into()), None), []);
+        assert_eq!(patches(&leaving, ServiceStatus::Unknown("403".into()), None), []);
+        assert_eq!(
+            patches(&leaving, ServiceStatus::Removed, None),
+            [ServicePatch::RemoveFinalizers(vec!["own", FINALIZER])]
+        );
+    }
+
+    #[test]
+    fn a_failed_write_is_on_record_until_the_service_is_served() {
+        let mut record = ServiceRecord::from_json(json!({}), json!({"type": "LoadBalancer"}));
+        let waiting = || ServiceStatus::Waiting("a listener".into());
+        let recorded = patches(&record, waiting(), Some("denied"));
+        assert!(matches!(&recorded[..], [ServicePatch::WriteFailed(Some(it))] if it.message == "denied"));
+        record.write_failure = Some("denied".into());
+        assert_eq!(patches(&record, waiting(), Some("denied")), []);
+        assert_eq!(patches(&record, waiting(), None), []);
+        let served = ServiceStatus::Served(Vec::new());
+        assert_eq!(patches(&record, served, None), [ServicePatch::WriteFailed(None)]);
+    }
+}

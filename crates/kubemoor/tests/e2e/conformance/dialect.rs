@@ -1,0 +1,89 @@
+//! What the scenarios must know of each cloud.
+
+use anyhow::Result;
+use kubemoor_sim::{AwsCloud, AzureCloud, CallKind, Cloud, Fault, Filtering, Machine, gce::Gce};
+
+pub(super) type Annotation = (&'static str, &'static str);
+
+pub(super) trait Dialect: Cloud + Filtering {
+    /// The annotations of each kind of public load balancer.
+    const KINDS: &[&[Annotation]];
+    const INTERNAL: Annotation;
+    /// An annotation that the cloud's provider refuses.
+    const INVALID: Annotation;
+    const MIXES_PROTOCOLS: bool;
+
+    /// Narrows `fault` to the write that adds a Node to the first kind of load balancer.
+    fn on_new_backend(fault: Fault) -> Fault;
+
+    /// Narrows `fault` to the write that gives the first kind of load balancer a new port.
+    fn on_new_port(fault: Fault) -> Fault;
+
+    /// Adds a machine that can't join a public load balancer.
+    fn add_unfit_machine(&self) -> Result<Machine>;
+}
+
+impl Dialect for AzureCloud {
+    const KINDS: &[&[Annotation]] = &[&[]];
+    const INTERNAL: Annotation = ("service.beta.kubernetes.io/azure-load-balancer-internal", "true");
+    const INVALID: Annotation =
+        ("service.beta.kubernetes.io/azure-load-balancer-tcp-idle-timeout", "whatever");
+    const MIXES_PROTOCOLS: bool = true;
+
+    fn on_new_backend(fault: Fault) -> Fault {
+        fault.on_kind(CallKind::Write).on_path("/Microsoft.Compute/")
+    }
+
+    fn on_new_port(fault: Fault) -> Fault {
+        fault.on_kind(CallKind::Write).on_path("/loadBalancers/")
+    }
+
+    fn add_unfit_machine(&self) -> Result<Machine> {
+        todo!()
+    }
+}
+
+impl Dialect for AwsCloud {
+    const KINDS: &[&[Annotation]] =
+        &[&[], &[("service.beta.kubernetes.io/aws-load-balancer-type", "nlb")]];
+    const INTERNAL: Annotation = ("service.beta.kubernetes.io/aws-load-balancer-internal", "true");
+    const INVALID: Annotation = (
+        "service.beta.kubernetes.io/aws-load-balancer-cross-zone-load-balancing-enabled",
+        "whatever",
+    );
+    const MIXES_PROTOCOLS: bool = false;
+
+    fn on_new_backend(fault: Fault) -> Fault {
+        fault.on_operation("RegisterInstancesWithLoadBalancer")
+    }
+
+    fn on_new_port(fault: Fault) -> Fault {
+        fault.on_operation("CreateLoadBalancerListeners")
+    }
+
+    fn add_unfit_machine(&self) -> Result<Machine> {
+        todo!()
+    }
+}
+
+impl Dialect for Gce {
+    const KINDS: &[&[Annotation]] = &[&[]];
+    const INTERNAL: Annotation = ("networking.gke.io/load-balancer-type", "Internal");
+    const INVALID: Annotation = ("cloud.google.com/network-tier", "whatever");
+    const MIXES_PROTOCOLS: bool = false;
+
+    fn on_new_backend(fault: Fault) -> Fault {
+        fault.on_path("/addInstance")
+    }
+
+    /// A new port takes a new forwarding rule, for which the address is reserved first.
+    fn on_new_port(fault: Fault) -> Fault {
+        fault.on_kind(CallKind::Write).on_path("/addresses")
+    }
+
+    fn add_unfit_machine(&self) -> Result<Machine> {
+        let machine = self.add_machines(1).remove(0);
+        self.delete_machine(&machine.node_name)?;
+        Ok(machine)
+    }
+}
