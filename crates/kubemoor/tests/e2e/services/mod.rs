@@ -1,6 +1,7 @@
 //! What the Service controller does alike on every cloud.
 
 mod life;
+mod odd_objects;
 mod several_clouds;
 
 use anyhow::{Result, ensure};
