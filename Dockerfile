@@ -1,4 +1,5 @@
-# The same programs, at the same paths, as in the image that `cargo xtask package` makes.
+# The same programs, at the same paths, as in the images that `cargo xtask package` makes.
+# The default target has no shell. `--target shell` adds bash.
 
 FROM rust:1.95-bookworm AS build
 WORKDIR /source
@@ -7,18 +8,35 @@ RUN cargo build --release --locked \
     && install -D target/release/kubemoor /image/usr/local/bin/kubemoor \
     && install -D -m 644 LICENSE /image/usr/share/doc/kubemoor/copyright
 WORKDIR /image
-RUN mkdir bin && for link in \
-    usr/local/bin/cloud-controller-manager \
-    usr/local/bin/aws-cloud-controller-manager \
-    usr/local/bin/azure-cloud-controller-manager \
-    usr/local/bin/gcp-cloud-controller-manager \
-    usr/local/bin/cloud-node-manager \
-    usr/local/bin/azure-cloud-node-manager \
-    bin/aws-cloud-controller-manager \
-    cloud-controller-manager; \
-    do ln -s /usr/local/bin/kubemoor "$link"; done
+RUN ln -s /usr/local/bin/kubemoor usr/local/bin/kubemoor-entrypoint \
+    && for folder in ./ ./bin/ ./ko-app/ ./usr/bin/ ./usr/local/bin/; do \
+        mkdir -p "$folder" && for name in \
+            cloud-controller-manager \
+            aws-cloud-controller-manager \
+            azure-cloud-controller-manager \
+            gcp-cloud-controller-manager \
+            cloud-node-manager \
+            azure-cloud-node-manager \
+            go-runner; \
+        do ln -s /usr/local/bin/kubemoor "$folder$name"; done; \
+    done
+WORKDIR /shell
+# OpenShift mounts the cluster's trusted CAs over the folder of the last file.
+RUN install -D /bin/bash bin/bash \
+    && install -D /usr/lib/*/libtinfo.so.6 usr/lib/libtinfo.so.6 \
+    && cp --parents /usr/share/doc/bash/copyright /usr/share/doc/libtinfo6/copyright . \
+    && mkdir -p usr/bin etc/ssl/certs \
+    && for link in bin/sh usr/bin/bash usr/bin/sh; do ln -s /bin/bash "$link"; done \
+    && roots=etc/pki/ca-trust/extracted/pem/tls-ca-bundle.pem \
+    && install -D -m 644 /etc/ssl/certs/ca-certificates.crt "$roots" \
+    && ln -s "/$roots" etc/ssl/certs/ca-certificates.crt
 
-# glibc, libgcc and CA roots, and no shell.
-FROM gcr.io/distroless/cc-debian12
+# glibc, libgcc and CA roots.
+FROM gcr.io/distroless/cc-debian12 AS base
 COPY --from=build /image /
-ENTRYPOINT ["cloud-controller-manager"]
+ENTRYPOINT ["kubemoor-entrypoint"]
+
+FROM base AS shell
+COPY --from=build /shell /
+
+FROM base AS plain

@@ -7,7 +7,11 @@ mod cli;
 mod clouds;
 mod commands;
 mod config_file;
+#[cfg(unix)]
+mod entry_point;
 mod inspection;
+#[cfg(unix)]
+mod log_runner;
 mod logging;
 mod output;
 mod runtime;
@@ -32,6 +36,12 @@ enum Outcome {
 
 /// Runs the command that `args`, which start with the program's name, ask for.
 pub fn run(args: Vec<OsString>) -> ExitCode {
+    #[cfg(unix)]
+    let args = entry_point::resolve(args);
+    #[cfg(unix)]
+    if entry_point::is_started_as(log_runner::NAME, &args) {
+        return log_runner::main(&args[1..]).into();
+    }
     let cli = match cli::parse(args) {
         Ok(cli) => cli,
         Err(error) => {

@@ -1,6 +1,6 @@
-//! A container image of one layer: the program, its libraries and the CA roots.
+//! The container images: one with the program alone, and one with a shell too.
 
-use std::fs;
+use std::{fs, path::Path};
 
 use anyhow::{Context, Result};
 use base64::{Engine, engine::general_purpose::STANDARD};
@@ -15,36 +15,109 @@ use crate::{
 
 const OCI: &str = "application/vnd.oci.image";
 const PROGRAM: &str = "/usr/local/bin/kubemoor";
+const ENTRY_POINT: &str = "kubemoor-entrypoint";
+const ROOTS: &str = "etc/ssl/certs/ca-certificates.crt";
+/// OpenShift mounts the cluster's trusted CAs over this file's folder.
+const RED_HAT_ROOTS: &str = "etc/pki/ca-trust/extracted/pem/tls-ca-bundle.pem";
 
-/// Upstream's programs. The Dockerfile makes the same links.
-const LINKS: [&str; 8] = [
-    "usr/local/bin/cloud-controller-manager",
-    "usr/local/bin/aws-cloud-controller-manager",
-    "usr/local/bin/azure-cloud-controller-manager",
-    "usr/local/bin/gcp-cloud-controller-manager",
-    "usr/local/bin/cloud-node-manager",
-    "usr/local/bin/azure-cloud-node-manager",
-    // Where AWS's and GCP's images have theirs.
-    "bin/aws-cloud-controller-manager",
+/// The names of upstream's programs. Each is a link in each of [`FOLDERS`], as in the Dockerfile.
+const NAMES: [&str; 7] = [
     "cloud-controller-manager",
+    "aws-cloud-controller-manager",
+    "azure-cloud-controller-manager",
+    "gcp-cloud-controller-manager",
+    "cloud-node-manager",
+    "azure-cloud-node-manager",
+    "go-runner",
 ];
+/// Where the builds by Docker, Bazel, ko and the distributions put those programs.
+const FOLDERS: [&str; 5] = ["", "bin/", "ko-app/", "usr/bin/", "usr/local/bin/"];
 
-/// The terms of the libraries, where a Debian or Ubuntu machine keeps them.
-const LIBRARY_TERMS: [&str; 2] = [
-    "/usr/share/doc/libc6/copyright",
-    "/usr/share/doc/libgcc-s1/copyright",
-];
+/// A compressed layer, and the digest of its tar file.
+pub(crate) struct Layer {
+    compressed: Vec<u8>,
+    diff_id: String,
+}
 
-pub(crate) fn pack(binary: &Binary, name: &str) -> Result<Vec<u8>> {
+impl Layer {
+    /// The program, its links, its libraries and the CA roots.
+    pub(crate) fn base(binary: &Binary) -> Result<Self> {
+        let mut layer = Archive::new(binary.time);
+        layer.program(PROGRAM.trim_start_matches('/'), &binary.content)?;
+        layer.link(&format!("usr/local/bin/{ENTRY_POINT}"), PROGRAM)?;
+        for folder in FOLDERS {
+            for name in NAMES {
+                layer.link(&format!("{folder}{name}"), PROGRAM)?;
+            }
+        }
+        add_libraries(&mut layer, &binary.libraries)?;
+        add_terms(&mut layer, &["libc6", "libgcc-s1"])?;
+        layer.file("usr/share/doc/kubemoor/copyright", &licence()?)?;
+        layer.file(ROOTS, roots().as_bytes())?;
+        layer.file("etc/nsswitch.conf", b"hosts: files dns\n")?;
+        Self::of(layer)
+    }
+
+    /// What OpenShift's manifests need on top of that: this machine's bash, and Red Hat's CA path.
+    pub(crate) fn shell(binary: &Binary) -> Result<Self> {
+        let mut bash = Binary::read(Path::new("/bin/bash")).context("/bin/bash")?;
+        bash.libraries
+            .retain(|path| !binary.libraries.contains(path));
+        let mut layer = Archive::new(binary.time);
+        layer.program("bin/bash", &bash.content)?;
+        for link in ["bin/sh", "usr/bin/bash", "usr/bin/sh"] {
+            layer.link(link, "/bin/bash")?;
+        }
+        add_libraries(&mut layer, &bash.libraries)?;
+        add_terms(&mut layer, &["bash", "libtinfo6"])?;
+        layer.file(RED_HAT_ROOTS, roots().as_bytes())?;
+        layer.link(ROOTS, &format!("/{RED_HAT_ROOTS}"))?;
+        Self::of(layer)
+    }
+
+    fn of(archive: Archive) -> Result<Self> {
+        let tar = archive.finish()?;
+        Ok(Self {
+            compressed: gzip(&tar)?,
+            diff_id: format!("sha256:{}", sha256(&tar)),
+        })
+    }
+}
+
+fn add_libraries(layer: &mut Archive, paths: &[String]) -> Result<()> {
+    for path in paths {
+        let content = fs::read(path).with_context(|| path.clone())?;
+        layer.program(path.trim_start_matches('/'), &content)?;
+    }
+    Ok(())
+}
+
+/// Adds the terms of these packages, where a Debian or Ubuntu machine keeps them.
+fn add_terms(layer: &mut Archive, packages: &[&str]) -> Result<()> {
+    for package in packages {
+        let path = format!("usr/share/doc/{package}/copyright");
+        if let Ok(terms) = fs::read(format!("/{path}")) {
+            layer.file(&path, &terms)?;
+        }
+    }
+    Ok(())
+}
+
+/// The name of the image with a shell, which is that of the other with `-shell` after its tag.
+pub fn shell_image_name(name: &str) -> String {
+    format!("{}-shell", in_full(name).0)
+}
+
+pub(crate) fn pack(binary: &Binary, name: &str, layers: &[&Layer]) -> Result<Vec<u8>> {
     let (name, tag) = in_full(name);
-    let layer = layer(binary)?;
+    let diff_ids: Vec<_> = layers.iter().map(|layer| &layer.diff_id).collect();
     // No user is set, as upstream's manifests count on root to read the machine's cloud config.
     let config = json!({
         "architecture": binary.architecture,
         "os": "linux",
         "config": {
-            "Entrypoint": ["cloud-controller-manager"],
-            "Env": ["PATH=/usr/local/bin:/bin"],
+            "Entrypoint": [ENTRY_POINT],
+            "Env": ["PATH=/usr/local/bin:/usr/bin:/bin"],
             "Labels": {
                 "org.opencontainers.image.description": DESCRIPTION,
                 "org.opencontainers.image.licenses": env!("CARGO_PKG_LICENSE"),
@@ -52,7 +125,7 @@ pub(crate) fn pack(binary: &Binary, name: &str) -> Result<Vec<u8>> {
                 "org.opencontainers.image.version": VERSION,
             },
         },
-        "rootfs": {"type": "layers", "diff_ids": [format!("sha256:{}", sha256(&layer))]},
+        "rootfs": {"type": "layers", "diff_ids": diff_ids},
     });
 
     let mut archive = Archive::new(binary.time);
@@ -66,13 +139,16 @@ pub(crate) fn pack(binary: &Binary, name: &str) -> Result<Vec<u8>> {
             json!({"mediaType": kind, "digest": digest, "size": content.len()}),
         ))
     };
-    let (layer_path, layer) = add_blob("layer.v1.tar+gzip", &gzip(&layer)?)?;
+    let (layer_paths, layers): (Vec<_>, Vec<_>) = layers
+        .iter()
+        .map(|layer| add_blob("layer.v1.tar+gzip", &layer.compressed))
+        .collect::<Result<_>>()?;
     let (config_path, config) = add_blob("config.v1+json", config.to_string().as_bytes())?;
     let manifest = json!({
         "schemaVersion": 2,
         "mediaType": format!("{OCI}.manifest.v1+json"),
         "config": config,
-        "layers": [layer],
+        "layers": layers,
     });
     let (_, mut manifest) = add_blob("manifest.v1+json", manifest.to_string().as_bytes())?;
     manifest["platform"] = json!({"architecture": binary.architecture, "os": "linux"});
@@ -81,32 +157,11 @@ pub(crate) fn pack(binary: &Binary, name: &str) -> Result<Vec<u8>> {
 
     let index_type = format!("{OCI}.index.v1+json");
     let index = json!({"schemaVersion": 2, "mediaType": index_type, "manifests": [manifest]});
-    let for_docker = json!([{"Config": config_path, "RepoTags": [name], "Layers": [layer_path]}]);
+    let for_docker = json!([{"Config": config_path, "RepoTags": [name], "Layers": layer_paths}]);
     archive.file("oci-layout", br#"{"imageLayoutVersion":"1.0.0"}"#)?;
     archive.file("index.json", index.to_string().as_bytes())?;
     archive.file("manifest.json", for_docker.to_string().as_bytes())?;
     archive.finish()
-}
-
-fn layer(binary: &Binary) -> Result<Vec<u8>> {
-    let mut layer = Archive::new(binary.time);
-    layer.program(PROGRAM.trim_start_matches('/'), &binary.content)?;
-    for link in LINKS {
-        layer.link(link, PROGRAM)?;
-    }
-    for path in &binary.libraries {
-        let content = fs::read(path).with_context(|| path.clone())?;
-        layer.program(path.trim_start_matches('/'), &content)?;
-    }
-    for path in LIBRARY_TERMS {
-        if let Ok(terms) = fs::read(path) {
-            layer.file(path.trim_start_matches('/'), &terms)?;
-        }
-    }
-    layer.file("usr/share/doc/kubemoor/copyright", &licence()?)?;
-    layer.file("etc/ssl/certs/ca-certificates.crt", roots().as_bytes())?;
-    layer.file("etc/nsswitch.conf", b"hosts: files dns\n")?;
-    layer.finish()
 }
 
 /// Mozilla's roots. The build machine's own may include private ones.
@@ -145,13 +200,18 @@ mod tests {
         assert_eq!(in_full("a:1").0, "docker.io/library/a:1");
         assert_eq!(in_full("team/a:1").0, "docker.io/team/a:1");
         assert_eq!(in_full("host:5000/a").0, format!("host:5000/a:{VERSION}"));
+        assert_eq!(shell_image_name("host.test/a:1"), "host.test/a:1-shell");
     }
 
     #[test]
     fn the_dockerfile_makes_the_same_links() {
         let dockerfile = include_str!("../../../Dockerfile");
-        for link in LINKS {
-            assert!(dockerfile.contains(&format!(" {link}")), "{link}");
+        let words: Vec<_> = dockerfile.split([' ', '\n', ';', '"']).collect();
+        let folders = FOLDERS.map(|folder| format!("./{folder}"));
+        let folders = folders.iter().map(String::as_str);
+        for word in folders.chain(NAMES).chain([ENTRY_POINT]) {
+            assert!(words.contains(&word), "{word}");
         }
+        assert!(dockerfile.contains(RED_HAT_ROOTS));
     }
 }

@@ -1,4 +1,4 @@
-//! Packs a built kubemoor as an image, a tarball and a Debian package, with no Docker daemon.
+//! Packs a built kubemoor as two images, a tarball and a Debian package, with no Docker daemon.
 //!
 //! The same binary, libraries and `SOURCE_DATE_EPOCH` give the same bytes.
 
@@ -16,9 +16,11 @@ use anyhow::{Context, Result};
 use aws_lc_rs::digest::{SHA256, digest};
 pub use kubemoor_render::DEFAULT_IMAGE;
 
+pub use self::image::shell_image_name;
 use self::{
     archive::{Archive, gzip},
     binary::Binary,
+    image::Layer,
 };
 
 const VERSION: &str = env!("CARGO_PKG_VERSION");
@@ -28,6 +30,8 @@ const DESCRIPTION: &str = "Ties Kubernetes nodes to the cloud they run on";
 pub struct Packages {
     /// An OCI image layout in a tar file, which `docker load` takes too.
     pub image: PathBuf,
+    /// The same with bash, under the name that [`shell_image_name`] gives.
+    pub shell_image: PathBuf,
     /// The binary and the systemd units.
     pub tarball: PathBuf,
     /// The same as a Debian package.
@@ -54,8 +58,10 @@ pub fn build(binary: &Path, image_name: &str, folder: &Path) -> Result<Packages>
         sums.push_str(&format!("{}  {name}\n", sha256(&content)));
         write(&name, &content)
     };
+    let [image, shell_image] = pack_images(&binary, image_name)?;
     Ok(Packages {
-        image: publish(format!("{stem}.oci.tar"), image::pack(&binary, image_name)?)?,
+        image: publish(format!("{stem}.oci.tar"), image)?,
+        shell_image: publish(format!("{stem}-shell.oci.tar"), shell_image)?,
         tarball: publish(format!("{stem}.tar.gz"), tarball(&binary, &stem)?)?,
         deb: publish(
             format!("kubemoor_{VERSION}_{architecture}.deb"),
@@ -64,6 +70,20 @@ pub fn build(binary: &Path, image_name: &str, folder: &Path) -> Result<Packages>
         chart: publish(format!("kubemoor-{VERSION}.tgz"), chart(&binary)?)?,
         checksums: write("SHA256SUMS", sums.as_bytes())?,
     })
+}
+
+/// Only the two images of [`build`]: the plain one, then the one with a shell.
+pub fn images(binary: &Path, image_name: &str) -> Result<[Vec<u8>; 2]> {
+    let binary = Binary::read(binary).with_context(|| binary.display().to_string())?;
+    pack_images(&binary, image_name)
+}
+
+fn pack_images(binary: &Binary, name: &str) -> Result<[Vec<u8>; 2]> {
+    let (base, shell) = (Layer::base(binary)?, Layer::shell(binary)?);
+    Ok([
+        image::pack(binary, name, &[&base])?,
+        image::pack(binary, &shell_image_name(name), &[&base, &shell])?,
+    ])
 }
 
 fn tarball(binary: &Binary, stem: &str) -> Result<Vec<u8>> {

@@ -12,7 +12,7 @@ pub(crate) struct Options {
     /// Pack this program, in place of a new release build
     #[arg(long, value_name = "PATH")]
     binary: Option<PathBuf>,
-    /// The image's name and tag
+    /// The image's name and tag; the image with a shell gets -shell after the tag
     #[arg(long, value_name = "NAME", default_value = DEFAULT_IMAGE)]
     image: String,
     /// The folder to write to
@@ -25,6 +25,7 @@ pub(crate) fn run(options: Options) -> Result<()> {
     let packages = kubemoor_package::build(&binary, &options.image, &options.out)?;
     for path in [
         packages.image,
+        packages.shell_image,
         packages.tarball,
         packages.deb,
         packages.chart,

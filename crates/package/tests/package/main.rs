@@ -27,7 +27,7 @@ fn the_usual_tools_read_every_package() -> Result<()> {
     let again = build(Path::new("/bin/sh"), DEFAULT_IMAGE, second.path())?;
     assert_eq!(fs::read(packages.checksums)?, fs::read(again.checksums)?);
     let run = |script: &str| shell(first.path(), script);
-    assert_eq!(run("sha256sum --check SHA256SUMS")?.lines().count(), 4);
+    assert_eq!(run("sha256sum --check SHA256SUMS")?.lines().count(), 5);
 
     let unit = run("tar -xf *.tar.gz; cat kubemoor-*/systemd/kubemoor-kubelet.service")?;
     assert!(unit.contains("ExecStart=/usr/local/bin/kubemoor"));
@@ -37,7 +37,7 @@ fn the_usual_tools_read_every_package() -> Result<()> {
     assert!(unit.contains("ExecStart=/usr/bin/kubemoor"));
     assert!(!run("ls usr/lib/systemd/system")?.contains("kubelet.service.d"));
 
-    let index: Value = serde_json::from_str(&run("tar -xf *.oci.tar; cat index.json")?)?;
+    let index: Value = serde_json::from_str(&run("tar -xf *64.oci.tar; cat index.json")?)?;
     let blob = |descriptor: &Value| {
         descriptor["digest"]
             .as_str()
@@ -51,16 +51,19 @@ fn the_usual_tools_read_every_package() -> Result<()> {
     };
     let manifest = read(&index["manifests"][0])?;
     let config = read(&manifest["config"])?;
-    assert_eq!(
-        config["config"]["Entrypoint"][0],
-        "cloud-controller-manager"
-    );
+    assert_eq!(config["config"]["Entrypoint"][0], "kubemoor-entrypoint");
     let layer = blob(&manifest["layers"][0]);
     let roots = run(&format!(
         "tar -xOf {layer} etc/ssl/certs/ca-certificates.crt"
     ))?;
     assert!(roots.matches("BEGIN CERTIFICATE").count() > 100);
-    assert!(run(&format!("tar -tf {layer}"))?.contains("libc.so.6"));
+    let files = run(&format!("tar -tf {layer}"))?;
+    assert!(files.contains("libc.so.6") && !files.contains("bash"));
+
+    let index: Value = serde_json::from_str(&run("tar -xf *-shell.oci.tar; cat index.json")?)?;
+    let layers = &read(&index["manifests"][0])?["layers"];
+    assert_eq!(layers[0], manifest["layers"][0]);
+    assert!(run(&format!("tar -tf {}", blob(&layers[1])))?.contains("bin/bash"));
     Ok(())
 }
 
