@@ -18,16 +18,13 @@ pub(crate) struct Tags {
 impl Tags {
     pub(crate) fn read(settings: &Settings) -> Result<Self, ConfigError> {
         let mut pairs = Vec::new();
-        let list = settings.text("tags")?.unwrap_or_default();
+        let list = settings.verbatim("tags")?.unwrap_or_default();
         for item in list.split(',').filter(|item| !item.trim().is_empty()) {
             match item.split('=').collect::<Vec<_>>()[..] {
                 [name, value] => pairs.push((name.to_owned(), value.to_owned())),
-                _ => tracing::warn!(
-                    "{}",
-                    settings.error(
-                        "tags",
-                        "an item that is not NAME=VALUE is ignored; tagsMap takes any value"
-                    )
+                _ => settings.warn(
+                    "tags",
+                    "an item that is not NAME=VALUE is ignored; tagsMap takes any value",
                 ),
             }
         }
@@ -35,7 +32,7 @@ impl Tags {
         let mut wanted = BTreeMap::<String, String>::new();
         for (name, value) in pairs.iter().filter(|(name, _)| !name.trim().is_empty()) {
             wanted.retain(|earlier, _| !earlier.eq_ignore_ascii_case(name.trim()));
-            wanted.insert(name.trim().to_owned(), value.trim().to_owned());
+            wanted.insert(name.trim().to_owned(), tag_value(value).to_owned());
         }
         let prefixes = settings
             .text("systemTags")?
@@ -101,6 +98,14 @@ impl Tags {
     }
 }
 
+/// A tag's value without the spaces around it. ARM reserves `Null`, so that word keeps them.
+pub(crate) fn tag_value(written: &str) -> &str {
+    match written.trim() {
+        word if word.eq_ignore_ascii_case("null") => written,
+        trimmed => trimmed,
+    }
+}
+
 #[cfg(test)]
 mod tests {
     use serde_json::json;
@@ -112,6 +117,16 @@ mod tests {
         let mut resource = Map::from_iter([("tags".to_owned(), tags)]);
         Tags::read(&settings).unwrap().apply(&mut resource);
         resource["tags"].take()
+    }
+
+    #[test]
+    fn only_the_reserved_word_keeps_its_spaces() {
+        let config =
+            json!({"tags": "a= b ,y= null,z=Null ", "tagsMap": {"m": " NULL ", "n": " o "}});
+        assert_eq!(
+            applied(config, json!({})),
+            json!({"a": "b", "y": " null", "z": "Null ", "m": " NULL ", "n": "o"})
+        );
     }
 
     #[test]

@@ -15,6 +15,8 @@ const GLOBAL: Known = Known {
     keys: &[
         "alpha-features",
         "api-endpoint",
+        "external-instance-groups-prefix",
+        "firewall-rules-management",
         "local-zone",
         "multizone",
         "network-name",
@@ -61,6 +63,12 @@ pub(crate) struct Balancing {
     pub(crate) leaves_new_internal: bool,
     /// Otherwise someone else makes and fills the instance groups.
     pub(crate) manages_groups: bool,
+    /// Otherwise firewalls are neither read nor written, as the role may have no right to them.
+    pub(crate) manages_firewalls: bool,
+    /// What the names of others' instance groups start with, if such groups may be backends.
+    pub(crate) external_groups_prefix: Option<String>,
+    /// OpenShift's installer puts this instance, which is never a Node, into such a group.
+    pub(crate) bootstrap_instance: String,
 }
 
 /// Where access tokens come from.
@@ -95,7 +103,12 @@ impl Config {
             warnings.push(global.error("node-tags", cause).to_string());
         }
         let features = global.list("alpha-features");
+        let instance_prefix = global.text("node-instance-prefix")?.unwrap_or_default();
+        let groups_prefix = global.text("external-instance-groups-prefix")?;
         let balancing = Balancing {
+            manages_firewalls: manages_firewalls(&global, &mut warnings)?,
+            external_groups_prefix: groups_prefix.map(str::to_owned),
+            bootstrap_instance: format!("{instance_prefix}-bootstrap"),
             node_tags: node_tags.into_iter().map(str::to_owned).collect(),
             subnet: checked("subnetwork-name", is_network, "a subnet's name or URL")?,
             leaves_new_internal: features.contains(&"ILBSubsets"),
@@ -108,7 +121,7 @@ impl Config {
             multizone: global.boolean("multizone")? | global.boolean("regional")?,
             network_project: network_project.or(in_link.map(str::to_owned)),
             network,
-            instance_prefix: (global.text("node-instance-prefix")?.unwrap_or_default()).to_owned(),
+            instance_prefix: instance_prefix.to_owned(),
             first_family: first_family(&global, &mut warnings)?,
             api_endpoint: api_endpoint(&global)?,
             sign_in: sign_in(&global)?,
@@ -132,6 +145,17 @@ fn first_family(global: &Section, warnings: &mut Vec<String>) -> Result<IpFamily
         }
     }
     Ok(IpFamily::V4)
+}
+
+fn manages_firewalls(global: &Section, warnings: &mut Vec<String>) -> Result<bool, ConfigError> {
+    let key = "firewall-rules-management";
+    let value = global.text(key)?;
+    // Upstream manages them under any other spelling, and a cluster may have come to rely on that.
+    if !matches!(value, None | Some("Enabled" | "Disabled")) {
+        let cause = "is neither Enabled nor Disabled, so firewalls are managed";
+        warnings.push(global.error(key, cause).to_string());
+    }
+    Ok(value != Some("Disabled"))
 }
 
 fn api_endpoint(global: &Section) -> Result<Option<String>, ConfigError> {
@@ -205,6 +229,34 @@ mod tests {
             config.warnings,
             ["gce.conf, line 11: unknown key multi-zone is ignored; did you mean multizone?"]
         );
+    }
+
+    #[test]
+    fn every_key_of_upstream_and_of_openshift_is_known() {
+        let config = parse(
+            "token-url = nil
+            token-body =
+            project-id = shop
+            network-project-id = host
+            network-name = vpc
+            subnetwork-name = \"\"
+            stack-type = IPV4_IPV6
+            secondary-range-name = pods
+            node-tags = shop-worker
+            node-instance-prefix = shop
+            regional = true
+            multizone = true
+            api-endpoint = https://compute.example/compute/v1/
+            container-api-endpoint = https://container.example/
+            local-zone = europe-west1-b
+            alpha-features = Unheard
+            external-instance-groups-prefix = shop
+            firewall-rules-management = Enabled",
+        )
+        .unwrap();
+        assert_eq!(config.warnings, [""; 0]);
+        assert!(config.balancing.manages_firewalls && config.balancing.subnet.is_none());
+        assert!(matches!(config.sign_in, SignIn::ApplicationDefault));
     }
 
     #[test]

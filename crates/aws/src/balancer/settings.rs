@@ -4,6 +4,7 @@ use kubemoor_model::{ConfigError, gcfg::Section};
 
 const GROUP_MODE: &str = "NLBSecurityGroupMode";
 const PROBE_MODE: &str = "ClusterServiceLoadBalancerHealthProbeMode";
+const PROBE_PORT: &str = "ClusterServiceSharedLoadBalancerHealthProbePort";
 const KUBE_PROXY_PORT: u16 = 10256;
 
 #[derive(Clone, Default)]
@@ -22,10 +23,12 @@ pub(crate) struct Settings {
 impl Settings {
     pub(crate) fn read(global: &Section) -> Result<Self, ConfigError> {
         let text = |key| Ok::<_, ConfigError>(global.text(key)?.map(|text| text.trim().to_owned()));
-        let port =
-            global.parsed::<u16>("ClusterServiceSharedLoadBalancerHealthProbePort", "a port")?;
         let path = text("ClusterServiceSharedLoadBalancerHealthProbePath")?;
         let (group_mode, probe_mode) = (global.text(GROUP_MODE)?, global.text(PROBE_MODE)?);
+        let port = match probe_mode {
+            Some("Shared") => global.parsed::<u16>(PROBE_PORT, "a port")?,
+            _ => None,
+        };
         let fault = match (group_mode, probe_mode) {
             (None | Some("Managed"), None | Some("Shared" | "ServiceNodePort")) => None,
             (None | Some("Managed"), _) => {

@@ -66,19 +66,8 @@ impl BalancerSetting {
             let start = collection(&network_subscription, &name_or(group_key, group)?, kind);
             Ok::<_, ConfigError>(usable(name_key).map(|name| format!("{start}/{name}")))
         };
-        let probe_port = match settings.whole_number(PROBE_PORT)? {
-            0 => 10256,
-            port => u16::try_from(port)
-                .map_err(|_| settings.error(PROBE_PORT, "expected a port, up to 65535"))?,
-        };
-        let probe_path = settings.text("clusterServiceSharedLoadBalancerHealthProbePath")?;
-        let shares_probe = settings.choice(
-            "clusterServiceLoadBalancerHealthProbeMode",
-            &["servicenodeport", "shared"],
-        )? == Some("shared");
-        let is_at_edge = settings
-            .choice("extendedLocationType", &["EdgeZone"])?
-            .is_some();
+        // Upstream reads every type of extended location as an edge zone, the only one there is.
+        let is_at_edge = settings.has("extendedLocationType");
         settings.choice("loadBalancerSku", &["standard"])?;
         Ok(Self {
             subscription: subscription.to_owned(),
@@ -100,20 +89,11 @@ impl BalancerSetting {
             private_link_group: name_or("privateLinkServiceResourceGroup", group)?,
             by_address: settings.choice(POOL_TYPE, &["nodeIPConfiguration", "nodeIP"])?
                 == Some("nodeIP"),
-            preconfigured: match settings.choice(
-                "preConfiguredBackendPoolLoadBalancerTypes",
-                &["external", "internal", "all"],
-            )? {
-                None => &[],
-                Some("external") => &[Side::Public],
-                Some("internal") => &[Side::Internal],
-                Some(_) => &Side::BOTH,
-            },
+            preconfigured: preconfigured(settings)?,
             excludes_control_plane: settings.flag_or_true("excludeMasterFromStandardLB")?,
             disables_snat: settings.flag("disableOutboundSNAT")?,
             mutates_ip_tags: settings.flag("enableIPTagMutationForExistingPublicIP")?,
-            shared_probe: shares_probe
-                .then(|| (probe_port, probe_path.unwrap_or("/healthz").to_owned())),
+            shared_probe: shared_probe(settings)?,
             tags: Tags::read(settings)?,
             network_subscription,
         })
@@ -165,7 +145,8 @@ impl BalancerSetting {
                 "the service gateway is not supported",
             ),
             (
-                settings.flag(migration)?,
+                // Upstream calls that API only for pools that list addresses.
+                settings.flag(migration)? && is(POOL_TYPE, "nodeIP")?,
                 migration,
                 "the migration API is not supported; remove the key once the pools are migrated",
             ),
@@ -215,6 +196,38 @@ impl BalancerSetting {
         }
         resource
     }
+}
+
+fn shared_probe(settings: &Settings) -> Result<Option<(u16, String)>, ConfigError> {
+    let mode = "clusterServiceLoadBalancerHealthProbeMode";
+    if settings.choice(mode, &["servicenodeport", "shared"])? != Some("shared") {
+        return Ok(None);
+    }
+    let port = match settings.whole_number(PROBE_PORT)? {
+        0 => 10256,
+        port => u16::try_from(port)
+            .map_err(|_| settings.error(PROBE_PORT, "expected a port, up to 65535"))?,
+    };
+    let path = settings.text("clusterServiceSharedLoadBalancerHealthProbePath")?;
+    Ok(Some((port, path.unwrap_or("/healthz").to_owned())))
+}
+
+/// Upstream fills the pools under any other spelling, and nobody else may be doing so.
+fn preconfigured(settings: &Settings) -> Result<&'static [Side], ConfigError> {
+    let key = "preConfiguredBackendPoolLoadBalancerTypes";
+    Ok(match settings.verbatim(key)? {
+        None => &[],
+        Some("external") => &[Side::Public],
+        Some("internal") => &[Side::Internal],
+        Some("all") => &Side::BOTH,
+        Some(_) => {
+            settings.warn(
+                key,
+                "it is none of external, internal and all, so it is ignored",
+            );
+            &[]
+        }
+    })
 }
 
 fn collection(subscription: &str, group: &str, kind: &str) -> String {

@@ -54,7 +54,7 @@ impl Settings {
     fn new(path: &str, entries: Vec<(String, Value)>) -> Self {
         let folded = entries
             .into_iter()
-            .map(|(key, value)| (key.trim().to_lowercase(), value));
+            .map(|(key, value)| (key.trim().to_lowercase(), numbers_as_text(value)));
         Self {
             path: path.to_owned(),
             values: folded.collect(),
@@ -63,6 +63,10 @@ impl Settings {
 
     pub(crate) fn error(&self, key: &str, cause: impl Into<String>) -> ConfigError {
         ConfigError::new(format!("{}, key {key}", self.path), cause)
+    }
+
+    pub(crate) fn warn(&self, key: &str, cause: &str) {
+        tracing::warn!("{}", self.error(key, cause));
     }
 
     /// The value, unless it is one of the ways in which people and templates write "none".
@@ -87,7 +91,6 @@ impl Settings {
         match self.get(key) {
             None => Ok(None),
             Some(Value::String(text)) => Ok(Some(text)),
-            // A number may have lost its spelling: 007, 1e3.
             Some(_) => Err(self.error(key, "expected text; put the value in quotes")),
         }
     }
@@ -146,23 +149,39 @@ impl Settings {
     pub(crate) fn whole_number(&self, key: &str) -> Result<u32, ConfigError> {
         let number = match self.get(key) {
             None => Some(0),
-            Some(Value::String(text)) => text.trim().parse().ok(),
-            // Some templating tools write 30 as 30.0, which prints as 30.
-            Some(value) => value
-                .as_f64()
-                .and_then(|number| number.to_string().parse().ok()),
+            Some(value) => value.as_str().and_then(|text| text.trim().parse().ok()),
         };
         number.ok_or_else(|| self.error(key, "expected a whole number, 0 or more"))
     }
 
     pub(crate) fn text_map(&self, key: &str) -> Result<BTreeMap<String, String>, ConfigError> {
-        let map = self
-            .get(key)
-            .cloned()
-            .map(serde_json::from_value)
-            .transpose();
-        map.map(Option::unwrap_or_default)
-            .map_err(|_| self.error(key, "expected an object whose values are text in quotes"))
+        let bad = || self.error(key, "expected an object whose values are text");
+        let Some(value) = self.get(key) else {
+            return Ok(BTreeMap::new());
+        };
+        let entry = |(name, value): (&String, &Value)| match numbers_as_text(value.clone()) {
+            Value::String(text) => Ok((name.clone(), text)),
+            Value::Bool(word) => Ok((name.clone(), word.to_string())),
+            Value::Null => Ok((name.clone(), String::new())),
+            _ => Err(bad()),
+        };
+        value
+            .as_object()
+            .ok_or_else(bad)?
+            .iter()
+            .map(entry)
+            .collect()
+    }
+}
+
+/// Upstream takes a number where it expects text. Some templating tools write 30 as 30.0.
+fn numbers_as_text(value: Value) -> Value {
+    match value {
+        Value::Number(number) => match number.as_f64().filter(|_| number.is_f64()) {
+            Some(float) => float.to_string().into(),
+            None => number.to_string().into(),
+        },
+        other => other,
     }
 }
 

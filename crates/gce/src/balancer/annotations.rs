@@ -75,6 +75,11 @@ pub(super) struct Spec {
 }
 
 impl Spec {
+    /// Whether the Service admits every source.
+    pub(super) fn is_open(&self) -> bool {
+        self.sources.iter().any(|range| range == "0.0.0.0/0")
+    }
+
     pub(super) fn parse(service: &Service) -> Result<Self, String> {
         service.check_lists()?;
         let scheme = sure_scheme(service)?;

@@ -37,6 +37,7 @@ impl GceBalancers {
             began: Instant::now(),
             names,
             found: Found::new(),
+            external_groups: Found::new(),
             asked: BTreeSet::new(),
             theirs: None,
             doomed: Vec::new(),
@@ -63,11 +64,8 @@ impl GceBalancers {
 
     async fn outlast_strays(&self, wanted: &Wanted, names: &Names) -> Result<(), CloudError> {
         let (service, internal) = (&wanted.service, Scheme::Internal);
-        let mut samples = vec![
-            names.rule(),
-            names.check(internal, false),
-            names.traffic_firewall(),
-        ];
+        let mut samples = vec![names.rule(), names.check(internal, false)];
+        samples.extend((self.settings.manages_firewalls).then(|| names.traffic_firewall()));
         // While a Service stays, its later reads put right whatever happens to a group.
         let drops_groups = wanted.leaving || Scheme::of(service) != internal;
         if drops_groups && internal.has_claimed(service) {
@@ -227,24 +225,53 @@ impl GceBalancers {
             .collect();
         let name = group_name(&seen.names.cluster_id);
         let groups: Vec<_> = zones.iter().map(|z| seen.names.group(z, &name)).collect();
+        seen.external_groups = self.external_groups(seen, &groups).await?;
         if self.settings.manages_groups {
             return self.read_into(seen, groups).await;
         }
-        for group in groups {
-            let (method, filter) = (group.kind.methods().list, format!("name eq {name}.*"));
-            let listing =
-                (self.project.api).list(method, group.collection_path(), Some(&filter), "name");
-            let listed: Vec<Document> = listing.await?;
-            let zone = segment_after(&group.path, "zones").unwrap_or_default();
-            for found in listed
-                .into_iter()
-                .filter(|g| g.text("name").starts_with(&name))
-            {
-                let resource = seen.names.group(zone, found.text("name"));
-                seen.found.insert(resource, Arc::new(found));
-            }
+        for group in self.groups_by_prefix(&seen.names, &groups, &name).await? {
+            seen.found.insert(group, Arc::default());
         }
         Ok(())
+    }
+
+    /// The groups under `external-instance-groups-prefix`, in the zones of the cluster's `own`.
+    async fn external_groups(
+        &self,
+        seen: &Observed,
+        own: &[Resource],
+    ) -> Result<Found, CloudError> {
+        let mut found = Found::new();
+        let Some(prefix) = &self.settings.external_groups_prefix else {
+            return Ok(found);
+        };
+        for group in self.groups_by_prefix(&seen.names, own, prefix).await? {
+            if !own.contains(&group) {
+                let read = self.reader.read(&self.project.api, &group, seen.began);
+                found.extend(read.await?.map(|document| (group.clone(), document)));
+            }
+        }
+        Ok(found)
+    }
+
+    /// The groups whose names start with `prefix`, in the zones of the cluster's `own`.
+    async fn groups_by_prefix(
+        &self,
+        names: &Names,
+        own: &[Resource],
+        prefix: &str,
+    ) -> Result<Vec<Resource>, CloudError> {
+        let (mut groups, filter) = (Vec::new(), format!("name eq {prefix}.*"));
+        for sample in own {
+            let (method, path) = (sample.kind.methods().list, sample.collection_path());
+            let listing = (self.project.api).list(method, path, Some(&filter), "name");
+            let listed: Vec<Document> = listing.await?;
+            let zone = segment_after(&sample.path, "zones").unwrap_or_default();
+            let matching = (listed.iter().map(|group| group.text("name")))
+                .filter(|name| name.starts_with(prefix) && is_resource_name(name));
+            groups.extend(matching.map(|name| names.group(zone, name)));
+        }
+        Ok(groups)
     }
 
     /// The address, the firewalls and the health checks.
@@ -305,6 +332,7 @@ impl GceBalancers {
         seen: &mut Observed,
         mut parts: Vec<Resource>,
     ) -> Result<(), CloudError> {
+        parts.retain(|part| part.kind != Kind::Firewall || self.settings.manages_firewalls);
         parts.retain(|part| seen.asked.insert(part.clone()));
         let reads: Vec<_> = (parts.iter())
             .map(|part| self.reader.read(&self.project.api, part, seen.began))

@@ -27,6 +27,8 @@ pub(super) struct Observed {
     pub(super) names: Names,
     /// What was read and exists.
     pub(super) found: Found,
+    /// Others' instance groups that may serve as backends. No write is ever planned for them.
+    pub(super) external_groups: Found,
     /// What need not be read again, whether it exists or not.
     pub(super) asked: BTreeSet<Resource>,
     /// Why the Service, as it now is, is another controller's.

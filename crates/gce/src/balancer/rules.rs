@@ -27,7 +27,7 @@ impl ServiceRules for GceBalancers {
 
     fn outline(&self, service: &Service, intent: &ServiceIntent) -> Result<Outline, String> {
         let spec = Spec::parse(service)?;
-        let is_open = spec.sources.iter().any(|range| range == "0.0.0.0/0");
+        let is_open = spec.is_open() || !self.settings.manages_firewalls;
         Ok(Outline {
             resources: names::outline(service, &spec, &intent.cluster_id),
             internal: spec.scheme == Scheme::Internal,

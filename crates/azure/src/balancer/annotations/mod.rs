@@ -104,8 +104,8 @@ impl Spec {
             dns_label: annotations
                 .raw(keys::DNS_LABEL)
                 .map(|label| label.trim().to_owned()),
-            tags: annotations.pairs(keys::TAGS).unwrap_or_default(),
-            ip_tags: annotations.pairs(keys::IP_TAGS),
+            tags: (annotations.pairs(keys::TAGS, crate::tags::tag_value)).unwrap_or_default(),
+            ip_tags: annotations.pairs(keys::IP_TAGS, str::trim),
             additional_ips: annotations.additional_ips().collect::<Result<_, _>>()?,
             floating_ip: !annotations.flag(keys::NO_FLOATING_IP),
             access: Access::read(annotations, side)?,
@@ -217,9 +217,11 @@ impl<'a> Annotations<'a> {
     }
 
     /// Like upstream, this skips an item that is not `NAME=VALUE`.
-    fn pairs(self, key: &str) -> Option<BTreeMap<String, String>> {
-        let pair = |item: &str| match item.split('=').map(str::trim).collect::<Vec<_>>()[..] {
-            [name, value] if !name.is_empty() => Some((name.to_owned(), value.to_owned())),
+    fn pairs(self, key: &str, tidy: fn(&str) -> &str) -> Option<BTreeMap<String, String>> {
+        let pair = |item: &str| match item.split('=').collect::<Vec<_>>()[..] {
+            [name, value] if !name.trim().is_empty() => {
+                Some((name.trim().to_owned(), tidy(value).to_owned()))
+            }
             _ => None,
         };
         Some(self.raw(key)?.split(',').filter_map(pair).collect())

@@ -51,6 +51,9 @@ impl Case<'_> {
         let Self {
             seen, spec, names, ..
         } = self;
+        if !self.settings.manages_firewalls {
+            return Ok(Firewalls::default());
+        }
         let is_held = self
             .rule()
             .is_some_and(|rule| Some(rule.text("IPAddress")) == ip);

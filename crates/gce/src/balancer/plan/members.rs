@@ -4,7 +4,9 @@ use std::collections::BTreeSet;
 
 use kubemoor_model::services::{BackendNode, ServiceIntent};
 
-use super::{Balancing, Chain, Document, Observed, Resource, Scheme, Stage, Write};
+use super::{
+    Balancing, Chain, Document, Observed, Resource, Scheme, Stage, Write, external_groups,
+};
 use crate::{
     balancer::{
         hosts::{Place, place_of},
@@ -37,11 +39,13 @@ impl<'a> Backends<'a> {
         backends
     }
 
+    fn has(&self, place: &Place) -> bool {
+        self.placed.contains(place) || self.unplaced.contains(&*place.1)
+    }
+
     /// Those that `holder` has and may keep, and those that can be added.
     fn members(&self, seen: &Observed, holder: Option<&Document>) -> BTreeSet<Place> {
-        let kept = present(holder).filter_map(|(place, _)| {
-            (self.placed.contains(&place) || self.unplaced.contains(&*place.1)).then_some(place)
-        });
+        let kept = present(holder).filter_map(|(place, _)| self.has(&place).then_some(place));
         let existing = self
             .placed
             .iter()
@@ -50,7 +54,7 @@ impl<'a> Backends<'a> {
     }
 }
 
-fn present(holder: Option<&Document>) -> impl Iterator<Item = (Place, &str)> {
+pub(super) fn present(holder: Option<&Document>) -> impl Iterator<Item = (Place, &str)> {
     holder
         .into_iter()
         .flat_map(|holder| holder.texts("instances"))
@@ -102,15 +106,22 @@ pub(super) fn groups(seen: &Observed, intent: &ServiceIntent, settings: &Balanci
         Subnet::Named(subnet) => foreign_subnet(node, subnet).is_none(),
         _ => true,
     };
-    let backends = Backends::among(intent.nodes.iter().filter(in_subnet));
+    let mut backends = Backends::among(intent.nodes.iter().filter(in_subnet));
+    let (serving, covered) = external_groups::reusable(seen, settings, |place| backends.has(place));
+    for place in &covered {
+        backends.placed.remove(place);
+        backends.unplaced.remove(&*place.1);
+    }
     let mut groups = Groups {
         chains: Stage::new(),
-        serving: Vec::new(),
+        serving,
     };
     if !settings.manages_groups {
         let has_nodes =
             |group: &&Resource| backends.placed.iter().any(|(z, _)| z == zone_of(group));
-        groups.serving = seen.groups().filter(has_nodes).cloned().collect();
+        (groups.serving).extend(seen.groups().filter(has_nodes).cloned());
+        groups.serving.sort();
+        groups.serving.dedup();
         return groups;
     }
     let with_hosts = seen.hosts.keys().map(|(zone, _)| zone.as_str());

@@ -3,6 +3,7 @@
 mod address;
 mod backend_service;
 mod checks;
+mod external_groups;
 mod firewalls;
 mod members;
 mod pool;
@@ -155,8 +156,19 @@ impl Case<'_> {
         let mut stages = teardown::stages(seen, intent, false);
         stages.extend([first, second, last]);
         let ingress = Vec::from_iter(address.ip.map(|ip| Ingress::Ip(ip.to_owned())));
-        let remarks = Vec::from_iter(self.ignored_options());
+        let remarks = [self.ignored_options(), self.unenforced_sources()];
+        let remarks = remarks.into_iter().flatten().collect();
         Ok((stages, ServiceOutcome::Served { ingress, remarks }))
+    }
+
+    fn unenforced_sources(self) -> Option<Remark> {
+        (!self.settings.manages_firewalls && !self.spec.is_open()).then(|| Remark {
+            warning: true,
+            reason: "SourceRangesIgnored",
+            message: "The cloud config has firewall-rules-management = Disabled, so the source \
+                      ranges apply only if the network's own firewall rules enforce them"
+                .into(),
+        })
     }
 
     fn ignored_options(self) -> Option<Remark> {

@@ -4,6 +4,7 @@ mod changes;
 mod corpus;
 mod exposure;
 mod failures;
+mod openshift;
 mod oracle;
 mod reads;
 mod sharing;

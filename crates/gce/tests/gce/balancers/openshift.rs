@@ -1,0 +1,99 @@
+//! The keys that OpenShift's `gce.conf` has.
+
+use kubemoor_sim::{Cloud, gce::Gce};
+use serde_json::json;
+
+use super::{CLUSTER_ID, Resources, Rig, internal, link, local, service};
+
+const NO_FIREWALLS: &str = "firewall-rules-management = Disabled";
+
+fn firewalls(rig: &Rig) -> Resources {
+    let mut resources = rig.resources();
+    resources.retain(|path, _| path.contains("/firewalls/"));
+    resources
+}
+
+#[tokio::test]
+async fn unmanaged_firewalls_are_never_read_written_or_deleted() {
+    let mut rig = Rig::new().await;
+    let mut left = rig.resources();
+    rig.serve(&service(1)).await;
+    let inherited = firewalls(&rig);
+    assert_eq!(inherited.len(), 2);
+
+    rig.restart(NO_FIREWALLS).await;
+    rig.gce.server().log().reset();
+    for each in [local(service(1), 30001), internal(2), service(3)] {
+        rig.put(each);
+    }
+    rig.settle().await.unwrap();
+    assert!(rig.refusals.is_empty() && rig.remarks.is_empty());
+    for number in 1..=3 {
+        assert_eq!(rig.current(&service(number)).ingress.len(), 1);
+    }
+
+    let mut limited = service(3);
+    limited.source_ranges = vec!["192.0.2.0/24".into()];
+    rig.put(limited);
+    rig.settle().await.unwrap();
+    assert_eq!(rig.remarks[0].reason, "SourceRangesIgnored");
+
+    assert_eq!(firewalls(&rig), inherited);
+    left.extend(inherited);
+    rig.delete_all(&left).await;
+    for verb in ["get", "insert", "patch", "delete"] {
+        assert_eq!(crate::calls(&rig.gce, &format!("firewalls.{verb}")), 0);
+    }
+}
+
+#[tokio::test]
+async fn any_other_spelling_leaves_firewalls_managed() {
+    let config = "firewall-rules-management = disabled";
+    let mut rig = Rig::on(Gce::start().await.unwrap(), config).await;
+    rig.serve(&service(1)).await;
+    assert_eq!(firewalls(&rig).len(), 2);
+    assert!(crate::calls(&rig.gce, "firewalls.get") > 0);
+}
+
+#[tokio::test]
+async fn external_groups_of_backends_are_used_as_they_are() {
+    let config = "external-instance-groups-prefix = shop\nnode-instance-prefix = shop";
+    let mut rig = Rig::on(Gce::start().await.unwrap(), config).await;
+    let zone = "projects/moor-gce/zones/europe-west1-b";
+    let [master, worker] = [0, 3].map(|index| rig.machines[index].node_name.clone());
+    let instances = |names: &[&str]| {
+        let links = names.iter().map(|n| link(&format!("{zone}/instances/{n}")));
+        json!(Vec::from_iter(links))
+    };
+    for (name, members) in [
+        ("shop-master", instances(&[&master, "shop-bootstrap"])),
+        ("shop-mixed", instances(&[&worker, "stranger"])),
+        ("shop-empty", instances(&[])),
+        ("other", instances(&[&worker])),
+    ] {
+        let group = json!({"name": name, "instances": members});
+        (rig.gce).set_resource(&format!("{zone}/instanceGroups/{name}"), Some(group));
+    }
+    let before = rig.resources();
+    rig.serve(&internal(1)).await;
+
+    let (after, own) = (rig.resources(), format!("k8s-ig--{CLUSTER_ID}"));
+    let own_members = &after[&format!("{zone}/instanceGroups/{own}")]["instances"];
+    assert_eq!(own_members, &instances(&[&worker]));
+    let (_, backend_service) = (after.iter())
+        .find(|(path, _)| path.contains("/backendServices/"))
+        .unwrap();
+    let backends = backend_service["backends"].as_array().unwrap().iter();
+    let mut in_zone: Vec<_> = backends
+        .filter_map(|b| b["group"].as_str()?.split_once("west1-b/instanceGroups/"))
+        .map(|(_, name)| name)
+        .collect();
+    in_zone.sort_unstable();
+    assert_eq!(in_zone, [&own, "shop-master"]);
+
+    rig.restart(config).await;
+    rig.writes();
+    rig.settle().await.unwrap();
+    assert_eq!(rig.writes(), 0);
+    rig.delete_all(&before).await;
+}
