@@ -19,6 +19,8 @@ mod resource;
 mod rules;
 mod step;
 mod strays;
+#[cfg(test)]
+mod tests;
 
 use std::{collections::BTreeSet, sync::Arc};
 

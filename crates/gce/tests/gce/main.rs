@@ -1,7 +1,6 @@
 //! The provider against the simulated project. A file per topic.
 #![cfg(test)]
 
-mod balancers;
 mod machines;
 mod routes;
 mod sign_in;

@@ -3,7 +3,7 @@
 use kubemoor_sim::{Cloud, gce::Gce};
 use serde_json::json;
 
-use super::{CLUSTER_ID, Resources, Rig, internal, link, local, service};
+use super::{CLUSTER_ID, Resources, Rig, count_of, internal, link, local, service};
 
 const NO_FIREWALLS: &str = "firewall-rules-management = Disabled";
 
@@ -42,7 +42,7 @@ async fn unmanaged_firewalls_are_never_read_written_or_deleted() {
     left.extend(inherited);
     rig.delete_all(&left).await;
     for verb in ["get", "insert", "patch", "delete"] {
-        assert_eq!(crate::calls(&rig.gce, &format!("firewalls.{verb}")), 0);
+        assert_eq!(count_of(&rig.gce, &format!("firewalls.{verb}")), 0);
     }
 }
 
@@ -52,7 +52,7 @@ async fn any_other_spelling_leaves_firewalls_managed() {
     let mut rig = Rig::on(Gce::start().await.unwrap(), config).await;
     rig.serve(&service(1)).await;
     assert_eq!(firewalls(&rig).len(), 2);
-    assert!(crate::calls(&rig.gce, "firewalls.get") > 0);
+    assert!(count_of(&rig.gce, "firewalls.get") > 0);
 }
 
 #[tokio::test]

@@ -13,10 +13,7 @@ use super::{
     corpus::{corpus, manifest},
 };
 
-const RECORDING: &str = concat!(
-    env!("CARGO_MANIFEST_DIR"),
-    "/tests/gce/balancers/upstream.json"
-);
+const RECORDING: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/fixtures/upstream.json");
 
 fn recording() -> Resources {
     serde_json::from_slice(&fs::read(RECORDING).unwrap()).unwrap()

@@ -97,7 +97,7 @@ async fn a_role_that_cannot_list_operations_is_served_and_asked_no_more() {
     rig.gce.server().inject(forbidden);
     rig.serve(&service(1)).await;
     rig.delete_all(&before).await;
-    assert_eq!(crate::calls(&rig.gce, "regionOperations.list"), 2);
+    assert_eq!(count_of(&rig.gce, "regionOperations.list"), 2);
 }
 
 #[tokio::test]
@@ -106,7 +106,7 @@ async fn a_write_without_an_answer_is_sent_again_and_done_once() {
     let lost = Fault::new(Effect::LoseReply).on_operation("addresses.insert");
     rig.gce.server().inject(lost.times(1));
     rig.serve(&service(1)).await;
-    assert_eq!(crate::calls(&rig.gce, "addresses.insert"), 2);
+    assert_eq!(count_of(&rig.gce, "addresses.insert"), 2);
 }
 
 #[tokio::test]

@@ -1,13 +1,14 @@
 //! Load balancers, driven as the controller drives them.
 
-mod changes;
+mod calls;
 mod corpus;
-mod exposure;
-mod failures;
+mod faults;
+mod lifecycle;
 mod openshift;
 mod oracle;
-mod reads;
 mod sharing;
+mod snapshots;
+mod sources;
 
 use std::{
     collections::{BTreeMap, BTreeSet},
@@ -56,7 +57,7 @@ impl Rig {
     async fn on(gce: Gce, config: &str) -> Self {
         let machines = gce.add_machines(4);
         Self {
-            balancers: crate::account(&gce, config).await.balancers.unwrap(),
+            balancers: account(&gce, config).await.balancers.unwrap(),
             intent: ServiceIntent {
                 cluster_id: CLUSTER_ID.into(),
                 nodes: machines.iter().map(node).collect(),
@@ -72,7 +73,7 @@ impl Rig {
 
     /// Forgets all that the provider holds in memory.
     async fn restart(&mut self, config: &str) {
-        self.balancers = crate::account(&self.gce, config).await.balancers.unwrap();
+        self.balancers = account(&self.gce, config).await.balancers.unwrap();
     }
 
     /// Creates a Service, or changes its spec.
@@ -317,4 +318,24 @@ fn reserve(gce: &Gce, ip: &str) {
 
 fn link(path: &str) -> String {
     format!("https://www.googleapis.com/compute/v1/{path}")
+}
+
+/// The account with the simulator's config, and `lines` after it.
+async fn account(gce: &Gce, lines: &str) -> kubemoor_model::Account {
+    let options = crate::Options {
+        config: Some(crate::ConfigFile {
+            path: "gce.conf".to_owned(),
+            bytes: (gce.config() + lines).into_bytes(),
+        }),
+        metadata_endpoint: Some(gce.server().url().parse().unwrap()),
+        metrics: kubemoor_transport::CallMetrics::register(
+            &mut Default::default(),
+            kubemoor_model::Cloud::Gce,
+        ),
+    };
+    crate::connect(options).await.unwrap()
+}
+
+fn count_of(gce: &Gce, operation: &str) -> usize {
+    gce.server().log().count_of(operation)
 }

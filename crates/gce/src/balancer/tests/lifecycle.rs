@@ -151,8 +151,8 @@ async fn a_large_cluster_is_added_in_batches() {
     rig.intent.nodes = rig.gce.add_machines(1300).iter().map(node).collect();
     let ip = rig.serve(&service(1)).await;
     assert_eq!(rig.gce.serving(&ip).unwrap().backends.len(), 1300);
-    assert_eq!(crate::calls(&rig.gce, "targetPools.addInstance"), 2);
-    assert_eq!(crate::calls(&rig.gce, "instances.list"), 3);
+    assert_eq!(count_of(&rig.gce, "targetPools.addInstance"), 2);
+    assert_eq!(count_of(&rig.gce, "instances.list"), 3);
 }
 
 #[tokio::test]
@@ -195,6 +195,6 @@ async fn the_subnet_is_found_without_the_config() {
                 .await,
             ip
         );
-        assert_eq!(crate::calls(&rig.gce, "addresses.insert"), reservations);
+        assert_eq!(count_of(&rig.gce, "addresses.insert"), reservations);
     }
 }
