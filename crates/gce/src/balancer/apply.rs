@@ -28,11 +28,11 @@ const REMOVE_FROM_GROUP: Method = Method::new(
 );
 const MEMBERS_IN_A_CALL: usize = 1000;
 /// After this long the write is tried again.
-const EXCUSE_LIFETIME: Duration = Duration::from_secs(3600);
+const SKIP_LIFETIME: Duration = Duration::from_secs(3600);
 
 /// Why a Service goes on without a write.
 #[derive(Clone, PartialEq)]
-pub(super) enum Excuse {
+pub(super) enum SkippedWrite {
     /// Something else uses this shared resource, so it can't be deleted.
     InUse(Resource),
     /// Only the host project's administrator may do what this command does.
@@ -43,26 +43,26 @@ pub(super) enum Excuse {
 
 /// By balancer name. After a restart each is learnt again from the refusal.
 #[derive(Default)]
-pub(super) struct Excuses(Mutex<Vec<(String, Instant, Excuse)>>);
+pub(super) struct SkippedWrites(Mutex<Vec<(String, Instant, SkippedWrite)>>);
 
-impl Excuses {
-    pub(super) fn of(&self, balancer: &str) -> Vec<Excuse> {
+impl SkippedWrites {
+    pub(super) fn of(&self, balancer: &str) -> Vec<SkippedWrite> {
         let mut all = self.0.lock().unwrap_or_else(PoisonError::into_inner);
-        all.retain(|(_, since, _)| since.elapsed() < EXCUSE_LIFETIME);
+        all.retain(|(_, since, _)| since.elapsed() < SKIP_LIFETIME);
         let own = all.iter().filter(|(name, ..)| name == balancer);
-        own.map(|(.., excuse)| excuse.clone()).collect()
+        own.map(|(.., skip)| skip.clone()).collect()
     }
 
-    fn add(&self, balancer: &str, excuse: Excuse) {
+    fn add(&self, balancer: &str, skip: SkippedWrite) {
         let mut all = self.0.lock().unwrap_or_else(PoisonError::into_inner);
-        all.retain(|(name, _, known)| name != balancer || *known != excuse);
-        all.push((balancer.to_owned(), Instant::now(), excuse));
+        all.retain(|(name, _, known)| name != balancer || *known != skip);
+        all.push((balancer.to_owned(), Instant::now(), skip));
     }
 
     /// The Service itself may have been the user, and this write may have ended that.
     fn forget_uses(&self, balancer: &str) {
         let mut all = self.0.lock().unwrap_or_else(PoisonError::into_inner);
-        all.retain(|(name, _, excuse)| name != balancer || !matches!(excuse, Excuse::InUse(_)));
+        all.retain(|(name, _, skip)| name != balancer || !matches!(skip, SkippedWrite::InUse(_)));
     }
 }
 
@@ -74,15 +74,15 @@ pub(super) struct LastWrite {
 
 impl GceBalancers {
     pub(super) async fn apply_step(&self, step: &Step, permit: &Permit) -> Result<(), CloudError> {
-        self.fronts.note_write(&step.planner);
+        self.frontends.note_write(&step.planner);
         for write in &step.writes {
             let outcome = self.send_in_turn(step, write, permit).await;
             let is_unknown = matches!(&outcome, Err(e) if e.class == ErrorClass::OutcomeUnknown);
             if is_unknown {
-                self.strays.forget().await;
+                self.operations.forget().await;
             }
             if !write.resource.shared && (outcome.is_ok() || is_unknown) {
-                self.excuses.forget_uses(&step.planner);
+                self.skipped.forget_uses(&step.planner);
             }
             if let Err(error) = outcome {
                 return Err(self.interpret(step, write, error).await);
@@ -160,15 +160,15 @@ impl GceBalancers {
         let resource = &write.resource;
         let is_in_use = is_code(&error.code, "resourceInUseByAnotherResource")
             || (error.class == ErrorClass::Invalid && error.message.contains("being used by"));
-        let excuse = match (&write.verb, resource.kind) {
-            (Verb::Delete, _) if resource.shared && is_in_use => Excuse::InUse(resource.clone()),
+        let skip = match (&write.verb, resource.kind) {
+            (Verb::Delete, _) if resource.shared && is_in_use => SkippedWrite::InUse(resource.clone()),
             (_, Kind::Firewall) if is_forbidden(&error) && self.networking.host.is_some() => {
                 let command = gcloud::command(write);
                 tracing::warn!(
                     command,
                     "the host project's administrator must change a firewall"
                 );
-                Excuse::Manual(command)
+                SkippedWrite::Manual(command)
             }
             (Verb::Add(_), _) | (Verb::Insert(_), Kind::TargetPool)
                 if matches!(error.class, ErrorClass::NotFound | ErrorClass::Invalid) =>
@@ -182,13 +182,13 @@ impl GceBalancers {
                     && (resource.kind == Kind::Address || error.message.contains("IPAddress")) =>
             {
                 let ip = body.text_or("address", body.text("IPAddress"));
-                self.excuses
-                    .add(&step.planner, Excuse::Taken(ip.to_owned()));
+                self.skipped
+                    .add(&step.planner, SkippedWrite::Taken(ip.to_owned()));
                 return error;
             }
             _ => return error,
         };
-        self.excuses.add(&step.planner, excuse);
+        self.skipped.add(&step.planner, skip);
         error.class = ErrorClass::Conflict;
         error
     }

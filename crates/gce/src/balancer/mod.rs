@@ -5,7 +5,7 @@
 
 mod annotations;
 mod apply;
-mod fronts;
+mod frontends;
 mod gcloud;
 mod hosts;
 mod leftovers;
@@ -18,7 +18,7 @@ mod removals;
 mod resource;
 mod rules;
 mod step;
-mod strays;
+mod operations;
 #[cfg(test)]
 mod tests;
 
@@ -32,33 +32,33 @@ use kubemoor_model::{
 use tokio::sync::OnceCell;
 
 use self::{
-    apply::{Excuses, LastWrite},
-    fronts::Fronts,
+    apply::{SkippedWrites, LastWrite},
+    frontends::FrontendCache,
     hosts::HostCache,
     observed::Observed,
     reader::{Locks, Reader},
     step::Step,
-    strays::Strays,
+    operations::PendingOperations,
 };
-use crate::{config::Balancing, network::Networking, project::Project};
+use crate::{config::Settings, network::Networking, project::Project};
 
 struct GceBalancers {
     project: Arc<Project>,
     networking: Arc<Networking>,
-    settings: Balancing,
+    settings: Settings,
     zones: OnceCell<Vec<String>>,
     hosts: HostCache,
     reader: Reader,
-    fronts: Fronts,
-    strays: Strays,
+    frontends: FrontendCache,
+    operations: PendingOperations,
     writers: Locks<LastWrite>,
-    excuses: Excuses,
+    skipped: SkippedWrites,
 }
 
 pub(crate) fn balancers(
     project: Arc<Project>,
     networking: Arc<Networking>,
-    settings: Balancing,
+    settings: Settings,
 ) -> Balancers {
     let home = format!("gce/{}/{}", project.handle, project.region);
     let balancers = Arc::new(GceBalancers {
@@ -68,10 +68,10 @@ pub(crate) fn balancers(
         zones: OnceCell::new(),
         hosts: HostCache::default(),
         reader: Reader::default(),
-        fronts: Fronts::default(),
-        strays: Strays::default(),
+        frontends: FrontendCache::default(),
+        operations: PendingOperations::default(),
         writers: Locks::default(),
-        excuses: Excuses::default(),
+        skipped: SkippedWrites::default(),
     });
     Balancers {
         reconciler: balancers.clone(),

@@ -3,7 +3,7 @@
 use kubemoor_model::services::{Protocol, Service};
 
 use super::{
-    annotations::{Scheme, Spec},
+    annotations::{BalancerKind, Spec},
     resource::{Kind, Resource},
 };
 use crate::network::Network;
@@ -53,17 +53,17 @@ impl Names {
     }
 
     /// The target pool or the backend service that is the Service's alone.
-    pub(super) fn own_target(&self, scheme: Scheme) -> Resource {
-        match scheme {
-            Scheme::External => self.named(Kind::TargetPool, &self.balancer),
-            Scheme::Internal => self.named(Kind::BackendService, &self.balancer),
+    pub(super) fn own_target(&self, kind: BalancerKind) -> Resource {
+        match kind {
+            BalancerKind::ExternalPool => self.named(Kind::TargetPool, &self.balancer),
+            BalancerKind::InternalService => self.named(Kind::BackendService, &self.balancer),
         }
     }
 
     pub(super) fn target(&self, spec: &Spec) -> Resource {
         let [none, client_ip] = AFFINITY_HASHES;
         match (spec.shares_backend, spec.client_ip_affinity) {
-            (false, _) => self.own_target(spec.scheme),
+            (false, _) => self.own_target(spec.kind),
             (true, false) => self.shared_backend(spec.protocol, none),
             (true, true) => self.shared_backend(spec.protocol, client_ip),
         }
@@ -81,10 +81,10 @@ impl Names {
     }
 
     /// The Service's own health check if `local`, else the cluster's.
-    pub(super) fn check(&self, scheme: Scheme, local: bool) -> Resource {
-        let kind = match scheme {
-            Scheme::External => Kind::HttpHealthCheck,
-            Scheme::Internal => Kind::HealthCheck,
+    pub(super) fn check(&self, kind: BalancerKind, local: bool) -> Resource {
+        let kind = match kind {
+            BalancerKind::ExternalPool => Kind::HttpHealthCheck,
+            BalancerKind::InternalService => Kind::HealthCheck,
         };
         match local {
             true => self.named(kind, &self.balancer),
@@ -92,12 +92,12 @@ impl Names {
         }
     }
 
-    pub(super) fn check_firewall(&self, scheme: Scheme, local: bool) -> Resource {
-        let check = self.check(scheme, local);
-        let name = match (scheme, local) {
-            (Scheme::External, true) => format!("k8s-{}-http-hc", check.name()),
-            (Scheme::External, false) => format!("{}-http-hc", check.name()),
-            (Scheme::Internal, _) => format!("{}-hc", check.name()),
+    pub(super) fn check_firewall(&self, kind: BalancerKind, local: bool) -> Resource {
+        let check = self.check(kind, local);
+        let name = match (kind, local) {
+            (BalancerKind::ExternalPool, true) => format!("k8s-{}-http-hc", check.name()),
+            (BalancerKind::ExternalPool, false) => format!("{}-http-hc", check.name()),
+            (BalancerKind::InternalService, _) => format!("{}-hc", check.name()),
         };
         self.named(Kind::Firewall, &name)
     }
@@ -107,10 +107,10 @@ impl Names {
     }
 
     /// One that we never make: old versions' for internal traffic, or the optional deny rule.
-    pub(super) fn inherited_firewall(&self, scheme: Scheme) -> Resource {
-        match scheme {
-            Scheme::Internal => self.named(Kind::Firewall, &self.balancer),
-            Scheme::External => {
+    pub(super) fn inherited_firewall(&self, kind: BalancerKind) -> Resource {
+        match kind {
+            BalancerKind::InternalService => self.named(Kind::Firewall, &self.balancer),
+            BalancerKind::ExternalPool => {
                 self.named(Kind::Firewall, &format!("k8s-fw-{}-deny", self.balancer))
             }
         }
@@ -193,11 +193,11 @@ pub(super) fn outline(service: &Service, spec: &Spec, cluster_id: &str) -> Vec<S
     let mut parts = vec![
         names.rule(),
         names.target(spec),
-        names.check(spec.scheme, spec.local),
+        names.check(spec.kind, spec.local),
         names.traffic_firewall(),
-        names.check_firewall(spec.scheme, spec.local),
+        names.check_firewall(spec.kind, spec.local),
     ];
-    if spec.scheme == Scheme::Internal {
+    if spec.kind == BalancerKind::InternalService {
         parts.push(names.group("", &group_name(cluster_id)));
     }
     let spell = |part: &Resource| format!("{}/{}", part.kind.collection(), part.name());

@@ -2,7 +2,7 @@
 
 use kubemoor_model::services::Ingress;
 
-use super::{Case, Chain, Document, Excuse, Scheme, Write};
+use super::{Builder, Chain, Document, SkippedWrite, BalancerKind, Edit};
 use crate::{names::last_segment, network::Subnet};
 
 pub(super) struct AddressPlan<'a> {
@@ -13,7 +13,7 @@ pub(super) struct AddressPlan<'a> {
     pub(super) after: Chain,
 }
 
-impl<'a> Case<'a> {
+impl<'a> Builder<'a> {
     pub(super) fn address(self, rebuild: bool) -> Result<AddressPlan<'a>, String> {
         let (own, requested) = (self.seen.own_address(), self.spec.requested_ip.as_deref());
         let rule = self.rule().filter(|rule| self.is_placed_well(rule));
@@ -38,10 +38,10 @@ impl<'a> Case<'a> {
             before: Chain::new(),
             after: Chain::new(),
         };
-        let release = |why| Write::delete(self.names.address(), why);
+        let release = |why| Edit::delete(self.names.address(), why);
         // An external IP that the Service names must outlast the rule, and only we reserve it.
         let keeps = |reserved| {
-            self.spec.scheme == Scheme::External && requested.is_some() && reserved == requested
+            self.spec.kind == BalancerKind::ExternalPool && requested.is_some() && reserved == requested
         };
         if !rebuild {
             let is_spare = own.is_some() && !keeps(own_ip);
@@ -87,8 +87,8 @@ impl<'a> Case<'a> {
     /// unless the user reserved it. An internal one is ours to ask for while it is free.
     fn recoverable_ip(self) -> Option<&'a str> {
         let ip = self.published_ip().filter(|_| self.rule().is_none())?;
-        let is_free = self.spec.scheme == Scheme::Internal
-            && self.seen.doomed.is_empty()
+        let is_free = self.spec.kind == BalancerKind::InternalService
+            && self.seen.to_delete.is_empty()
             && !self.is_taken(ip);
         self.reservation(ip)
             .map_or(is_free, |r| self.suits(r))
@@ -96,7 +96,7 @@ impl<'a> Case<'a> {
     }
 
     fn is_taken(self, ip: &str) -> bool {
-        self.seen.excuses.contains(&Excuse::Taken(ip.to_owned()))
+        self.seen.skipped.contains(&SkippedWrite::Taken(ip.to_owned()))
     }
 
     /// The subnet that an internal address must be in, as a name or a link.
@@ -127,7 +127,7 @@ impl<'a> Case<'a> {
 
     fn suits(self, address: &Document) -> bool {
         let internal = address.text("addressType") == "INTERNAL";
-        internal == (self.spec.scheme == Scheme::Internal) && self.is_placed_well(address)
+        internal == (self.spec.kind == BalancerKind::InternalService) && self.is_placed_well(address)
     }
 
     /// Other networks may have the same internal IP, so one that suits goes first.
@@ -144,31 +144,31 @@ impl<'a> Case<'a> {
         is_held: bool,
     ) -> Result<(), String> {
         let wanted = self.spec.tier.unwrap_or("PREMIUM");
-        let flaw = match (holder, self.spec.scheme) {
+        let flaw = match (holder, self.spec.kind) {
             _ if is_held => return Ok(()),
-            (None, Scheme::Internal) => return Ok(()),
-            (None, Scheme::External) => format!("is not reserved in {}", self.names.region),
-            (Some(holder), Scheme::External) if tier_of(holder) != wanted => {
+            (None, BalancerKind::InternalService) => return Ok(()),
+            (None, BalancerKind::ExternalPool) => format!("is not reserved in {}", self.names.region),
+            (Some(holder), BalancerKind::ExternalPool) if tier_of(holder) != wanted => {
                 format!("is in the network tier {}, not {wanted}", tier_of(holder))
             }
             (Some(holder), _) if self.suits(holder) => return Ok(()),
-            (Some(_), Scheme::External) => "is an internal address".to_owned(),
-            (Some(_), Scheme::Internal) => "is not an internal address of the subnet".to_owned(),
+            (Some(_), BalancerKind::ExternalPool) => "is an internal address".to_owned(),
+            (Some(_), BalancerKind::InternalService) => "is not an internal address of the subnet".to_owned(),
         };
         Err(format!("spec.loadBalancerIP: {ip} {flaw}"))
     }
 
-    fn reserve(self, ip: Option<&str>, tier: &str) -> Write {
+    fn reserve(self, ip: Option<&str>, tier: &str) -> Edit {
         let address = Document::default()
             .with("description", self.names.description())
             .with_text("address", ip.unwrap_or_default());
-        let address = match self.spec.scheme {
-            Scheme::External => address.with("networkTier", tier),
-            Scheme::Internal => (address.with("addressType", "INTERNAL"))
+        let address = match self.spec.kind {
+            BalancerKind::ExternalPool => address.with("networkTier", tier),
+            BalancerKind::InternalService => (address.with("addressType", "INTERNAL"))
                 .with_text("subnetwork", &self.subnet_link()),
         };
         let reason = "it holds the IP until the forwarding rule is made";
-        Write::insert(self.names.address(), address, reason)
+        Edit::insert(self.names.address(), address, reason)
     }
 }
 

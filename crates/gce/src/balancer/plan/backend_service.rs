@@ -2,11 +2,11 @@
 
 use serde_json::{Value, json};
 
-use super::{Case, Document, Resource, Write, same_set};
+use super::{Builder, Document, Resource, Edit, same_set};
 use crate::names::{last_segment, segment_after};
 
-impl Case<'_> {
-    pub(super) fn backend_service(self, groups: &[Resource]) -> Option<Write> {
+impl Builder<'_> {
+    pub(super) fn backend_service(self, groups: &[Resource]) -> Option<Edit> {
         let Self { spec, names, .. } = self;
         let resource = names.target(spec);
         let old = self.seen.get(&resource);
@@ -15,7 +15,7 @@ impl Case<'_> {
         } else {
             names.description()
         };
-        let check = names.check(spec.scheme, spec.local);
+        let check = names.check(spec.kind, spec.local);
         // An entry that stays keeps whatever was set on it.
         let backend = |group: &Resource| {
             let mut entries = old.into_iter().flat_map(|old| old.items("backends"));
@@ -32,7 +32,7 @@ impl Case<'_> {
             .with("backends", Vec::from_iter(groups.iter().map(backend)));
         let Some(old) = old else {
             let body = wanted.with_text("description", &description);
-            return Some(Write::insert(resource, body, "the Service has none"));
+            return Some(Edit::insert(resource, body, "the Service has none"));
         };
         let same_settings = old.text("protocol") == wanted.text("protocol")
             && old.text("description") == description
@@ -45,7 +45,7 @@ impl Case<'_> {
         } else {
             return None;
         };
-        Some(Write::put(
+        Some(Edit::put(
             resource,
             old,
             &wanted.with("description", description),

@@ -2,7 +2,7 @@
 
 use serde_json::{Value, json};
 
-use super::{Case, Chain, Document, Scheme, Write};
+use super::{Builder, Chain, Document, BalancerKind, Edit};
 use crate::balancer::names::describe;
 
 const PATH: &str = "/healthz";
@@ -14,23 +14,23 @@ const LEAST: [(&str, u64); 4] = [
     ("unhealthyThreshold", 3),
 ];
 
-impl Case<'_> {
+impl Builder<'_> {
     pub(super) fn check(self) -> Chain {
         let Self { spec, names, .. } = self;
-        let resource = names.check(spec.scheme, spec.local);
+        let resource = names.check(spec.kind, spec.local);
         let old = self.seen.get(&resource);
         let number = |field| old.and_then(|old| old.get(field).as_u64());
         let mut wanted = Document::default();
         for (field, least) in LEAST {
             wanted.set(field, number(field).unwrap_or(0).max(least));
         }
-        let description = match spec.scheme {
-            Scheme::External => {
+        let description = match spec.kind {
+            BalancerKind::ExternalPool => {
                 wanted.set("port", spec.check_port);
                 wanted.set("requestPath", PATH);
                 describe(resource.name())
             }
-            Scheme::Internal => {
+            BalancerKind::InternalService => {
                 let http = old.and_then(|old| old.get("httpHealthCheck").as_object());
                 let mut http = http.cloned().unwrap_or_default();
                 http.insert("port".into(), json!(spec.check_port));
@@ -46,7 +46,7 @@ impl Case<'_> {
         };
         let Some(old) = old else {
             let body = wanted.with_text("description", &description);
-            return vec![Write::insert(
+            return vec![Edit::insert(
                 resource,
                 body,
                 "it tells which Nodes can serve",
@@ -56,7 +56,7 @@ impl Case<'_> {
             return Chain::new();
         }
         let edits = wanted.with("description", description);
-        vec![Write::put(
+        vec![Edit::put(
             resource,
             old,
             &edits,

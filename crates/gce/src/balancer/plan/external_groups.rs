@@ -5,19 +5,19 @@
 
 use std::collections::BTreeSet;
 
-use super::{Balancing, Observed, Resource, members::present};
-use crate::balancer::hosts::Place;
+use super::{Settings, Observed, Resource, backends::present};
+use crate::balancer::hosts::HostKey;
 
 /// The groups that hold backends and nothing else, and the instances in them.
 pub(super) fn reusable(
     seen: &Observed,
-    settings: &Balancing,
-    is_backend: impl Fn(&Place) -> bool,
-) -> (Vec<Resource>, BTreeSet<Place>) {
+    settings: &Settings,
+    is_backend: impl Fn(&HostKey) -> bool,
+) -> (Vec<Resource>, BTreeSet<HostKey>) {
     let (mut groups, mut covered) = (Vec::new(), BTreeSet::new());
     for (group, document) in &seen.external_groups {
         let members: Vec<_> = present(Some(document))
-            .map(|(place, _)| place)
+            .map(|(host, _)| host)
             .filter(|(_, name)| *name != settings.bootstrap_instance)
             .collect();
         if !members.is_empty() && members.iter().all(&is_backend) {

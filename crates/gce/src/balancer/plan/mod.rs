@@ -17,47 +17,47 @@ use kubemoor_model::{
     services::{Ingress, Remark, ServiceIntent, ServiceOutcome},
 };
 
-pub(super) use self::members::foreign_subnet;
+pub(super) use self::backends::foreign_subnet;
 use super::{
-    annotations::{Scheme, Spec},
-    apply::Excuse,
+    annotations::{BalancerKind, Spec},
+    apply::SkippedWrite,
     gcloud,
     names::Names,
     observed::Observed,
     resource::{Document, Kind, Resource},
-    step::{Step, Write},
+    step::{Step, Edit},
 };
-use crate::{config::Balancing, network::Subnet};
+use crate::{config::Settings, network::Subnet};
 
 /// Writes that follow each other.
-type Chain = Vec<Write>;
+type Chain = Vec<Edit>;
 /// Chains that run side by side.
 type Stage = Vec<Chain>;
 
 /// A valid Service, and what was seen of it.
 #[derive(Clone, Copy)]
-struct Case<'a> {
+struct Builder<'a> {
     seen: &'a Observed,
     names: &'a Names,
     spec: &'a Spec,
-    settings: &'a Balancing,
+    settings: &'a Settings,
 }
 
 pub(super) fn plan(
     seen: &Observed,
     intent: &ServiceIntent,
-    settings: &Balancing,
+    settings: &Settings,
 ) -> (Vec<Vec<Step>>, Standing<ServiceOutcome>) {
     let newest = intent.services.get(&seen.subject);
     if newest.is_none_or(|wanted| wanted.revision != seen.wanted.revision) {
         return (Vec::new(), Standing::Waiting("it has just changed".into()));
     }
     let (mut stages, outcome) = decide(seen, intent, settings);
-    let mut remarks = excuse_firewalls(seen, &mut stages);
+    let mut remarks = skip_forbidden_firewalls(seen, &mut stages);
     let stages = into_steps(seen, intent, stages);
     let next = stages.iter().flatten().flat_map(|step| &step.writes).next();
     let service = &seen.wanted.service;
-    let spare = seen.doomed.iter().find(|kind| kind.has_claimed(service));
+    let spare = seen.to_delete.iter().find(|kind| kind.has_claimed(service));
     let standing = match (outcome, next, spare) {
         (Err(why), ..) => Standing::Refused(why),
         // Nothing has been read yet of what the other finalizer stands for.
@@ -90,22 +90,22 @@ pub(super) fn plan(
 fn decide(
     seen: &Observed,
     intent: &ServiceIntent,
-    settings: &Balancing,
+    settings: &Settings,
 ) -> (Vec<Stage>, Result<ServiceOutcome, String>) {
     let (service, names) = (&seen.wanted.service, &seen.names);
-    if seen.wanted.leaving || seen.theirs.is_some() {
+    if seen.wanted.leaving || seen.other_controller.is_some() {
         let outcome =
-            (seen.theirs.clone()).map_or(ServiceOutcome::Removed, ServiceOutcome::LeftToOthers);
+            (seen.other_controller.clone()).map_or(ServiceOutcome::Removed, ServiceOutcome::LeftToOthers);
         return (teardown::stages(seen, intent, true), Ok(outcome));
     }
     let built = Spec::parse(service).and_then(|spec| {
-        if !spec.scheme.has_claimed(service) {
+        if !spec.kind.has_claimed(service) {
             return Ok((
                 Vec::new(),
-                ServiceOutcome::NeedsFinalizer(spec.scheme.finalizer()),
+                ServiceOutcome::NeedsFinalizer(spec.kind.finalizer()),
             ));
         }
-        Case {
+        Builder {
             seen,
             names,
             spec: &spec,
@@ -116,29 +116,29 @@ fn decide(
     match built {
         Ok((stages, outcome)) => (stages, Ok(outcome)),
         // What it has must go on reaching the Nodes.
-        Err(why) => (vec![members::only(seen, intent, settings)], Err(why)),
+        Err(why) => (vec![backends::only(seen, intent, settings)], Err(why)),
     }
 }
 
-impl Case<'_> {
+impl Builder<'_> {
     fn build(self, intent: &ServiceIntent) -> Result<(Vec<Stage>, ServiceOutcome), String> {
         let Self { seen, spec, .. } = self;
         if seen.hosts.is_empty() && self.rule().is_none() {
             return Err("no Node can be a backend".into());
         }
-        let rebuild = self.rule_flaw();
+        let rebuild = self.reason_for_new_rule();
         let address = self.address(rebuild.is_some())?;
         let firewalls = self.firewalls(address.ip, rebuild.is_some())?;
         let mut first = vec![address.before, self.check()];
         first.extend(firewalls.first);
         let mut chain = firewalls.before_rule;
         if let (Some(why), Some(_)) = (&rebuild, self.rule()) {
-            chain.push(Write::delete(self.names.rule(), why));
+            chain.push(Edit::delete(self.names.rule(), why));
         }
-        match spec.scheme {
-            Scheme::External => chain.extend(self.pool(intent)),
-            Scheme::Internal => {
-                let groups = members::groups(seen, intent, self.settings);
+        match spec.kind {
+            BalancerKind::ExternalPool => chain.extend(self.pool(intent)),
+            BalancerKind::InternalService => {
+                let groups = backends::groups(seen, intent, self.settings);
                 chain.extend(self.backend_service(&groups.serving));
                 first.extend(groups.chains);
             }
@@ -181,42 +181,42 @@ impl Case<'_> {
     }
 }
 
-impl<'a> Case<'a> {
+impl<'a> Builder<'a> {
     fn rule(self) -> Option<&'a Document> {
-        self.seen.rule(self.spec.scheme)
+        self.seen.rule(self.spec.kind)
     }
 }
 
 /// Whether a plan would write to nothing but the pool, the backend service and the groups.
-pub(super) fn has_sound_front(
+pub(super) fn has_sound_frontend(
     seen: &Observed,
     spec: &Spec,
     intent: &ServiceIntent,
-    settings: &Balancing,
+    settings: &Settings,
 ) -> bool {
-    let case = Case {
+    let builder = Builder {
         seen,
         names: &seen.names,
         spec,
         settings,
     };
     let (true, None, Ok(address)) = (
-        seen.doomed.is_empty(),
-        case.rule_flaw(),
-        case.address(false),
+        seen.to_delete.is_empty(),
+        builder.reason_for_new_rule(),
+        builder.address(false),
     ) else {
         return false;
     };
-    let Ok(firewalls) = case.firewalls(address.ip, false) else {
+    let Ok(firewalls) = builder.firewalls(address.ip, false) else {
         return false;
     };
     let others = [
         address.after,
-        case.check(),
-        teardown::superseded_shared(case, intent),
+        builder.check(),
+        teardown::superseded_shared(builder, intent),
     ];
     let mut chains =
-        (firewalls.first.into_iter().chain(others)).chain(teardown::superseded_own(case));
+        (firewalls.first.into_iter().chain(others)).chain(teardown::superseded_own(builder));
     chains.all(|chain| chain.is_empty())
 }
 
@@ -224,19 +224,19 @@ pub(super) fn has_sound_front(
 pub(super) fn ips_in_question(
     seen: &Observed,
     spec: &Spec,
-    settings: &Balancing,
+    settings: &Settings,
 ) -> BTreeSet<Ipv4Addr> {
-    let case = Case {
+    let builder = Builder {
         seen,
         names: &seen.names,
         spec,
         settings,
     };
-    if case.rule_flaw().is_none() {
+    if builder.reason_for_new_rule().is_none() {
         return BTreeSet::new();
     }
-    let held = case.rule().map(|rule| rule.text("IPAddress"));
-    let ips = [spec.requested_ip.as_deref(), held.or(case.published_ip())];
+    let held = builder.rule().map(|rule| rule.text("IPAddress"));
+    let ips = [spec.requested_ip.as_deref(), held.or(builder.published_ip())];
     ips.into_iter()
         .flatten()
         .filter_map(|ip| ip.parse().ok())
@@ -244,7 +244,7 @@ pub(super) fn ips_in_question(
 }
 
 /// Takes out the firewall writes that a shared VPC has forbidden, and says what to run instead.
-fn excuse_firewalls(seen: &Observed, stages: &mut [Stage]) -> Vec<Remark> {
+fn skip_forbidden_firewalls(seen: &Observed, stages: &mut [Stage]) -> Vec<Remark> {
     let mut remarks = Vec::new();
     for chain in stages.iter_mut().flatten() {
         chain.retain(|write| {
@@ -253,13 +253,13 @@ fn excuse_firewalls(seen: &Observed, stages: &mut [Stage]) -> Vec<Remark> {
             }
             let command = gcloud::command(write);
             let message = format!("The host project's administrator must run: {command}");
-            let is_excused = seen.excuses.contains(&Excuse::Manual(command));
-            remarks.extend(is_excused.then_some(Remark {
+            let is_skipped = seen.skipped.contains(&SkippedWrite::Manual(command));
+            remarks.extend(is_skipped.then_some(Remark {
                 warning: false,
                 reason: "LoadBalancerManualChange",
                 message,
             }));
-            !is_excused
+            !is_skipped
         });
     }
     remarks
@@ -297,13 +297,13 @@ fn users<'a>(
 ) -> impl Iterator<Item = &'a Subject> {
     let names = &seen.names;
     let needs = move |spec: &Spec| match resource.kind {
-        Kind::InstanceGroup => spec.scheme == Scheme::Internal,
+        Kind::InstanceGroup => spec.kind == BalancerKind::InternalService,
         Kind::BackendService => spec.shares_backend && names.target(spec) == *resource,
-        Kind::Firewall => !spec.local && names.check_firewall(spec.scheme, false) == *resource,
-        _ => !spec.local && names.check(spec.scheme, false) == *resource,
+        Kind::Firewall => !spec.local && names.check_firewall(spec.kind, false) == *resource,
+        _ => !spec.local && names.check(spec.kind, false) == *resource,
     };
     let services = intent.services.iter().filter(move |(_, wanted)| {
-        let is_user = |spec: Spec| spec.scheme.has_claimed(&wanted.service) && needs(&spec);
+        let is_user = |spec: Spec| spec.kind.has_claimed(&wanted.service) && needs(&spec);
         !wanted.leaving && Spec::parse(&wanted.service).is_ok_and(is_user)
     });
     services.map(|(subject, _)| subject)

@@ -2,17 +2,17 @@
 
 use kubemoor_model::services::ServiceIntent;
 
-use super::{Case, Chain, Document, Scheme, Write, members};
+use super::{Builder, Chain, Document, BalancerKind, Edit, members};
 use crate::names::last_segment;
 
 /// The rest are added afterwards, as the API limits the size of a request.
 const MEMBERS_AT_CREATION: usize = 200;
 
-impl Case<'_> {
+impl Builder<'_> {
     /// Why the pool has to be made, or made again.
-    pub(super) fn pool_flaw(self) -> Option<&'static str> {
+    pub(super) fn reason_for_new_pool(self) -> Option<&'static str> {
         let Self { spec, names, .. } = self;
-        if spec.scheme != Scheme::External {
+        if spec.kind != BalancerKind::ExternalPool {
             return None;
         }
         let Some(pool) = self.seen.get(&names.target(spec)) else {
@@ -35,10 +35,10 @@ impl Case<'_> {
             seen, spec, names, ..
         } = self;
         let resource = names.target(spec);
-        let Some(why) = self.pool_flaw() else {
-            return members::of_pool(seen, intent);
+        let Some(why) = self.reason_for_new_pool() else {
+            return backends::of_pool(seen, intent);
         };
-        let mut first = members::for_new_pool(seen, intent);
+        let mut first = backends::for_new_pool(seen, intent);
         let rest = first.split_off(first.len().min(MEMBERS_AT_CREATION));
         let pool = Document::default()
             .with("description", names.description())
@@ -46,13 +46,13 @@ impl Case<'_> {
             .with("sessionAffinity", spec.affinity())
             .with(
                 "healthChecks",
-                vec![names.link(&names.check(spec.scheme, spec.local))],
+                vec![names.link(&names.check(spec.kind, spec.local))],
             );
         let old = seen
             .get(&resource)
-            .map(|_| Write::delete(resource.clone(), why));
-        let more = (!rest.is_empty()).then(|| Write::add(resource.clone(), rest));
-        let new = Write::insert(resource, pool, why);
+            .map(|_| Edit::delete(resource.clone(), why));
+        let more = (!rest.is_empty()).then(|| Edit::add(resource.clone(), rest));
+        let new = Edit::insert(resource, pool, why);
         old.into_iter().chain([new]).chain(more).collect()
     }
 }

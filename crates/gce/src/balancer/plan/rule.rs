@@ -1,14 +1,14 @@
 //! The forwarding rule. It is never edited, only made again.
 
-use super::{Case, Document, Scheme, Write, same_set};
+use super::{Builder, Document, BalancerKind, Edit, same_set};
 use crate::{names::last_segment, network::Subnet};
 
 /// An internal rule with more forwards all ports.
 const LISTED_PORTS: usize = 5;
 
-impl Case<'_> {
+impl Builder<'_> {
     /// Why a rule has to be made, if one has.
-    pub(super) fn rule_flaw(self) -> Option<String> {
+    pub(super) fn reason_for_new_rule(self) -> Option<String> {
         let Some(rule) = self.rule() else {
             return Some("the Service has none".into());
         };
@@ -32,21 +32,21 @@ impl Case<'_> {
             (!same_ports, "ports"),
             (global(rule) != global(&wanted), "global access"),
             (target(rule) != target(&wanted), "target"),
-            (self.pool_flaw().is_some(), "target pool"),
+            (self.reason_for_new_pool().is_some(), "target pool"),
         ];
         let (_, what) = differences.into_iter().find(|(differs, _)| *differs)?;
         Some(format!("its {what} must change"))
     }
 
-    pub(super) fn new_rule(self, ip: Option<&str>, tier: &str, reason: &str) -> Write {
+    pub(super) fn new_rule(self, ip: Option<&str>, tier: &str, reason: &str) -> Edit {
         let rule = self
             .rule_body()
             .with_text("IPAddress", ip.unwrap_or_default());
-        let rule = match self.spec.scheme {
-            Scheme::External => rule.with("networkTier", tier),
-            Scheme::Internal => rule.with_text("subnetwork", &self.subnet_link()),
+        let rule = match self.spec.kind {
+            BalancerKind::ExternalPool => rule.with("networkTier", tier),
+            BalancerKind::InternalService => rule.with_text("subnetwork", &self.subnet_link()),
         };
-        Write::insert(self.names.rule(), rule, reason)
+        Edit::insert(self.names.rule(), rule, reason)
     }
 
     fn rule_body(self) -> Document {
@@ -55,7 +55,7 @@ impl Case<'_> {
         let mut rule = Document::default()
             .with("description", names.description())
             .with("IPProtocol", spec.protocol.to_string());
-        if spec.scheme == Scheme::External {
+        if spec.kind == BalancerKind::ExternalPool {
             let [first, last] = [spec.ports.first(), spec.ports.last()].map(|p| *p.unwrap_or(&0));
             return rule
                 .with("target", target)

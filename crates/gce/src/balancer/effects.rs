@@ -3,7 +3,7 @@
 use kubemoor_model::services::Removal;
 
 use super::{
-    annotations::{Scheme, Spec},
+    annotations::{BalancerKind, Spec},
     observed::Observed,
     resource::{Document, Kind, Resource},
     step::{Step, Verb},
@@ -74,7 +74,7 @@ fn is_not_its_own(ip: &str, resource: &Resource, seen: &Observed) -> bool {
 fn is_asked(ip: &str, holder: &Document, seen: &Observed) -> bool {
     let service = &seen.wanted.service;
     let kind = holder.text_or("loadBalancingScheme", holder.text("addressType"));
-    if (kind == "INTERNAL") != (Scheme::of(service) == Scheme::Internal) {
+    if (kind == "INTERNAL") != (BalancerKind::of(service) == BalancerKind::InternalService) {
         return true;
     }
     let Ok(spec) = Spec::parse(service) else {
@@ -95,10 +95,10 @@ fn is_asked(ip: &str, holder: &Document, seen: &Observed) -> bool {
 /// link from a check to its firewall.
 fn users(resource: &Resource, step: &Step, seen: &Observed) -> Vec<String> {
     let names = &seen.names;
-    let guarded = Scheme::BOTH
+    let guarded = BalancerKind::BOTH
         .into_iter()
         .filter(|s| names.check_firewall(*s, false) == *resource);
-    let checks = guarded.map(|scheme| names.check(scheme, false));
+    let checks = guarded.map(|kind| names.check(kind, false));
     let goes_first = |check: &Resource| step.writes.iter().any(|write| write.resource == *check);
     let remaining = checks.filter(|check| seen.get(check).is_some() && !goes_first(check));
     remaining.map(|check| check.path).collect()

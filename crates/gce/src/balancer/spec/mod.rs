@@ -27,26 +27,26 @@ const NODE_HEALTH_PORT: u16 = 10256;
 
 /// The two kinds of load balancer.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(super) enum Scheme {
+pub(super) enum BalancerKind {
     External,
     Internal,
 }
 
-impl Scheme {
-    pub(super) const BOTH: [Self; 2] = [Self::External, Self::Internal];
+impl BalancerKind {
+    pub(super) const BOTH: [Self; 2] = [Self::ExternalPool, Self::InternalService];
 
     /// As upstream reads it, which takes any doubtful value for external.
     pub(super) fn of(service: &Service) -> Self {
         match TYPE.iter().find_map(|key| service.annotation(key)) {
-            Some("Internal" | "internal") => Self::Internal,
-            _ => Self::External,
+            Some("Internal" | "internal") => Self::InternalService,
+            _ => Self::ExternalPool,
         }
     }
 
     pub(super) const fn finalizer(self) -> &'static str {
         match self {
-            Self::External => "gke.networking.io/l4-netlb-v1",
-            Self::Internal => "gke.networking.io/l4-ilb-v1",
+            Self::ExternalPool => "gke.networking.io/l4-netlb-v1",
+            Self::InternalService => "gke.networking.io/l4-ilb-v1",
         }
     }
 
@@ -58,7 +58,7 @@ impl Scheme {
 
 /// A valid Service.
 pub(super) struct Spec {
-    pub(super) scheme: Scheme,
+    pub(super) kind: BalancerKind,
     pub(super) protocol: Protocol,
     pub(super) ports: BTreeSet<u16>,
     pub(super) sources: Vec<String>,
@@ -82,7 +82,7 @@ impl Spec {
 
     pub(super) fn parse(service: &Service) -> Result<Self, String> {
         service.check_lists()?;
-        let scheme = sure_scheme(service)?;
+        let kind = certain_kind(service)?;
         if service.families == [IpFamily::V6] {
             return Err("spec.ipFamilies: these GCE load balancers have no IPv6".into());
         }
@@ -101,7 +101,7 @@ impl Spec {
                 "spec.loadBalancerIP: {ip:?} is not an IPv4 address"
             ));
         }
-        let internal = scheme == Scheme::Internal;
+        let internal = kind == BalancerKind::InternalService;
         let subnet = (service.annotation(SUBNET)).filter(|name| internal && !name.is_empty());
         if let Some(name) = subnet.filter(|name| !is_resource_name(name)) {
             return Err(format!("{SUBNET}: {} is not a subnet's name", quoted(name)));
@@ -124,7 +124,7 @@ impl Spec {
         };
         let is_on = |key: &str| internal && service.annotation(key) == Some("true");
         Ok(Self {
-            scheme,
+            kind,
             protocol: protocol(service)?,
             ports: service.ports.iter().map(|port| port.port).collect(),
             sources: sources.into_iter().collect(),
@@ -149,16 +149,16 @@ impl Spec {
 }
 
 /// A Service that seems to want privacy is never made public.
-fn sure_scheme(service: &Service) -> Result<Scheme, String> {
+fn certain_kind(service: &Service) -> Result<BalancerKind, String> {
     let mut stated = (TYPE.iter()).filter_map(|key| Some((key, service.annotation(key)?)));
-    match (Scheme::of(service), stated.find(|(_, v)| !v.is_empty())) {
-        (Scheme::External, Some((key, value))) if !value.eq_ignore_ascii_case("external") => {
+    match (BalancerKind::of(service), stated.find(|(_, v)| !v.is_empty())) {
+        (BalancerKind::ExternalPool, Some((key, value))) if !value.eq_ignore_ascii_case("external") => {
             Err(match value {
                 "Internal" | "internal" => format!("{key} is hidden by an empty {}", TYPE[0]),
                 _ => format!("{key}: {} is not Internal or External", quoted(value)),
             })
         }
-        (scheme, _) => Ok(scheme),
+        (kind, _) => Ok(kind),
     }
 }
 
@@ -173,18 +173,18 @@ fn protocol(service: &Service) -> Result<Protocol, String> {
 }
 
 /// Why ingress-gce builds the kind of load balancer that `service` now asks for, if it does.
-pub(super) fn ceded(service: &Service) -> Option<String> {
-    let scheme = Scheme::of(service);
-    let theirs: &[&str] = match scheme {
-        _ if scheme.has_claimed(service) => return None,
-        Scheme::External if service.annotation(RBS) == Some("enabled") => {
+pub(super) fn other_controller(service: &Service) -> Option<String> {
+    let kind = BalancerKind::of(service);
+    let theirs: &[&str] = match kind {
+        _ if kind.has_claimed(service) => return None,
+        BalancerKind::ExternalPool if service.annotation(RBS) == Some("enabled") => {
             return Some(format!("{RBS} leaves it to ingress-gce"));
         }
-        Scheme::External => &[
+        BalancerKind::ExternalPool => &[
             "gke.networking.io/l4-netlb-v2",
             "gke.networking.io/l4-netlb-v3",
         ],
-        Scheme::Internal => &["gke.networking.io/l4-ilb-v2"],
+        BalancerKind::InternalService => &["gke.networking.io/l4-ilb-v2"],
     };
     let found = (service.finalizers.iter()).find(|f| theirs.contains(&f.as_str()))?;
     Some(format!("its finalizer {found} is ingress-gce's"))

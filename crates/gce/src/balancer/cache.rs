@@ -20,9 +20,9 @@ const BACKENDS: [Kind; 3] = [Kind::TargetPool, Kind::BackendService, Kind::Insta
 
 /// By balancer name.
 #[derive(Default)]
-pub(super) struct Fronts(Mutex<HashMap<String, Front>>);
+pub(super) struct FrontendCache(Mutex<HashMap<String, CachedFrontend>>);
 
-struct Front {
+struct CachedFrontend {
     found: Found,
     read: Instant,
     revision: u64,
@@ -30,42 +30,42 @@ struct Front {
     nodes_revision: Option<u64>,
 }
 
-impl Fronts {
+impl FrontendCache {
     pub(super) fn remember(&self, seen: &Observed, nodes_revision: u64) {
         let mut found = seen.found.clone();
         found.retain(|resource, _| !BACKENDS.contains(&resource.kind));
-        let front = Front {
+        let frontend = CachedFrontend {
             found,
             read: seen.began,
             revision: seen.wanted.revision,
             nodes_revision: Some(nodes_revision),
         };
-        self.all().insert(seen.names.balancer.clone(), front);
+        self.all().insert(seen.names.balancer.clone(), frontend);
     }
 
     /// A read that follows neither a change of the Nodes nor a write is a check for drift, and
     /// gets nothing.
     pub(super) fn recall(&self, seen: &Observed, nodes_revision: u64) -> Option<Found> {
         let mut all = self.all();
-        let front = all.get_mut(&seen.names.balancer)?;
-        let is_news = front.nodes_revision.replace(nodes_revision) != Some(nodes_revision);
-        let holds = front.revision == seen.wanted.revision && front.read.elapsed() < LIFETIME;
-        (is_news && holds).then(|| front.found.clone())
+        let frontend = all.get_mut(&seen.names.balancer)?;
+        let is_news = frontend.nodes_revision.replace(nodes_revision) != Some(nodes_revision);
+        let holds = frontend.revision == seen.wanted.revision && frontend.read.elapsed() < LIFETIME;
+        (is_news && holds).then(|| frontend.found.clone())
     }
 
     pub(super) fn note_write(&self, balancer: &str) {
-        if let Some(front) = self.all().get_mut(balancer) {
-            front.nodes_revision = None;
+        if let Some(frontend) = self.all().get_mut(balancer) {
+            frontend.nodes_revision = None;
         }
     }
 
     /// Also forgets what has expired, as a Service may go without a last read.
     pub(super) fn forget(&self, balancer: &str) {
         let mut all = self.all();
-        all.retain(|name, front| name != balancer && front.read.elapsed() < LIFETIME);
+        all.retain(|name, frontend| name != balancer && frontend.read.elapsed() < LIFETIME);
     }
 
-    fn all(&self) -> MutexGuard<'_, HashMap<String, Front>> {
+    fn all(&self) -> MutexGuard<'_, HashMap<String, CachedFrontend>> {
         self.0.lock().unwrap_or_else(PoisonError::into_inner)
     }
 }

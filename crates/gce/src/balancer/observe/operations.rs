@@ -16,13 +16,13 @@ use crate::{
 };
 
 /// An operation, and whether it has been seen to end.
-type Stray = (Operation, OnceCell<()>);
+type PendingOperation = (Operation, OnceCell<()>);
 
 /// By scope, what was under way when it was first needed: the writes of whoever led before.
 #[derive(Default)]
-pub(super) struct Strays(Mutex<HashMap<String, Arc<[Stray]>>>);
+pub(super) struct PendingOperations(Mutex<HashMap<String, Arc<[PendingOperation]>>>);
 
-impl Strays {
+impl PendingOperations {
     /// Waits out those that concern the Service, in the scope of `sample`.
     pub(super) async fn outlast(
         &self,
@@ -32,17 +32,17 @@ impl Strays {
     ) -> Result<(), CloudError> {
         let scope = sample.scope();
         let mut known = self.0.lock().await;
-        let strays = match known.get(scope) {
-            Some(strays) => strays.clone(),
+        let operations = match known.get(scope) {
+            Some(operations) => operations.clone(),
             None => {
                 let listed = list(api, sample).await?.into_iter();
-                let strays = listed.map(|operation| (operation, OnceCell::new()));
+                let operations = listed.map(|operation| (operation, OnceCell::new()));
                 let entry = known.entry(scope.to_owned());
-                entry.or_insert(strays.collect()).clone()
+                entry.or_insert(operations.collect()).clone()
             }
         };
         drop(known);
-        for (operation, end) in strays.iter() {
+        for (operation, end) in operations.iter() {
             if names.covers(last_segment(&operation.target_link)) {
                 end.get_or_try_init(|| api.outlast(scope, operation))
                     .await?;

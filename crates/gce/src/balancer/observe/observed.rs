@@ -9,8 +9,8 @@ use kubemoor_model::{Subject, services::Wanted};
 use tokio::time::Instant;
 
 use super::{
-    annotations::Scheme,
-    apply::Excuse,
+    annotations::BalancerKind,
+    apply::SkippedWrite,
     hosts::Hosts,
     names::{Names, SERVICE_KEY},
     resource::{Document, Kind, Resource},
@@ -32,14 +32,14 @@ pub(super) struct Observed {
     /// What need not be read again, whether it exists or not.
     pub(super) asked: BTreeSet<Resource>,
     /// Why the Service, as it now is, is another controller's.
-    pub(super) theirs: Option<String>,
+    pub(super) other_controller: Option<String>,
     /// The kinds of load balancer that it may have, and must not.
-    pub(super) doomed: Vec<Scheme>,
+    pub(super) to_delete: Vec<BalancerKind>,
     pub(super) subnet: Subnet,
     pub(super) hosts: Arc<Hosts>,
     /// Others' reservations of the IPs that it has or wants. Read only if a rule is to be made.
     pub(super) reservations: Vec<Document>,
-    pub(super) excuses: Vec<Excuse>,
+    pub(super) skipped: Vec<SkippedWrite>,
 }
 
 impl Observed {
@@ -52,8 +52,8 @@ impl Observed {
     }
 
     /// The forwarding rule under the Service's name, if it is one of ours and of this kind.
-    pub(super) fn rule(&self, scheme: Scheme) -> Option<&Document> {
-        (self.get(&self.names.rule())).filter(|rule| scheme_of(rule) == Some(scheme))
+    pub(super) fn rule(&self, kind: BalancerKind) -> Option<&Document> {
+        (self.get(&self.names.rule())).filter(|rule| kind_of(rule) == Some(kind))
     }
 
     /// The reservation that we make while a rule is built.
@@ -61,27 +61,27 @@ impl Observed {
         (self.get(&self.names.address())).filter(|address| is_described_as_ours(address))
     }
 
-    pub(super) fn has_doomed_rule(&self) -> bool {
-        self.doomed.iter().any(|kind| self.rule(*kind).is_some())
+    pub(super) fn has_rule_to_delete(&self) -> bool {
+        self.to_delete.iter().any(|kind| self.rule(*kind).is_some())
     }
 
     pub(super) fn has_foreign_rule(&self) -> bool {
-        (self.get(&self.names.rule())).is_some_and(|rule| scheme_of(rule).is_none())
+        (self.get(&self.names.rule())).is_some_and(|rule| kind_of(rule).is_none())
     }
 
     /// The shared backend service that the rule leads to.
     pub(super) fn shared_backend_in_use(&self) -> Option<Resource> {
-        let name = last_segment(self.rule(Scheme::Internal)?.text("backendService"));
+        let name = last_segment(self.rule(BalancerKind::InternalService)?.text("backendService"));
         self.names.shared_backends().find(|b| b.name() == name)
     }
 }
 
 /// `None` for a rule that another controller built.
-fn scheme_of(rule: &Document) -> Option<Scheme> {
+fn kind_of(rule: &Document) -> Option<BalancerKind> {
     match rule.text_or("loadBalancingScheme", "EXTERNAL") {
         _ if !is_described_as_ours(rule) => None,
-        "EXTERNAL" if rule.text("backendService").is_empty() => Some(Scheme::External),
-        "INTERNAL" => Some(Scheme::Internal),
+        "EXTERNAL" if rule.text("backendService").is_empty() => Some(BalancerKind::ExternalPool),
+        "INTERNAL" => Some(BalancerKind::InternalService),
         _ => None,
     }
 }

@@ -16,10 +16,10 @@ const LIFETIME: Duration = Duration::from_secs(300);
 const LIFETIME_OF_A_LACK: Duration = Duration::from_secs(5);
 
 /// An instance's zone and name.
-pub(super) type Place = (String, String);
+pub(super) type HostKey = (String, String);
 
 /// The backends that were seen to exist, each with its longest tag that its name starts with.
-pub(super) type Hosts = BTreeMap<Place, Option<String>>;
+pub(super) type Hosts = BTreeMap<HostKey, Option<String>>;
 
 /// Only additions rest on it: a member leaves because of its Node.
 #[derive(Default)]
@@ -29,10 +29,10 @@ pub(super) struct HostCache(Mutex<Known>);
 struct Known {
     hosts: Arc<Hosts>,
     /// When each instance was asked for.
-    asked: BTreeMap<Place, Instant>,
+    asked: BTreeMap<HostKey, Instant>,
 }
 
-pub(super) fn place_of(id: &ProviderId) -> Option<Place> {
+pub(super) fn host_key(id: &ProviderId) -> Option<HostKey> {
     let instance = id.as_gce()?;
     Some((instance.zone.to_owned(), instance.name.to_owned()))
 }
@@ -47,17 +47,17 @@ impl HostCache {
         let backends = nodes.iter().filter(|node| node.exclusion.is_none());
         let wanted: BTreeMap<_, _> = (backends.filter_map(|node| node.provider_id.as_ref()))
             .filter(|id| matches!(project.claim(id), Claim::Ours))
-            .filter_map(|id| Some((place_of(id)?, id)))
+            .filter_map(|id| Some((host_key(id)?, id)))
             .collect();
         let mut known = self.0.lock().await;
-        let is_fresh = |place: &Place| {
-            let lifetime = match known.hosts.get(place) {
+        let is_fresh = |host: &HostKey| {
+            let lifetime = match known.hosts.get(host) {
                 Some(tag) if tag.is_some() || !needs_tags => LIFETIME,
                 _ => LIFETIME_OF_A_LACK,
             };
-            (known.asked.get(place)).is_some_and(|asked| asked.elapsed() < lifetime)
+            (known.asked.get(host)).is_some_and(|asked| asked.elapsed() < lifetime)
         };
-        let stale: Vec<_> = (wanted.iter().filter(|(place, _)| !is_fresh(place)))
+        let stale: Vec<_> = (wanted.iter().filter(|(host, _)| !is_fresh(host)))
             .map(|(_, id)| ProviderId::clone(id))
             .collect();
         if stale.is_empty() && known.asked.len() == wanted.len() {
@@ -66,13 +66,13 @@ impl HostCache {
         let found = look_up(project, &stale).await?;
         let Known { hosts, asked } = &mut *known;
         let edited = Arc::make_mut(hosts);
-        for place in stale.iter().filter_map(place_of) {
-            edited.remove(&place);
-            asked.insert(place, Instant::now());
+        for host in stale.iter().filter_map(host_key) {
+            edited.remove(&host);
+            asked.insert(host, Instant::now());
         }
         edited.extend(found);
-        edited.retain(|place, _| wanted.contains_key(place));
-        asked.retain(|place, _| wanted.contains_key(place));
+        edited.retain(|host, _| wanted.contains_key(host));
+        asked.retain(|host, _| wanted.contains_key(host));
         Ok(hosts.clone())
     }
 
@@ -99,7 +99,7 @@ async fn look_up(project: &Project, ids: &[ProviderId]) -> Result<Hosts, CloudEr
         let tags = instance.tags.items.into_iter();
         let prefixes =
             tags.filter(|tag| !tag.is_empty() && instance.name.starts_with(tag.as_str()));
-        Some((place_of(&id)?, prefixes.max_by_key(String::len)))
+        Some((host_key(&id)?, prefixes.max_by_key(String::len)))
     });
     Ok(hosts.collect())
 }

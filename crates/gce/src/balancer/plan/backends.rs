@@ -5,11 +5,11 @@ use std::collections::BTreeSet;
 use kubemoor_model::services::{BackendNode, ServiceIntent};
 
 use super::{
-    Balancing, Chain, Document, Observed, Resource, Scheme, Stage, Write, external_groups,
+    Settings, Chain, Document, Observed, Resource, BalancerKind, Stage, Edit, external_groups,
 };
 use crate::{
     balancer::{
-        hosts::{Place, place_of},
+        hosts::{HostKey, host_key},
         names::group_name,
     },
     names::{last_segment, segment_after},
@@ -22,7 +22,7 @@ const GROUP_SIZE: usize = 1000;
 /// The Nodes that should get traffic.
 #[derive(Default)]
 struct Backends<'a> {
-    placed: BTreeSet<Place>,
+    placed: BTreeSet<HostKey>,
     /// The instance names of those without a provider ID.
     unplaced: BTreeSet<&'a str>,
 }
@@ -32,29 +32,29 @@ impl<'a> Backends<'a> {
         let mut backends = Self::default();
         for node in nodes.filter(|node| node.exclusion.is_none()) {
             match &node.provider_id {
-                Some(id) => backends.placed.extend(place_of(id)),
+                Some(id) => backends.placed.extend(host_key(id)),
                 None => backends.unplaced.extend(node.name.split('.').next()),
             }
         }
         backends
     }
 
-    fn has(&self, place: &Place) -> bool {
-        self.placed.contains(place) || self.unplaced.contains(&*place.1)
+    fn has(&self, host: &HostKey) -> bool {
+        self.placed.contains(host) || self.unplaced.contains(&*host.1)
     }
 
     /// Those that `holder` has and may keep, and those that can be added.
-    fn members(&self, seen: &Observed, holder: Option<&Document>) -> BTreeSet<Place> {
-        let kept = present(holder).filter_map(|(place, _)| self.has(&place).then_some(place));
+    fn members(&self, seen: &Observed, holder: Option<&Document>) -> BTreeSet<HostKey> {
+        let kept = present(holder).filter_map(|(host, _)| self.has(&host).then_some(host));
         let existing = self
             .placed
             .iter()
-            .filter(|place| seen.hosts.contains_key(*place));
+            .filter(|host| seen.hosts.contains_key(*host));
         kept.chain(existing.cloned()).collect()
     }
 }
 
-pub(super) fn present(holder: Option<&Document>) -> impl Iterator<Item = (Place, &str)> {
+pub(super) fn present(holder: Option<&Document>) -> impl Iterator<Item = (HostKey, &str)> {
     holder
         .into_iter()
         .flat_map(|holder| holder.texts("instances"))
@@ -65,32 +65,32 @@ pub(super) fn present(holder: Option<&Document>) -> impl Iterator<Item = (Place,
 }
 
 /// The additions and the removals that leave `resource` with `wanted`.
-fn edits(seen: &Observed, resource: &Resource, mut wanted: BTreeSet<Place>) -> [Option<Write>; 2] {
-    let unwanted = present(seen.get(resource)).filter(|(place, _)| !wanted.remove(place));
+fn edits(seen: &Observed, resource: &Resource, mut wanted: BTreeSet<HostKey>) -> [Option<Edit>; 2] {
+    let unwanted = present(seen.get(resource)).filter(|(host, _)| !wanted.remove(host));
     let unwanted: Vec<_> = unwanted.map(|(_, link)| link.to_owned()).collect();
     [
-        (!wanted.is_empty()).then(|| Write::add(resource.clone(), links(seen, &wanted))),
-        (!unwanted.is_empty()).then(|| Write::remove(resource.clone(), unwanted)),
+        (!wanted.is_empty()).then(|| Edit::add(resource.clone(), links(seen, &wanted))),
+        (!unwanted.is_empty()).then(|| Edit::remove(resource.clone(), unwanted)),
     ]
 }
 
-fn links(seen: &Observed, places: &BTreeSet<Place>) -> Vec<String> {
-    (places
+fn links(seen: &Observed, hosts: &BTreeSet<HostKey>) -> Vec<String> {
+    (hosts
         .iter()
         .map(|(zone, name)| seen.names.instance_link(zone, name)))
     .collect()
 }
 
 pub(super) fn for_new_pool(seen: &Observed, intent: &ServiceIntent) -> Vec<String> {
-    let old = seen.get(&seen.names.own_target(Scheme::External));
+    let old = seen.get(&seen.names.own_target(BalancerKind::ExternalPool));
     let mut members = Backends::among(intent.nodes.iter()).members(seen, old);
     // The API refuses a new pool that names an instance which is gone.
-    members.retain(|place| seen.hosts.contains_key(place));
+    members.retain(|host| seen.hosts.contains_key(host));
     links(seen, &members)
 }
 
 pub(super) fn of_pool(seen: &Observed, intent: &ServiceIntent) -> Chain {
-    let pool = seen.names.own_target(Scheme::External);
+    let pool = seen.names.own_target(BalancerKind::ExternalPool);
     let wanted = Backends::among(intent.nodes.iter()).members(seen, seen.get(&pool));
     edits(seen, &pool, wanted).into_iter().flatten().collect()
 }
@@ -101,16 +101,16 @@ pub(super) struct Groups {
     pub(super) serving: Vec<Resource>,
 }
 
-pub(super) fn groups(seen: &Observed, intent: &ServiceIntent, settings: &Balancing) -> Groups {
+pub(super) fn groups(seen: &Observed, intent: &ServiceIntent, settings: &Settings) -> Groups {
     let in_subnet = |node: &&BackendNode| match &seen.subnet {
         Subnet::Named(subnet) => foreign_subnet(node, subnet).is_none(),
         _ => true,
     };
     let mut backends = Backends::among(intent.nodes.iter().filter(in_subnet));
-    let (serving, covered) = external_groups::reusable(seen, settings, |place| backends.has(place));
-    for place in &covered {
-        backends.placed.remove(place);
-        backends.unplaced.remove(&*place.1);
+    let (serving, covered) = external_groups::reusable(seen, settings, |host| backends.has(host));
+    for host in &covered {
+        backends.placed.remove(host);
+        backends.unplaced.remove(&*host.1);
     }
     let mut groups = Groups {
         chains: Stage::new(),
@@ -137,7 +137,7 @@ pub(super) fn groups(seen: &Observed, intent: &ServiceIntent, settings: &Balanci
             groups.serving.push(group.clone());
             if seen.get(&group).is_none() {
                 let reason = "internal load balancers reach the zone's Nodes through it";
-                chain.push(Write::insert(group.clone(), Document::default(), reason));
+                chain.push(Edit::insert(group.clone(), Document::default(), reason));
             }
         }
         // A full group has room only after the removals.
@@ -152,11 +152,11 @@ fn zone_of(group: &Resource) -> &str {
 }
 
 /// For a Service that is refused: the members of what it has, and nothing else.
-pub(super) fn only(seen: &Observed, intent: &ServiceIntent, settings: &Balancing) -> Stage {
-    let pool = seen.names.own_target(Scheme::External);
-    if seen.doomed.is_empty() && seen.rule(Scheme::Internal).is_some() {
+pub(super) fn only(seen: &Observed, intent: &ServiceIntent, settings: &Settings) -> Stage {
+    let pool = seen.names.own_target(BalancerKind::ExternalPool);
+    if seen.to_delete.is_empty() && seen.rule(BalancerKind::InternalService).is_some() {
         groups(seen, intent, settings).chains
-    } else if seen.rule(Scheme::External).is_some() && seen.get(&pool).is_some() {
+    } else if seen.rule(BalancerKind::ExternalPool).is_some() && seen.get(&pool).is_some() {
         vec![of_pool(seen, intent)]
     } else {
         Stage::new()

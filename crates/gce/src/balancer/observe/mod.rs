@@ -11,7 +11,7 @@ use tokio::time::Instant;
 
 use super::{
     GceBalancers,
-    annotations::{Scheme, Spec, ceded},
+    annotations::{BalancerKind, Spec, other_controller},
     names::{Names, group_name},
     observed::{Found, Observed, is_described_as_ours},
     plan,
@@ -30,7 +30,7 @@ impl GceBalancers {
     ) -> Result<Observed, CloudError> {
         let service = &*wanted.service;
         let names = self.names(service, intent).await?;
-        self.outlast_strays(wanted, &names).await?;
+        self.await_operations(wanted, &names).await?;
         let mut seen = Observed {
             subject: service.subject(),
             wanted: wanted.clone(),
@@ -39,40 +39,40 @@ impl GceBalancers {
             found: Found::new(),
             external_groups: Found::new(),
             asked: BTreeSet::new(),
-            theirs: None,
-            doomed: Vec::new(),
+            other_controller: None,
+            to_delete: Vec::new(),
             subnet: Subnet::Unknown,
             hosts: Arc::default(),
             reservations: Vec::new(),
-            excuses: self.excuses.of(&service.balancer_name()),
+            skipped: self.skipped.of(&service.balancer_name()),
         };
-        if let Some(front) = self.fronts.recall(&seen, intent.nodes_revision)
+        if let Some(frontend) = self.frontends.recall(&seen, intent.nodes_revision)
             && let (false, Ok(spec)) = (wanted.leaving, Spec::parse(service))
         {
-            seen.found = front;
+            seen.found = frontend;
             self.observe_backends(&mut seen, Some(&spec), intent)
                 .await?;
-            if plan::has_sound_front(&seen, &spec, intent, &self.settings) {
+            if plan::has_sound_frontend(&seen, &spec, intent, &self.settings) {
                 return Ok(seen);
             }
             (seen.found, seen.asked) = Default::default();
         }
-        self.fronts.forget(&seen.names.balancer);
+        self.frontends.forget(&seen.names.balancer);
         self.observe_whole(&mut seen, wanted, intent).await?;
         Ok(seen)
     }
 
-    async fn outlast_strays(&self, wanted: &Wanted, names: &Names) -> Result<(), CloudError> {
-        let (service, internal) = (&wanted.service, Scheme::Internal);
+    async fn await_operations(&self, wanted: &Wanted, names: &Names) -> Result<(), CloudError> {
+        let (service, internal) = (&wanted.service, BalancerKind::InternalService);
         let mut samples = vec![names.rule(), names.check(internal, false)];
         samples.extend((self.settings.manages_firewalls).then(|| names.traffic_firewall()));
         // While a Service stays, its later reads put right whatever happens to a group.
-        let drops_groups = wanted.leaving || Scheme::of(service) != internal;
+        let drops_groups = wanted.leaving || BalancerKind::of(service) != internal;
         if drops_groups && internal.has_claimed(service) {
             samples.extend(self.managed_groups(names).await?);
         }
         for sample in &samples {
-            self.strays
+            self.operations
                 .outlast(&self.project.api, names, sample)
                 .await?;
         }
@@ -86,36 +86,36 @@ impl GceBalancers {
         intent: &ServiceIntent,
     ) -> Result<(), CloudError> {
         let service = &*wanted.service;
-        let (rule, scheme) = (seen.names.rule(), Scheme::of(service));
+        let (rule, kind) = (seen.names.rule(), BalancerKind::of(service));
         self.read_into(seen, vec![rule]).await?;
-        seen.theirs = self.other_owner(seen, scheme);
-        let stays = !wanted.leaving && seen.theirs.is_none();
+        seen.other_controller = self.other_owner(seen, kind);
+        let stays = !wanted.leaving && seen.other_controller.is_none();
         let spec = Spec::parse(service).ok().filter(|_| stays);
         if seen.has_foreign_rule() {
             return Ok(());
         }
-        let may_exist = |kind: Scheme| {
-            let is_asked_for = kind == scheme && seen.theirs.is_none();
+        let may_exist = |kind: BalancerKind| {
+            let is_asked_for = kind == kind && seen.other_controller.is_none();
             is_asked_for || kind.has_claimed(service) || seen.rule(kind).is_some()
         };
-        let must_go = |kind| !stays || (spec.is_some() && kind != scheme);
-        let kinds = Scheme::BOTH.into_iter();
-        seen.doomed = kinds.filter(|k| may_exist(*k) && must_go(*k)).collect();
-        if spec.is_some() && !scheme.has_claimed(service) {
+        let must_go = |kind| !stays || (spec.is_some() && kind != kind);
+        let kinds = BalancerKind::BOTH.into_iter();
+        seen.to_delete = kinds.filter(|k| may_exist(*k) && must_go(*k)).collect();
+        if spec.is_some() && !kind.has_claimed(service) {
             return Ok(());
         }
-        if !seen.doomed.is_empty() {
+        if !seen.to_delete.is_empty() {
             self.observe_remains(seen).await?;
         } else if let Some(spec) = &spec {
-            self.pass_over_unbuilt(seen, spec).await?;
+            self.skip_unbuilt(seen, spec).await?;
         }
         if stays {
             self.observe_backends(seen, spec.as_ref(), intent).await?;
         }
         if let Some(spec) = &spec {
-            self.observe_front(seen, spec).await?;
-            if plan::has_sound_front(seen, spec, intent, &self.settings) {
-                self.fronts.remember(seen, intent.nodes_revision);
+            self.observe_frontend(seen, spec).await?;
+            if plan::has_sound_frontend(seen, spec, intent, &self.settings) {
+                self.frontends.remember(seen, intent.nodes_revision);
             }
         }
         Ok(())
@@ -123,12 +123,12 @@ impl GceBalancers {
 
     /// While an IP has yet to be picked, the target and the firewall come in a later stage, which
     /// has reads of its own.
-    async fn pass_over_unbuilt(&self, seen: &mut Observed, spec: &Spec) -> Result<(), CloudError> {
-        let has_ip = seen.rule(spec.scheme).is_some()
+    async fn skip_unbuilt(&self, seen: &mut Observed, spec: &Spec) -> Result<(), CloudError> {
+        let has_ip = seen.rule(spec.kind).is_some()
             || spec.requested_ip.is_some()
             || !seen.wanted.service.ingress.is_empty();
         if has_ip
-            || (spec.scheme == Scheme::Internal
+            || (spec.kind == BalancerKind::InternalService
                 && self.networking.subnet().await? == Subnet::Legacy)
         {
             return Ok(());
@@ -137,7 +137,7 @@ impl GceBalancers {
         self.read_into(seen, vec![address.clone()]).await?;
         if seen.get(&address).is_none() {
             let later = [
-                seen.names.own_target(spec.scheme),
+                seen.names.own_target(spec.kind),
                 seen.names.traffic_firewall(),
             ];
             seen.asked.extend(later);
@@ -161,18 +161,18 @@ impl GceBalancers {
         })
     }
 
-    fn other_owner(&self, seen: &Observed, scheme: Scheme) -> Option<String> {
+    fn other_owner(&self, seen: &Observed, kind: BalancerKind) -> Option<String> {
         let service = &seen.wanted.service;
-        let is_new = !scheme.has_claimed(service) && seen.rule(scheme).is_none();
+        let is_new = !kind.has_claimed(service) && seen.rule(kind).is_none();
         if seen.has_foreign_rule() {
             let name = &seen.names.balancer;
             Some(format!(
                 "another controller built the forwarding rule {name}"
             ))
-        } else if scheme == Scheme::Internal && self.settings.leaves_new_internal && is_new {
+        } else if kind == BalancerKind::InternalService && self.settings.leaves_new_internal && is_new {
             Some("alpha-features has ILBSubsets, which leaves it to ingress-gce".into())
         } else {
-            ceded(service)
+            other_controller(service)
         }
     }
 
@@ -180,15 +180,15 @@ impl GceBalancers {
     async fn observe_remains(&self, seen: &mut Observed) -> Result<(), CloudError> {
         let names = &seen.names;
         let mut parts = vec![names.address(), names.traffic_firewall()];
-        for &scheme in &seen.doomed {
-            parts.extend([names.own_target(scheme), names.inherited_firewall(scheme)]);
+        for &kind in &seen.to_delete {
+            parts.extend([names.own_target(kind), names.inherited_firewall(kind)]);
             for local in [true, false] {
                 parts.extend([
-                    names.check(scheme, local),
-                    names.check_firewall(scheme, local),
+                    names.check(kind, local),
+                    names.check_firewall(kind, local),
                 ]);
             }
-            if scheme == Scheme::Internal {
+            if kind == BalancerKind::InternalService {
                 parts.extend(names.shared_backends());
                 parts.extend(self.managed_groups(names).await?);
             }
@@ -203,17 +203,17 @@ impl GceBalancers {
         spec: Option<&Spec>,
         intent: &ServiceIntent,
     ) -> Result<(), CloudError> {
-        let existing = Scheme::BOTH.into_iter().find(|s| seen.rule(*s).is_some());
-        let Some(scheme) = spec.map(|spec| spec.scheme).or(existing) else {
+        let existing = BalancerKind::BOTH.into_iter().find(|s| seen.rule(*s).is_some());
+        let Some(kind) = spec.map(|spec| spec.kind).or(existing) else {
             return Ok(());
         };
         let needs_tags = self.settings.node_tags.is_empty();
         seen.hosts = (self.hosts.read(&self.project, &intent.nodes, needs_tags)).await?;
-        let mut targets = vec![seen.names.own_target(scheme)];
+        let mut targets = vec![seen.names.own_target(kind)];
         targets.extend(spec.map(|spec| seen.names.target(spec)));
         targets.extend(seen.shared_backend_in_use());
         self.read_into(seen, targets.clone()).await?;
-        if scheme == Scheme::External {
+        if kind == BalancerKind::ExternalPool {
             return Ok(());
         }
         seen.subnet = self.networking.subnet().await?;
@@ -275,25 +275,25 @@ impl GceBalancers {
     }
 
     /// The address, the firewalls and the health checks.
-    async fn observe_front(&self, seen: &mut Observed, spec: &Spec) -> Result<(), CloudError> {
-        let (names, scheme) = (seen.names.clone(), spec.scheme);
+    async fn observe_frontend(&self, seen: &mut Observed, spec: &Spec) -> Result<(), CloudError> {
+        let (names, kind) = (seen.names.clone(), spec.kind);
         let mut parts = vec![
             names.address(),
             names.traffic_firewall(),
-            names.check(scheme, spec.local),
-            names.check(scheme, false),
-            names.check_firewall(scheme, false),
-            names.check_firewall(scheme, spec.local),
+            names.check(kind, spec.local),
+            names.check(kind, false),
+            names.check_firewall(kind, false),
+            names.check_firewall(kind, spec.local),
         ];
         // What is superseded goes only once there is a rule.
-        if seen.rule(scheme).is_some() {
-            parts.push(names.check(scheme, true));
-            parts.extend((scheme == Scheme::Internal).then(|| names.inherited_firewall(scheme)));
+        if seen.rule(kind).is_some() {
+            parts.push(names.check(kind, true));
+            parts.extend((kind == BalancerKind::InternalService).then(|| names.inherited_firewall(kind)));
         }
         self.read_into(seen, parts).await?;
         // A check goes after its firewall, so only a check that exists can have left one.
-        if !spec.local && seen.get(&names.check(scheme, true)).is_some() {
-            self.read_into(seen, vec![names.check_firewall(scheme, true)])
+        if !spec.local && seen.get(&names.check(kind, true)).is_some() {
+            self.read_into(seen, vec![names.check_firewall(kind, true)])
                 .await?;
         }
         for ip in plan::ips_in_question(seen, spec, &self.settings) {

@@ -4,7 +4,7 @@ use std::collections::BTreeSet;
 
 use serde_json::{Value, json};
 
-use super::{Case, Chain, Document, Resource, Scheme, Stage, Write, same_set};
+use super::{Builder, Chain, Document, Resource, BalancerKind, Stage, Edit, same_set};
 use crate::network::Subnet;
 
 /// Where Google's health checks come from.
@@ -40,7 +40,7 @@ pub(super) struct Firewalls {
     pub(super) last: Stage,
 }
 
-impl Case<'_> {
+impl Builder<'_> {
     /// A firewall opens an IP whichever rule has it. So it is narrowed before anything else, leaves
     /// an IP before the Service's rule does, and comes to one that may be another's only after.
     pub(super) fn firewalls(
@@ -61,13 +61,13 @@ impl Case<'_> {
         let is_unsure = !is_held
             && (spec.requested_ip.is_some() || (ip.is_none() && seen.subnet == Subnet::Legacy));
         let mut writes = Firewalls::default();
-        let mut kept = (seen.get(&names.traffic_firewall())).filter(|_| !seen.has_doomed_rule());
+        let mut kept = (seen.get(&names.traffic_firewall())).filter(|_| !seen.has_rule_to_delete());
         let is_astray = |old: &mut &Document| {
             is_unsure || ip.is_none() || destinations(old).any(|aim| Some(aim) != ip)
         };
         if is_new_rule && kept.take_if(is_astray).is_some() {
             let reason = "it must not open an IP that the Service doesn't have";
-            writes.before_rule = vec![Write::delete(names.traffic_firewall(), reason)];
+            writes.before_rule = vec![Edit::delete(names.traffic_firewall(), reason)];
         }
         let ip = ip.unwrap_or("(the new IP)");
         let traffic = self.open(Opening {
@@ -80,13 +80,13 @@ impl Case<'_> {
             destination: Some(ip),
             reason: "it must admit the Service's clients, and no others",
         })?;
-        let resource = names.check_firewall(spec.scheme, spec.local);
+        let resource = names.check_firewall(spec.kind, spec.local);
         let old = seen.get(&resource);
-        let (description, destination) = match (spec.scheme, spec.local) {
-            (Scheme::Internal, _) => (String::new(), None),
-            (Scheme::External, true) => (names.firewall_description(ip), Some(ip)),
+        let (description, destination) = match (spec.kind, spec.local) {
+            (BalancerKind::InternalService, _) => (String::new(), None),
+            (BalancerKind::ExternalPool, true) => (names.firewall_description(ip), Some(ip)),
             // Upstream limits the shared rule to one Service's IP. A new rule needs it widened.
-            (Scheme::External, false) => {
+            (BalancerKind::ExternalPool, false) => {
                 let is_narrow = old.is_some_and(|old| !old.items("destinationRanges").is_empty());
                 (
                     names.cluster_description(),
@@ -129,13 +129,13 @@ impl Case<'_> {
         if let Some(ip) = opening.destination {
             body.set("destinationRanges", vec![ip]);
         }
-        let (external, tags) = (self.spec.scheme == Scheme::External, self.tags());
+        let (external, tags) = (self.spec.kind == BalancerKind::ExternalPool, self.tags());
         let Some(old) = opening.old else {
             if external {
                 body.set("priority", PRIORITY);
             }
             let body = body.with("targetTags", tags?);
-            return Ok(vec![Write::insert(opening.resource, body, opening.reason)]);
+            return Ok(vec![Edit::insert(opening.resource, body, opening.reason)]);
         };
         let priority = old.get("priority").as_u64().unwrap_or(PRIORITY);
         let is_outranked = external && ![PRIORITY, PRIORITY_OVER_DENY].contains(&priority);
@@ -151,7 +151,7 @@ impl Case<'_> {
         if let Ok(tags) = tags {
             body.set("targetTags", tags);
         }
-        Ok(vec![Write::patch(
+        Ok(vec![Edit::patch(
             opening.resource,
             old,
             body,
@@ -181,7 +181,7 @@ impl Case<'_> {
     fn is_aimed_at(self, rule: &Document, tags: &[String]) -> bool {
         let aimed: BTreeSet<_> = rule.texts("targetTags").collect();
         let wanted = tags.iter().map(String::as_str).collect();
-        match self.spec.scheme == Scheme::Internal && !self.settings.node_tags.is_empty() {
+        match self.spec.kind == BalancerKind::InternalService && !self.settings.node_tags.is_empty() {
             true => aimed == wanted,
             false => aimed.is_superset(&wanted),
         }

@@ -14,11 +14,11 @@ pub(super) struct Step {
     pub(super) planner: String,
     /// When the reads that it rests on began.
     pub(super) basis: Instant,
-    pub(super) writes: Vec<Write>,
+    pub(super) writes: Vec<Edit>,
 }
 
 #[derive(Clone)]
-pub(super) struct Write {
+pub(super) struct Edit {
     pub(super) resource: Resource,
     pub(super) verb: Verb,
     pub(super) reason: String,
@@ -36,7 +36,7 @@ pub(super) enum Verb {
     Remove(Vec<String>),
 }
 
-impl Write {
+impl Edit {
     pub(super) fn insert(resource: Resource, body: Document, reason: impl Into<String>) -> Self {
         let differences = differences(&Document::default(), &body);
         let verb = Verb::Insert(body.with("name", resource.name()));
