@@ -7,7 +7,10 @@ use kubemoor_model::{
 use secrecy::SecretString;
 use url::Url;
 
-use crate::names::{is_project, is_resource_name, last_segment, region_of, segment_after};
+use crate::{
+    balancer,
+    names::{is_project, is_resource_name, last_segment, region_of, segment_after},
+};
 
 const GLOBAL: Known = Known {
     section: "global",
@@ -49,26 +52,8 @@ pub(crate) struct Config {
     /// Ends in a slash.
     pub(crate) api_endpoint: Option<String>,
     pub(crate) sign_in: SignIn,
-    pub(crate) balancing: Balancing,
+    pub(crate) balancing: balancer::Settings,
     pub(crate) warnings: Vec<String>,
-}
-
-/// The settings of load balancers.
-pub(crate) struct Balancing {
-    /// What firewalls aim at. If empty, the instances' own tags are used.
-    pub(crate) node_tags: Vec<String>,
-    /// A name, or a link.
-    pub(crate) subnet: Option<String>,
-    /// ingress-gce builds the internal load balancers that don't exist yet.
-    pub(crate) leaves_new_internal: bool,
-    /// Otherwise someone else makes and fills the instance groups.
-    pub(crate) manages_groups: bool,
-    /// Otherwise firewalls are neither read nor written, as the role may have no right to them.
-    pub(crate) manages_firewalls: bool,
-    /// What the names of others' instance groups start with, if such groups may be backends.
-    pub(crate) external_groups_prefix: Option<String>,
-    /// OpenShift's installer puts this instance, which is never a Node, into such a group.
-    pub(crate) bootstrap_instance: String,
 }
 
 /// Where access tokens come from.
@@ -105,7 +90,7 @@ impl Config {
         let features = global.list("alpha-features");
         let instance_prefix = global.text("node-instance-prefix")?.unwrap_or_default();
         let groups_prefix = global.text("external-instance-groups-prefix")?;
-        let balancing = Balancing {
+        let balancing = balancer::Settings {
             manages_firewalls: manages_firewalls(&global, &mut warnings)?,
             external_groups_prefix: groups_prefix.map(str::to_owned),
             bootstrap_instance: format!("{instance_prefix}-bootstrap"),

@@ -9,7 +9,7 @@ use kubemoor_transport::{CallMetrics, Caller, cloud_client};
 use crate::{
     api::Compute,
     auth::{Credentials, KeyFile, Source},
-    balancer::balancers,
+    balancer::GceBalancers,
     config::{Config, SignIn},
     machines::GceMachines,
     metadata::MetadataServer,
@@ -45,6 +45,24 @@ pub struct ConfigFile {
 /// It makes no call to the Compute API, and asks instance metadata only for what the config leaves
 /// out, giving up within 15 s.
 pub async fn connect(options: Options) -> Result<Account, ConnectError> {
+    let (project, networking, config) = open_project(options).await?;
+    let routes = GceRoutes::new(project.clone(), networking.clone());
+    Ok(Account {
+        tagger: None,
+        cloud: Cloud::Gce,
+        name: format!("GCE project {} in {}", project.handle, project.region),
+        machines: Arc::new(GceMachines::new(project.clone(), &config)),
+        routes: Some(Arc::new(routes)),
+        balancers: Some(
+            GceBalancers::new(project.clone(), networking, config.balancing).into_balancers(),
+        ),
+        pod_ranges: Some(project),
+    })
+}
+
+pub(crate) async fn open_project(
+    options: Options,
+) -> Result<(Arc<Project>, Arc<Networking>, Config), ConnectError> {
     let config = match &options.config {
         Some(file) => Config::parse(&file.path, &file.bytes)?,
         None => Config::parse("gce.conf", b"")?,
@@ -80,16 +98,7 @@ pub async fn connect(options: Options) -> Result<Account, ConnectError> {
         link_base,
         &config,
     ));
-    let routes = GceRoutes::new(project.clone(), networking.clone());
-    Ok(Account {
-        tagger: None,
-        cloud: Cloud::Gce,
-        name: format!("GCE project {} in {}", project.handle, project.region),
-        machines: Arc::new(GceMachines::new(project.clone(), &config)),
-        routes: Some(Arc::new(routes)),
-        balancers: Some(balancers(project.clone(), networking, config.balancing)),
-        pod_ranges: Some(project),
-    })
+    Ok((project, networking, config))
 }
 
 /// The project, the local zone, and the domain of the cloud's APIs.

@@ -1,9 +1,4 @@
-//! Sends writes, and remembers those that will not succeed and need not.
-
-use std::{
-    sync::{Mutex, PoisonError},
-    time::Duration,
-};
+//! Sends writes, and notes those that will not succeed and need not.
 
 use http::Method as Http;
 use kubemoor_model::{CloudError, ErrorClass, Permit};
@@ -11,9 +6,10 @@ use serde_json::{Value, json};
 use tokio::time::Instant;
 
 use super::{
-    GceBalancers, gcloud,
-    resource::{Kind, Resource},
-    step::{Step, Verb, Write},
+    GceBalancers,
+    cache::SkippedWrite,
+    resource::Kind,
+    write::{Call, Verb, Write},
 };
 use crate::api::{Method, is_code, is_forbidden};
 
@@ -27,65 +23,21 @@ const REMOVE_FROM_GROUP: Method = Method::new(
     "instancegroup_remove_instances",
 );
 const MEMBERS_IN_A_CALL: usize = 1000;
-/// After this long the write is tried again.
-const SKIP_LIFETIME: Duration = Duration::from_secs(3600);
-
-/// Why a Service goes on without a write.
-#[derive(Clone, PartialEq)]
-pub(super) enum SkippedWrite {
-    /// Something else uses this shared resource, so it can't be deleted.
-    InUse(Resource),
-    /// Only the host project's administrator may do what this command does.
-    Manual(String),
-    /// GCE would not give it this IP.
-    Taken(String),
-}
-
-/// By balancer name. After a restart each is learnt again from the refusal.
-#[derive(Default)]
-pub(super) struct SkippedWrites(Mutex<Vec<(String, Instant, SkippedWrite)>>);
-
-impl SkippedWrites {
-    pub(super) fn of(&self, balancer: &str) -> Vec<SkippedWrite> {
-        let mut all = self.0.lock().unwrap_or_else(PoisonError::into_inner);
-        all.retain(|(_, since, _)| since.elapsed() < SKIP_LIFETIME);
-        let own = all.iter().filter(|(name, ..)| name == balancer);
-        own.map(|(.., skip)| skip.clone()).collect()
-    }
-
-    fn add(&self, balancer: &str, skip: SkippedWrite) {
-        let mut all = self.0.lock().unwrap_or_else(PoisonError::into_inner);
-        all.retain(|(name, _, known)| name != balancer || *known != skip);
-        all.push((balancer.to_owned(), Instant::now(), skip));
-    }
-
-    /// The Service itself may have been the user, and this write may have ended that.
-    fn forget_uses(&self, balancer: &str) {
-        let mut all = self.0.lock().unwrap_or_else(PoisonError::into_inner);
-        all.retain(|(name, _, skip)| name != balancer || !matches!(skip, SkippedWrite::InUse(_)));
-    }
-}
-
-/// The last write to a shared resource.
-pub(super) struct LastWrite {
-    ended: Instant,
-    basis: Instant,
-}
 
 impl GceBalancers {
-    pub(super) async fn apply_step(&self, step: &Step, permit: &Permit) -> Result<(), CloudError> {
-        self.frontends.note_write(&step.planner);
-        for write in &step.writes {
-            let outcome = self.send_in_turn(step, write, permit).await;
+    pub(super) async fn send_all(&self, write: &Write, permit: &Permit) -> Result<(), CloudError> {
+        self.cache.frontends.note_write(&write.balancer);
+        for call in &write.calls {
+            let outcome = self.send_in_turn(write, call, permit).await;
             let is_unknown = matches!(&outcome, Err(e) if e.class == ErrorClass::OutcomeUnknown);
             if is_unknown {
-                self.operations.forget().await;
+                self.cache.operations.forget().await;
             }
-            if !write.resource.shared && (outcome.is_ok() || is_unknown) {
-                self.skipped.forget_uses(&step.planner);
+            if !call.resource.shared && (outcome.is_ok() || is_unknown) {
+                self.cache.skipped.forget_uses(&write.balancer);
             }
             if let Err(error) = outcome {
-                return Err(self.interpret(step, write, error).await);
+                return Err(self.interpret(write, call, error).await);
             }
         }
         Ok(())
@@ -94,35 +46,32 @@ impl GceBalancers {
     /// Many Services may plan the same write to what they share. Only the first sends it.
     async fn send_in_turn(
         &self,
-        step: &Step,
         write: &Write,
+        call: &Call,
         permit: &Permit,
     ) -> Result<(), CloudError> {
-        if !write.resource.shared {
-            return self.send(write, permit).await;
+        if !call.resource.shared {
+            return self.send(call, permit).await;
         }
-        let mut last = self.writers.lock(&write.resource).await;
-        let outdates = |last: &LastWrite| last.ended > step.basis && last.basis != step.basis;
-        if last.as_ref().is_some_and(outdates) {
+        let shared = self.cache.shared(&call.resource);
+        let mut last = shared.last_write.lock().await;
+        if last.is_some_and(|(basis, ended)| ended > write.basis && basis != write.basis) {
             let message = format!(
                 "{} was just written for another Service",
-                write.resource.name()
+                call.resource.name()
             );
             return Err(CloudError::new(ErrorClass::Conflict, message));
         }
-        self.send(write, permit).await?;
-        *last = Some(LastWrite {
-            ended: Instant::now(),
-            basis: step.basis,
-        });
+        self.send(call, permit).await?;
+        *last = Some((write.basis, Instant::now()));
         Ok(())
     }
 
-    async fn send(&self, write: &Write, permit: &Permit) -> Result<(), CloudError> {
-        let (api, resource) = (&self.project.api, &write.resource);
+    async fn send(&self, call: &Call, permit: &Permit) -> Result<(), CloudError> {
+        let (api, resource) = (&self.project.api, &call.resource);
         let (methods, path) = (resource.kind.methods(), &resource.path);
         let is_pool = resource.kind == Kind::TargetPool;
-        let (method, action, links) = match &write.verb {
+        let (method, action, links) = match &call.verb {
             Verb::Insert(body) => {
                 let path = resource.collection_path();
                 return api
@@ -156,14 +105,16 @@ impl GceBalancers {
 
     /// Learns from a refusal. One that is no failure becomes a conflict, which has the Service
     /// planned again at once.
-    async fn interpret(&self, step: &Step, write: &Write, mut error: CloudError) -> CloudError {
-        let resource = &write.resource;
+    async fn interpret(&self, write: &Write, call: &Call, mut error: CloudError) -> CloudError {
+        let resource = &call.resource;
         let is_in_use = is_code(&error.code, "resourceInUseByAnotherResource")
             || (error.class == ErrorClass::Invalid && error.message.contains("being used by"));
-        let skip = match (&write.verb, resource.kind) {
-            (Verb::Delete, _) if resource.shared && is_in_use => SkippedWrite::InUse(resource.clone()),
+        let skip = match (&call.verb, resource.kind) {
+            (Verb::Delete, _) if resource.shared && is_in_use => {
+                SkippedWrite::InUse(resource.clone())
+            }
             (_, Kind::Firewall) if is_forbidden(&error) && self.networking.host.is_some() => {
-                let command = gcloud::command(write);
+                let command = call.gcloud_command();
                 tracing::warn!(
                     command,
                     "the host project's administrator must change a firewall"
@@ -173,7 +124,7 @@ impl GceBalancers {
             (Verb::Add(_), _) | (Verb::Insert(_), Kind::TargetPool)
                 if matches!(error.class, ErrorClass::NotFound | ErrorClass::Invalid) =>
             {
-                self.hosts.forget().await;
+                self.cache.hosts.forget().await;
                 return error;
             }
             (Verb::Insert(body), Kind::Address | Kind::ForwardingRule)
@@ -182,13 +133,14 @@ impl GceBalancers {
                     && (resource.kind == Kind::Address || error.message.contains("IPAddress")) =>
             {
                 let ip = body.text_or("address", body.text("IPAddress"));
-                self.skipped
-                    .add(&step.planner, SkippedWrite::Taken(ip.to_owned()));
+                self.cache
+                    .skipped
+                    .add(&write.balancer, SkippedWrite::Taken(ip.to_owned()));
                 return error;
             }
             _ => return error,
         };
-        self.skipped.add(&step.planner, skip);
+        self.cache.skipped.add(&write.balancer, skip);
         error.class = ErrorClass::Conflict;
         error
     }

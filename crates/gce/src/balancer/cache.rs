@@ -1,24 +1,53 @@
-//! What was last read of each sound load balancer, but for its backends. It spares those reads when
-//! only the Nodes have changed, and never justifies a write to what it holds.
+//! What is kept between rounds. A restart loses it, and none of it ever justifies a deletion.
 
-use std::{
-    collections::HashMap,
-    sync::{Mutex, MutexGuard, PoisonError},
-    time::Duration,
-};
+use std::{collections::HashMap, sync::Arc, time::Duration};
 
-use tokio::time::Instant;
+use kubemoor_transport::SharedRead;
+use parking_lot::Mutex;
+use tokio::{sync::OnceCell, time::Instant};
 
 use super::{
-    observed::{Found, Observed},
-    resource::Kind,
+    Intent, Wanted,
+    observe::{Found, HostCache, Observed, PendingOperations},
+    resource::{Document, Kind, Resource},
 };
 
 /// Nodes that never stop changing must not put off the check for drift for ever.
-const LIFETIME: Duration = Duration::from_secs(300);
+const FRONTEND_LIFETIME: Duration = Duration::from_secs(300);
+/// After this long a skipped write is tried again.
+const SKIP_LIFETIME: Duration = Duration::from_secs(3600);
 const BACKENDS: [Kind; 3] = [Kind::TargetPool, Kind::BackendService, Kind::InstanceGroup];
 
-/// By balancer name.
+#[derive(Default)]
+pub(super) struct Cache {
+    pub(super) zones: OnceCell<Vec<String>>,
+    pub(super) hosts: HostCache,
+    pub(super) frontends: FrontendCache,
+    pub(super) operations: PendingOperations,
+    pub(super) skipped: SkippedWrites,
+    /// The turns to read and to write each shared resource, by its path. There are only a few.
+    shared: Mutex<HashMap<String, Arc<SharedResource>>>,
+}
+
+#[derive(Default)]
+pub(super) struct SharedResource {
+    pub(super) read: SharedRead<Option<Arc<Document>>>,
+    /// When the reads behind its last write began, and when that write ended.
+    pub(super) last_write: tokio::sync::Mutex<Option<(Instant, Instant)>>,
+}
+
+impl Cache {
+    pub(super) fn shared(&self, resource: &Resource) -> Arc<SharedResource> {
+        self.shared
+            .lock()
+            .entry(resource.path.clone())
+            .or_default()
+            .clone()
+    }
+}
+
+/// What was last read of each sound load balancer but for its backends, by balancer name. It spares
+/// those reads when only the Nodes have changed.
 #[derive(Default)]
 pub(super) struct FrontendCache(Mutex<HashMap<String, CachedFrontend>>);
 
@@ -31,41 +60,73 @@ struct CachedFrontend {
 }
 
 impl FrontendCache {
-    pub(super) fn remember(&self, seen: &Observed, nodes_revision: u64) {
+    pub(super) fn remember(&self, intent: &Intent, wanted: &Wanted, seen: &Observed) {
         let mut found = seen.found.clone();
         found.retain(|resource, _| !BACKENDS.contains(&resource.kind));
         let frontend = CachedFrontend {
             found,
             read: seen.began,
-            revision: seen.wanted.revision,
-            nodes_revision: Some(nodes_revision),
+            revision: wanted.revision,
+            nodes_revision: Some(intent.nodes_revision),
         };
-        self.all().insert(seen.names.balancer.clone(), frontend);
+        self.0.lock().insert(seen.names.balancer.clone(), frontend);
     }
 
     /// A read that follows neither a change of the Nodes nor a write is a check for drift, and
     /// gets nothing.
-    pub(super) fn recall(&self, seen: &Observed, nodes_revision: u64) -> Option<Found> {
-        let mut all = self.all();
-        let frontend = all.get_mut(&seen.names.balancer)?;
-        let is_news = frontend.nodes_revision.replace(nodes_revision) != Some(nodes_revision);
-        let holds = frontend.revision == seen.wanted.revision && frontend.read.elapsed() < LIFETIME;
-        (is_news && holds).then(|| frontend.found.clone())
+    pub(super) fn recall(&self, intent: &Intent, wanted: &Wanted) -> Option<Found> {
+        let (mut all, nodes) = (self.0.lock(), intent.nodes_revision);
+        let cached = all.get_mut(&wanted.service.balancer_name())?;
+        let is_news = cached.nodes_revision.replace(nodes) != Some(nodes);
+        let holds = cached.revision == wanted.revision && cached.read.elapsed() < FRONTEND_LIFETIME;
+        (is_news && holds).then(|| cached.found.clone())
     }
 
     pub(super) fn note_write(&self, balancer: &str) {
-        if let Some(frontend) = self.all().get_mut(balancer) {
-            frontend.nodes_revision = None;
+        if let Some(cached) = self.0.lock().get_mut(balancer) {
+            cached.nodes_revision = None;
         }
     }
 
     /// Also forgets what has expired, as a Service may go without a last read.
     pub(super) fn forget(&self, balancer: &str) {
-        let mut all = self.all();
-        all.retain(|name, frontend| name != balancer && frontend.read.elapsed() < LIFETIME);
+        let is_fresh = |cached: &CachedFrontend| cached.read.elapsed() < FRONTEND_LIFETIME;
+        (self.0.lock()).retain(|name, cached| name != balancer && is_fresh(cached));
+    }
+}
+
+/// Why a Service goes on without a write.
+#[derive(Clone, PartialEq)]
+pub(super) enum SkippedWrite {
+    /// Something else uses this shared resource, so it can't be deleted.
+    InUse(Resource),
+    /// Only the host project's administrator may do what this command does.
+    Manual(String),
+    /// GCE would not give it this IP.
+    Taken(String),
+}
+
+/// The skipped writes, by balancer name. After a restart each is learnt again from the refusal.
+#[derive(Default)]
+pub(super) struct SkippedWrites(Mutex<Vec<(String, Instant, SkippedWrite)>>);
+
+impl SkippedWrites {
+    pub(super) fn of(&self, balancer: &str) -> Vec<SkippedWrite> {
+        let mut all = self.0.lock();
+        all.retain(|(_, since, _)| since.elapsed() < SKIP_LIFETIME);
+        let own = all.iter().filter(|(name, ..)| name == balancer);
+        own.map(|(.., skip)| skip.clone()).collect()
     }
 
-    fn all(&self) -> MutexGuard<'_, HashMap<String, CachedFrontend>> {
-        self.0.lock().unwrap_or_else(PoisonError::into_inner)
+    pub(super) fn add(&self, balancer: &str, skip: SkippedWrite) {
+        let mut all = self.0.lock();
+        all.retain(|(name, _, known)| name != balancer || *known != skip);
+        all.push((balancer.to_owned(), Instant::now(), skip));
+    }
+
+    /// The Service itself may have been the user, and its last write may have ended that.
+    pub(super) fn forget_uses(&self, balancer: &str) {
+        let is_use = |skip: &SkippedWrite| matches!(skip, SkippedWrite::InUse(_));
+        (self.0.lock()).retain(|(name, _, skip)| name != balancer || !is_use(skip));
     }
 }

@@ -1,105 +1,150 @@
-//! What a step takes away, judged from the reads and not from the planner's reasons. Pure.
+//! What a write would do, judged from its calls and the reads alone. Pure.
 
-use kubemoor_model::services::Removal;
+use std::collections::BTreeSet;
+
+use kubemoor_model::{
+    ProviderId,
+    services::{Effect, HeldAddress, Scheme, Source, Sources, Target},
+};
 
 use super::{
-    annotations::{BalancerKind, Spec},
-    observed::Observed,
+    names::PROBE_RANGES,
+    observe::{HostKey, Observed, host_at},
     resource::{Document, Kind, Resource},
-    step::{Step, Verb},
+    spec::BalancerKind,
+    write::{Call, Verb, Write},
 };
 use crate::{names::last_segment, network::Subnet};
 
-pub(super) fn of(step: &Step, seen: &Observed) -> Vec<Removal> {
-    let deleted = (step.writes.iter()).filter(|write| matches!(write.verb, Verb::Delete));
-    let describe = |resource: &Resource| {
-        let (what, mark) = (resource.path.clone(), resource.name().to_owned());
-        if resource.shared {
-            let users = users(resource, step, seen);
-            return Removal::Shared { what, users };
-        }
-        match lost_ip(resource, step, seen) {
-            Some((ip, holder)) => Removal::Address {
-                address: ip.to_owned(),
-                mark,
-                asked: is_not_its_own(ip, resource, seen) || is_asked(ip, holder, seen),
-            },
-            None => Removal::Part { what, mark },
-        }
+pub(super) fn of(write: &Write, seen: &Observed) -> Vec<Effect> {
+    let each = |call| {
+        let effects = [removal(call, write, seen), lost_backends(call, write, seen)];
+        effects.into_iter().chain([opening(call, seen)]).flatten()
     };
-    deleted.map(|write| describe(&write.resource)).collect()
+    write.calls.iter().flat_map(each).collect()
 }
 
-/// The IP that nothing would hold once `resource` is gone.
-fn lost_ip<'a>(
-    resource: &Resource,
-    step: &Step,
-    seen: &'a Observed,
-) -> Option<(&'a str, &'a Document)> {
-    let holder = seen.get(resource)?;
-    let writes = || step.writes.iter();
-    let gets_rule = |ip: &str| {
-        writes().any(|w| matches!(&w.verb, Verb::Insert(rule) if rule.text("IPAddress") == ip))
-    };
-    let (ip, is_kept) = match resource.kind {
+fn removal(Call { resource, verb }: &Call, write: &Write, seen: &Observed) -> Option<Effect> {
+    let (what, mark) = (resource.path.clone(), resource.name().to_owned());
+    Some(match (verb, lost_address(resource, write, seen)) {
+        (Verb::Delete, _) if resource.shared => {
+            let users = users(resource, write, seen);
+            Effect::RemoveShared { what, users }
+        }
+        (Verb::Delete, Some(address)) => Effect::LoseAddress { address, mark },
+        (Verb::Delete, None) => Effect::Remove { what, mark },
+        _ => return None,
+    })
+}
+
+/// The address that nothing would hold once `resource` is gone.
+fn lost_address(resource: &Resource, write: &Write, seen: &Observed) -> Option<HeldAddress> {
+    let (holder, rule) = (seen.get(resource)?, seen.names.rule());
+    let ip = holder.text_or("IPAddress", holder.text("address"));
+    let has_ip = |rule: &Document| rule.text("IPAddress") == ip;
+    let gets_rule = write.inserted(&rule).is_some_and(has_ip);
+    let is_kept = match resource.kind {
         Kind::ForwardingRule => {
-            let ip = holder.text("IPAddress");
             let mut reserved = seen.reservations.iter().chain(seen.own_address());
-            let is_reserved = reserved.any(|address| address.text("address") == ip);
             // A legacy network has no reservations. Asking for the IP again is all there is.
-            (
-                ip,
-                is_reserved || (seen.subnet == Subnet::Legacy && gets_rule(ip)),
-            )
+            reserved.any(|address| address.text("address") == ip)
+                || (seen.subnet == Subnet::Legacy && gets_rule)
         }
         Kind::Address => {
-            let (ip, rule) = (holder.text("address"), seen.names.rule());
-            let stays = writes().all(|write| write.resource != rule);
-            let has_rule = seen.get(&rule).is_some_and(|r| r.text("IPAddress") == ip);
-            (ip, (stays && has_rule) || gets_rule(ip))
+            gets_rule || (!write.touches(&rule) && seen.get(&rule).is_some_and(has_ip))
         }
-        _ => return None,
+        _ => true,
     };
-    (!is_kept).then_some((ip, holder))
-}
-
-/// Another Service may have the same IP, by a rule of its own that this step leaves alone.
-fn is_not_its_own(ip: &str, resource: &Resource, seen: &Observed) -> bool {
-    let mut published = seen.wanted.service.ingress.iter();
-    seen.wanted.leaving
-        || (resource.kind == Kind::Address && published.all(|own| own.to_string() != ip))
-}
-
-/// Whether the Service asks for something that `ip`, as `holder` has it, can't be.
-fn is_asked(ip: &str, holder: &Document, seen: &Observed) -> bool {
-    let service = &seen.wanted.service;
-    let kind = holder.text_or("loadBalancingScheme", holder.text("addressType"));
-    if (kind == "INTERNAL") != (BalancerKind::of(service) == BalancerKind::InternalService) {
-        return true;
+    let subnet = last_segment(holder.text("subnetwork"));
+    let mut traits = vec![
+        ("tier", holder.text_or("networkTier", "PREMIUM").to_owned()),
+        ("subnet", subnet.to_owned()),
+    ];
+    if !matches!(&seen.subnet, Subnet::Named(clusters) if last_segment(clusters) != subnet) {
+        traits.push(("subnet", String::new()));
     }
-    let Ok(spec) = Spec::parse(service) else {
-        return false;
-    };
-    let subnet = match (&spec.subnet, &seen.subnet) {
-        (Some(subnet), _) | (None, Subnet::Named(subnet)) => Some(last_segment(subnet)),
-        _ => None,
-    };
-    spec.requested_ip
-        .as_ref()
-        .is_some_and(|wanted| wanted != ip)
-        || (spec.tier).is_some_and(|tier| tier != holder.text_or("networkTier", "PREMIUM"))
-        || subnet.is_some_and(|subnet| subnet != last_segment(holder.text("subnetwork")))
+    (!is_kept).then(|| HeldAddress {
+        address: ip.to_owned(),
+        scheme: match holder.text_or("loadBalancingScheme", holder.text("addressType")) {
+            "INTERNAL" => Scheme::Internal,
+            _ => Scheme::Public,
+        },
+        traits,
+    })
 }
 
 /// GCE itself refuses to delete a check, group or backend service that is in use. It knows of no
 /// link from a check to its firewall.
-fn users(resource: &Resource, step: &Step, seen: &Observed) -> Vec<String> {
+fn users(resource: &Resource, write: &Write, seen: &Observed) -> Vec<String> {
     let names = &seen.names;
-    let guarded = BalancerKind::BOTH
-        .into_iter()
-        .filter(|s| names.check_firewall(*s, false) == *resource);
+    let kinds = BalancerKind::BOTH.into_iter();
+    let guarded = kinds.filter(|kind| names.check_firewall(*kind, false) == *resource);
     let checks = guarded.map(|kind| names.check(kind, false));
-    let goes_first = |check: &Resource| step.writes.iter().any(|write| write.resource == *check);
-    let remaining = checks.filter(|check| seen.get(check).is_some() && !goes_first(check));
+    let remaining = checks.filter(|check| seen.get(check).is_some() && !write.touches(check));
     remaining.map(|check| check.path).collect()
+}
+
+fn lost_backends(Call { resource, verb }: &Call, write: &Write, seen: &Observed) -> Option<Effect> {
+    let hosts = |links: &[String]| BTreeSet::from_iter(links.iter().map(|link| host_at(link)));
+    let before = || seen.members_of(seen.get(resource));
+    let lost: Vec<HostKey> = match (verb, resource.kind) {
+        // An instance that has moved to someone else's group is reached through that one.
+        (Verb::Remove(links), Kind::InstanceGroup) => {
+            let others = seen.external_groups.values().map(|group| &**group);
+            Vec::from_iter(&hosts(links) - &seen.members_of(others))
+        }
+        (Verb::Remove(links), _) => Vec::from_iter(hosts(links)),
+        (Verb::Put(new), Kind::BackendService) => {
+            Vec::from_iter(&before() - &seen.members_of([new]))
+        }
+        // A new pool can name only instances that were seen to exist.
+        (Verb::Insert(new), Kind::TargetPool) => {
+            let added = write.calls.iter().flat_map(|call| match &call.verb {
+                Verb::Add(links) if call.resource == *resource => hosts(links),
+                _ => BTreeSet::new(),
+            });
+            let lost = &(&before() - &seen.members_of([new])) - &added.collect();
+            Vec::from_iter(
+                lost.into_iter()
+                    .filter(|host| seen.hosts.contains_key(host)),
+            )
+        }
+        _ => return None,
+    };
+    let target = |(zone, name): HostKey| Target {
+        provider_id: Some(ProviderId::new(format!(
+            "gce://{}/{zone}/{name}",
+            seen.names.project
+        ))),
+        name: Some(name),
+        ip: None,
+    };
+    Some(Effect::LoseBackends {
+        what: resource.path.clone(),
+        mark: seen.names.balancer.clone(),
+        targets: lost.into_iter().map(target).collect(),
+    })
+}
+
+/// A firewall that is made with no ranges admits everyone, and a patch with none leaves them alone.
+fn opening(Call { resource, verb }: &Call, seen: &Observed) -> Option<Effect> {
+    let body = match (verb, resource.kind) {
+        (Verb::Patch(body), _) if body.get("sourceRanges").is_null() => return None,
+        (Verb::Insert(body) | Verb::Patch(body) | Verb::Put(body), Kind::Firewall) => body,
+        _ => return None,
+    };
+    let is_for_probes = *resource != seen.names.traffic_firewall();
+    let is_probe = |source: &Source| is_for_probes && PROBE_RANGES.contains(&&*source.to_string());
+    let admitted = body.admitted_sources();
+    let sources: Sources = admitted
+        .iter()
+        .filter(|it| !is_probe(it))
+        .cloned()
+        .collect();
+    (sources != Sources::default()).then(|| Effect::Admit {
+        what: resource.path.clone(),
+        mark: resource.name().to_owned(),
+        port: None,
+        sources,
+    })
 }

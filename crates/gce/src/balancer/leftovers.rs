@@ -2,22 +2,17 @@
 
 use std::collections::BTreeSet;
 
-use async_trait::async_trait;
-use kubemoor_model::{
-    CloudError,
-    services::{Leftovers, ServiceIntent},
-};
+use kubemoor_model::CloudError;
 
 use super::{
-    GceBalancers,
+    GceBalancers, Intent,
     names::{SERVICE_KEY, group_name},
     resource::{Document, Kind},
 };
 use crate::names::last_segment;
 
-#[async_trait]
-impl Leftovers for GceBalancers {
-    async fn find(&self, intent: &ServiceIntent) -> Result<Vec<String>, CloudError> {
+impl GceBalancers {
+    pub(super) async fn find_leftovers(&self, intent: &Intent) -> Result<Vec<String>, CloudError> {
         let services = intent.services.values();
         let wanted: BTreeSet<_> = services.map(|w| w.service.balancer_name()).collect();
         let machines = intent

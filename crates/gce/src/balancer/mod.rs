@@ -1,146 +1,162 @@
 //! Service load balancers: external ones on target pools, internal ones on backend services.
 //!
+//! ```text
+//!  firewall ─ admits ─► forwarding rule ─► target pool ───────────────────► instances
+//!                        ▲ holds the IP    or backend service ─► groups ──► instances
+//!  address ──────────────┘                    └─► health check ◄─ admits ─ its firewall
+//!
+//!  Access     narrow the firewall
+//!  Backends   fill the pool or the groups ─► give the backend service the groups in use
+//!  Rest       reserve the IP, make the check ─► target, then rule ─► release the IP
+//!  Removal    firewall ─► rule ─► target ─► check ─► whatever no other Service shares
+//! ```
+//!
 //! Each Service is a scope. What they share (the Nodes' health check, its firewall, the instance
 //! groups) is planned by each that needs it, and written by the first.
 
-mod annotations;
 mod apply;
-mod frontends;
-mod gcloud;
-mod hosts;
+mod cache;
+mod effects;
 mod leftovers;
 mod names;
 mod observe;
-mod observed;
 mod plan;
-mod reader;
-mod removals;
 mod resource;
-mod rules;
-mod step;
-mod operations;
+mod settings;
+mod spec;
 #[cfg(test)]
 mod tests;
+mod write;
 
 use std::{collections::BTreeSet, sync::Arc};
 
 use async_trait::async_trait;
 use kubemoor_model::{
-    Change, CloudError, Permit, Plan, Reconciler, Scope, Subject,
-    services::{Balancers, Removal, ServiceIntent, ServiceOutcome},
+    CloudError, Permit, Scope, Subject,
+    services::{
+        BackendNode, BalancerProvider, Balancers, Effect, Membership, Parsed, ParsedIntent,
+        ParsedService, Service, ServicePlan,
+    },
 };
-use tokio::sync::OnceCell;
 
+pub(crate) use self::settings::Settings;
 use self::{
-    apply::{SkippedWrites, LastWrite},
-    frontends::FrontendCache,
-    hosts::HostCache,
-    observed::Observed,
-    reader::{Locks, Reader},
-    step::Step,
-    operations::PendingOperations,
+    cache::Cache,
+    observe::{Followup, Observed},
+    spec::{BalancerKind, Basics, Spec},
+    write::Write,
 };
-use crate::{config::Settings, network::Networking, project::Project};
+use crate::{network::Networking, project::Project};
 
-struct GceBalancers {
+type Intent = ParsedIntent<GceBalancers>;
+type Wanted = ParsedService<GceBalancers>;
+
+pub(crate) struct GceBalancers {
     project: Arc<Project>,
     networking: Arc<Networking>,
     settings: Settings,
-    zones: OnceCell<Vec<String>>,
-    hosts: HostCache,
-    reader: Reader,
-    frontends: FrontendCache,
-    operations: PendingOperations,
-    writers: Locks<LastWrite>,
-    skipped: SkippedWrites,
+    cache: Cache,
 }
 
-pub(crate) fn balancers(
-    project: Arc<Project>,
-    networking: Arc<Networking>,
-    settings: Settings,
-) -> Balancers {
-    let home = format!("gce/{}/{}", project.handle, project.region);
-    let balancers = Arc::new(GceBalancers {
-        project,
-        networking,
-        settings,
-        zones: OnceCell::new(),
-        hosts: HostCache::default(),
-        reader: Reader::default(),
-        frontends: FrontendCache::default(),
-        operations: PendingOperations::default(),
-        writers: Locks::default(),
-        skipped: SkippedWrites::default(),
-    });
-    Balancers {
-        reconciler: balancers.clone(),
-        rules: balancers.clone(),
-        leftovers: balancers,
-        home: Some(home),
+impl GceBalancers {
+    pub(crate) fn new(
+        project: Arc<Project>,
+        networking: Arc<Networking>,
+        settings: Settings,
+    ) -> Self {
+        Self {
+            project,
+            networking,
+            settings,
+            cache: Cache::default(),
+        }
+    }
+
+    pub(crate) fn into_balancers(self) -> Balancers {
+        let account_key = format!("gce/{}/{}", self.project.handle, self.project.region);
+        Balancers::new(self, Some(account_key))
     }
 }
 
 #[async_trait]
-impl Reconciler for GceBalancers {
-    type Intent = ServiceIntent;
-    /// `None` if the Service has left the intent.
-    type Observed = Option<Observed>;
-    type Step = Step;
+impl BalancerProvider for GceBalancers {
+    type Basics = Basics;
+    type Spec = Spec;
+    type Observed = Observed;
+    type Followup = Followup;
+    type Write = Write;
 
-    fn scopes(&self, intent: &ServiceIntent) -> Vec<Scope> {
-        intent.own_scopes()
+    const FINALIZERS: &'static [&'static str] = &[
+        BalancerKind::ExternalPool.finalizer(),
+        BalancerKind::InternalService.finalizer(),
+    ];
+
+    fn other_controller(&self, service: &Service) -> Option<String> {
+        // What we built for it under another type must go first.
+        let basics = Basics::of(service);
+        basics
+            .other_controller
+            .filter(|_| basics.claimed.is_empty())
     }
 
-    async fn observe(
+    fn parse(&self, service: &Service) -> Parsed<Basics, Spec> {
+        spec::parse(service)
+    }
+
+    fn scope(&self, service: &Service) -> Scope {
+        Scope::Service(service.subject())
+    }
+
+    async fn observe(&self, intent: &Intent, wanted: &Wanted) -> Result<Observed, CloudError> {
+        self.read(intent, wanted).await
+    }
+
+    fn followup(&self, intent: &Intent, wanted: &Wanted, seen: &Observed) -> Option<Followup> {
+        plan::Planner::new(&self.settings, intent, wanted, seen).followup()
+    }
+
+    async fn follow_up(
         &self,
-        scope: &Scope,
-        intent: &ServiceIntent,
-    ) -> Result<Option<Observed>, CloudError> {
-        match intent.wanted_in(scope) {
-            Some(wanted) => self.observe_service(wanted, intent).await.map(Some),
-            None => Ok(None),
-        }
+        followup: Followup,
+        intent: &Intent,
+        wanted: &Wanted,
+        seen: &mut Observed,
+    ) -> Result<(), CloudError> {
+        self.read_more(followup, intent, wanted, seen).await
+    }
+
+    fn membership(&self, wanted: &Wanted, node: &BackendNode, seen: &Observed) -> Membership {
+        plan::membership(
+            seen.live_kind().unwrap_or(wanted.parsed.basics.kind),
+            node,
+            seen,
+        )
     }
 
     fn plan(
         &self,
-        intent: &ServiceIntent,
-        observed: &Option<Observed>,
-        held: &BTreeSet<Subject>,
-    ) -> Plan<Step, ServiceOutcome> {
-        let mut plan = Plan::default();
-        if let Some(seen) = observed {
-            let (stages, standing) = plan::plan(seen, intent, &self.settings);
-            plan.standings.insert(seen.subject.clone(), standing);
-            // Whoever is held in this scope is held for one of these steps.
-            if held.is_empty() {
-                plan.stages = stages;
-            }
-        }
-        plan
+        intent: &Intent,
+        wanted: &Wanted,
+        seen: &Observed,
+        _: &BTreeSet<Subject>,
+    ) -> ServicePlan<Write> {
+        plan::Planner::new(&self.settings, intent, wanted, seen).plan()
     }
 
-    fn changes(&self, step: &Step) -> Vec<Change> {
-        step.writes
-            .iter()
-            .map(|write| write.change(&step.subject))
-            .collect()
+    fn effects(&self, write: &Write, seen: &Observed) -> Vec<Effect> {
+        effects::of(write, seen)
     }
 
-    fn removals(&self, step: &Step, observed: &Option<Observed>) -> Vec<Removal> {
-        observed
-            .iter()
-            .flat_map(|seen| removals::of(step, seen))
-            .collect()
-    }
-
-    async fn apply(&self, step: &Step, permit: &Permit) -> Result<(), CloudError> {
-        self.apply_step(step, permit).await
+    async fn apply(&self, write: &Write, permit: &Permit) -> Result<(), CloudError> {
+        self.send_all(write, permit).await
     }
 
     /// A scope holds one Service, so there is nobody else to spare a try.
     fn means_full(&self, _: &CloudError) -> bool {
         false
+    }
+
+    async fn leftovers(&self, intent: &Intent) -> Result<Vec<String>, CloudError> {
+        self.find_leftovers(intent).await
     }
 }

@@ -1,15 +1,23 @@
 //! Upstream's names and descriptions. They must match byte for byte.
 
-use kubemoor_model::services::{Protocol, Service};
+use kubemoor_model::services::Protocol;
 
 use super::{
-    annotations::{BalancerKind, Spec},
     resource::{Kind, Resource},
+    spec::{BalancerKind, Spec},
 };
 use crate::network::Network;
 
 /// The start of the SHA-1 of `None` and of `ClientIP`.
 const AFFINITY_HASHES: [&str; 2] = ["6eef6648406c333a", "1668fd70f588116e"];
+
+/// Where Google's health checks come from.
+pub(super) const PROBE_RANGES: [&str; 4] = [
+    "130.211.0.0/22",
+    "209.85.152.0/22",
+    "209.85.204.0/22",
+    "35.191.0.0/16",
+];
 
 /// The names of one Service's resources, and of those that it shares.
 #[derive(Clone)]
@@ -82,13 +90,13 @@ impl Names {
 
     /// The Service's own health check if `local`, else the cluster's.
     pub(super) fn check(&self, kind: BalancerKind, local: bool) -> Resource {
-        let kind = match kind {
+        let check_kind = match kind {
             BalancerKind::ExternalPool => Kind::HttpHealthCheck,
             BalancerKind::InternalService => Kind::HealthCheck,
         };
         match local {
-            true => self.named(kind, &self.balancer),
-            false => self.named(kind, &format!("k8s-{}-node", self.cluster_id)),
+            true => self.named(check_kind, &self.balancer),
+            false => self.named(check_kind, &format!("k8s-{}-node", self.cluster_id)),
         }
     }
 
@@ -106,7 +114,16 @@ impl Names {
         self.named(Kind::Firewall, &format!("k8s-fw-{}", self.balancer))
     }
 
-    /// One that we never make: old versions' for internal traffic, or the optional deny rule.
+    /// Each firewall that we may make for a load balancer of this kind.
+    pub(super) fn firewalls(&self, kind: BalancerKind) -> Vec<Resource> {
+        let for_checks = [true, false].map(|local| self.check_firewall(kind, local));
+        [self.traffic_firewall()]
+            .into_iter()
+            .chain(for_checks)
+            .collect()
+    }
+
+    /// A firewall that we never make: old versions' for internal traffic, or the optional deny rule.
     pub(super) fn inherited_firewall(&self, kind: BalancerKind) -> Resource {
         match kind {
             BalancerKind::InternalService => self.named(Kind::Firewall, &self.balancer),
@@ -174,32 +191,4 @@ pub(super) fn group_name(cluster_id: &str) -> String {
         "" => "k8s-ig".to_owned(),
         id => format!("k8s-ig--{id}"),
     }
-}
-
-/// What `service` is made of, for people.
-pub(super) fn outline(service: &Service, spec: &Spec, cluster_id: &str) -> Vec<String> {
-    let names = Names {
-        project: String::new(),
-        region: String::new(),
-        network: Network {
-            project: "".into(),
-            link: "".into(),
-        },
-        link_base: String::new(),
-        cluster_id: cluster_id.to_owned(),
-        balancer: service.balancer_name(),
-        service: service.qualified_name(),
-    };
-    let mut parts = vec![
-        names.rule(),
-        names.target(spec),
-        names.check(spec.kind, spec.local),
-        names.traffic_firewall(),
-        names.check_firewall(spec.kind, spec.local),
-    ];
-    if spec.kind == BalancerKind::InternalService {
-        parts.push(names.group("", &group_name(cluster_id)));
-    }
-    let spell = |part: &Resource| format!("{}/{}", part.kind.collection(), part.name());
-    parts.iter().map(spell).collect()
 }

@@ -1,9 +1,13 @@
 //! The API's resources, held as documents so that an edit keeps the fields that we don't know.
 
+use kubemoor_model::services::{Source, Sources};
 use serde::{Deserialize, Serialize};
 use serde_json::{Map, Value};
 
-use crate::{api::Method, names::last_segment};
+use crate::{
+    api::Method,
+    names::{last_segment, segment_after},
+};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub(super) enum Kind {
@@ -82,6 +86,11 @@ impl Resource {
         last_segment(&self.path)
     }
 
+    /// Its zone, which is empty unless it is an instance group.
+    pub(super) fn zone(&self) -> &str {
+        zone_and_name(&self.path).0
+    }
+
     /// Where the operations on it are: its project's `global`, its region or its zone.
     pub(super) fn scope(&self) -> &str {
         self.path.rsplitn(3, '/').last().unwrap_or_default()
@@ -90,6 +99,14 @@ impl Resource {
     pub(super) fn collection_path(&self) -> &str {
         self.path.rsplit_once('/').map_or("", |(parent, _)| parent)
     }
+}
+
+/// The zone and name of an instance or a group, however its link is spelled.
+pub(super) fn zone_and_name(link: &str) -> (&str, &str) {
+    (
+        segment_after(link, "zones").unwrap_or_default(),
+        last_segment(link),
+    )
 }
 
 /// A resource's fields. An absent one reads as empty, as the API leaves those out.
@@ -125,6 +142,20 @@ impl Document {
     /// The links to a backend service's groups.
     pub(super) fn groups(&self) -> impl Iterator<Item = &str> {
         (self.items("backends").iter()).filter_map(|backend| backend["group"].as_str())
+    }
+
+    /// The sources of a firewall. One that names none admits everyone.
+    pub(super) fn admitted_sources(&self) -> Sources {
+        let fields = ["sourceRanges", "sourceTags", "sourceServiceAccounts"].into_iter();
+        let named: Sources = fields
+            .flat_map(|it| self.texts(it))
+            .map(Source::from)
+            .collect();
+        if named == Sources::default() {
+            Sources::anyone()
+        } else {
+            named
+        }
     }
 
     pub(super) fn fields(&self) -> impl Iterator<Item = (&String, &Value)> {

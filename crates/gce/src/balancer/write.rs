@@ -1,25 +1,65 @@
-//! A firewall write as a command, for the administrator of a shared VPC. Pure.
+//! What is sent to the API, without the planner's reasons.
 
 use serde_json::Value;
+use tokio::time::Instant;
 
-use super::{
-    resource::Document,
-    step::{Verb, Write},
-};
+use super::resource::{Document, Resource};
 use crate::names::{last_segment, segment_after};
 
-pub(super) fn command(write: &Write) -> String {
-    let (action, flags) = match &write.verb {
-        Verb::Insert(rule) => {
-            let network = last_segment(rule.text("network"));
-            ("create", format!(" --network {network}{}", flags(rule)))
-        }
-        Verb::Patch(rule) => ("update", flags(rule)),
-        _ => ("delete", String::new()),
-    };
-    let name = write.resource.name();
-    let project = segment_after(&write.resource.path, "projects").unwrap_or_default();
-    format!("gcloud compute firewall-rules {action} {name}{flags} --project {project}")
+/// Calls that are sent one after the other, up to the first that fails.
+pub(crate) struct Write {
+    /// The balancer name of the Service whose plan it is part of.
+    pub(super) balancer: String,
+    /// When the reads that it rests on began.
+    pub(super) basis: Instant,
+    pub(super) calls: Vec<Call>,
+}
+
+pub(super) struct Call {
+    pub(super) resource: Resource,
+    pub(super) verb: Verb,
+}
+
+pub(super) enum Verb {
+    Insert(Document),
+    Patch(Document),
+    Put(Document),
+    Delete,
+    /// Adds the instances with these links.
+    Add(Vec<String>),
+    /// Removes the instances with these links.
+    Remove(Vec<String>),
+}
+
+impl Write {
+    pub(super) fn touches(&self, resource: &Resource) -> bool {
+        self.calls.iter().any(|call| call.resource == *resource)
+    }
+
+    /// The body with which it makes `resource`, if it does.
+    pub(super) fn inserted(&self, resource: &Resource) -> Option<&Document> {
+        self.calls.iter().find_map(|call| match &call.verb {
+            Verb::Insert(body) if call.resource == *resource => Some(body),
+            _ => None,
+        })
+    }
+}
+
+impl Call {
+    /// A call on a firewall as a command, for the administrator of a shared VPC.
+    pub(super) fn gcloud_command(&self) -> String {
+        let (action, flags) = match &self.verb {
+            Verb::Insert(rule) => {
+                let network = last_segment(rule.text("network"));
+                ("create", format!(" --network {network}{}", flags(rule)))
+            }
+            Verb::Patch(rule) => ("update", flags(rule)),
+            _ => ("delete", String::new()),
+        };
+        let name = self.resource.name();
+        let project = segment_after(&self.resource.path, "projects").unwrap_or_default();
+        format!("gcloud compute firewall-rules {action} {name}{flags} --project {project}")
+    }
 }
 
 fn flags(rule: &Document) -> String {

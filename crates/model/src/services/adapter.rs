@@ -210,9 +210,10 @@ impl<P: BalancerProvider> Reconciler for Adapter<P> {
         step: &Self::Step,
         read: &Option<Read<P>>,
     ) -> Result<(), String> {
-        let seen = &read.as_ref().ok_or("nothing was read")?.seen;
+        let Read { scope, seen, .. } = read.as_ref().ok_or("nothing was read")?;
         let checker = Checker {
             intent: &self.parse(intent),
+            own: scope.service(),
             cloud_rule: &|wanted, node| self.provider.membership(wanted, node, seen),
         };
         let effects = self.provider.effects(&step.write, seen);

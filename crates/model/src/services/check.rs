@@ -7,12 +7,15 @@ use super::{
     AddressRequest, BackendNode, Effect, Exclusion, HeldAddress, Ingress, Membership, Parsed,
     Service, ServiceIntent, Sources, Target, Wanted,
 };
-use crate::{IpFamily, ProviderId};
+use crate::{IpFamily, ProviderId, Subject};
 
 type Input<B, S> = Wanted<Arc<Parsed<B, S>>>;
 
 pub(super) struct Checker<'a, B, S> {
     pub(super) intent: &'a ServiceIntent<Arc<Parsed<B, S>>>,
+    /// The Service whose own scope the write is in. Another that has the same address holds it by
+    /// resources of its own.
+    pub(super) own: Option<&'a Subject>,
     /// The cloud's own rule for a Node in a Service's load balancer.
     pub(super) cloud_rule: &'a dyn Fn(&Input<B, S>, &BackendNode) -> Membership,
 }
@@ -56,12 +59,11 @@ impl<B, S> Checker<'_, B, S> {
             let is_published = |ingress: &Ingress| ingress.as_str() == held.address;
             !wanted.leaving && wanted.service.ingress.iter().any(is_published) && !asks_for_another
         };
-        match self.intent.services.values().find(needs_it) {
-            Some(holder) => Err(format!(
-                "{} would lose its address {}",
-                holder.service.subject(),
-                held.address
-            )),
+        let mut services = self.intent.services.iter();
+        match services
+            .find(|(subject, it)| self.own.is_none_or(|own| own == *subject) && needs_it(it))
+        {
+            Some((subject, _)) => Err(format!("{subject} would lose its address {}", held.address)),
             None => Ok(()),
         }
     }

@@ -9,21 +9,21 @@ use std::{
 use kubemoor_model::{Claim, CloudError, ProviderId, services::BackendNode};
 use tokio::{sync::Mutex, time::Instant};
 
-use crate::{instances::Breadth, project::Project};
+use crate::{balancer::resource::zone_and_name, instances::Breadth, project::Project};
 
 const LIFETIME: Duration = Duration::from_secs(300);
 /// A missing instance or tag may be put right at any moment.
 const LIFETIME_OF_A_LACK: Duration = Duration::from_secs(5);
 
 /// An instance's zone and name.
-pub(super) type HostKey = (String, String);
+pub(in crate::balancer) type HostKey = (String, String);
 
 /// The backends that were seen to exist, each with its longest tag that its name starts with.
-pub(super) type Hosts = BTreeMap<HostKey, Option<String>>;
+pub(in crate::balancer) type Hosts = BTreeMap<HostKey, Option<String>>;
 
-/// Only additions rest on it: a member leaves because of its Node.
+/// Only additions rest on this cache: a member leaves because of its Node.
 #[derive(Default)]
-pub(super) struct HostCache(Mutex<Known>);
+pub(in crate::balancer) struct HostCache(Mutex<Known>);
 
 #[derive(Default)]
 struct Known {
@@ -32,9 +32,14 @@ struct Known {
     asked: BTreeMap<HostKey, Instant>,
 }
 
-pub(super) fn host_key(id: &ProviderId) -> Option<HostKey> {
+pub(in crate::balancer) fn host_key(id: &ProviderId) -> Option<HostKey> {
     let instance = id.as_gce()?;
     Some((instance.zone.to_owned(), instance.name.to_owned()))
+}
+
+pub(in crate::balancer) fn host_at(link: &str) -> HostKey {
+    let (zone, name) = zone_and_name(link);
+    (zone.to_owned(), name.to_owned())
 }
 
 impl HostCache {
@@ -77,7 +82,7 @@ impl HostCache {
     }
 
     /// For when the API has refused an instance, which may be gone.
-    pub(super) async fn forget(&self) {
+    pub(in crate::balancer) async fn forget(&self) {
         *self.0.lock().await = Known::default();
     }
 }

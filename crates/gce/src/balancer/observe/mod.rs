@@ -1,135 +1,180 @@
 //! Chooses and makes the reads for one Service.
 
-use std::{collections::BTreeSet, sync::Arc};
+mod backends;
+mod hosts;
+mod observed;
+mod operations;
+mod reader;
 
-use futures::future::join_all;
-use kubemoor_model::{
-    CloudError, ErrorClass,
-    services::{Service, ServiceIntent, Wanted},
+use std::{collections::BTreeSet, net::Ipv4Addr, sync::Arc};
+
+use kubemoor_model::{CloudError, ErrorClass};
+
+use self::observed::is_described_as_ours;
+pub(super) use self::{
+    hosts::{HostCache, HostKey, host_at, host_key},
+    observed::{Found, Observed, Progress},
+    operations::PendingOperations,
 };
-use tokio::time::Instant;
-
 use super::{
-    GceBalancers,
-    annotations::{BalancerKind, Spec, other_controller},
+    GceBalancers, Intent, Wanted,
     names::{Names, group_name},
-    observed::{Found, Observed, is_described_as_ours},
-    plan,
     resource::{Document, Kind, Resource},
+    spec::{BalancerKind, Basics, Spec},
 };
-use crate::{
-    names::{is_resource_name, segment_after},
-    network::Subnet,
-};
+use crate::{names::is_resource_name, network::Subnet};
+
+/// What the planner makes of a read.
+pub(crate) enum Followup {
+    /// The cached frontend needs a write, which only a fresh read can justify.
+    ReadAfresh,
+    /// A rule is to be made, so it matters who has reserved these IPs.
+    ReadReservations(BTreeSet<Ipv4Addr>),
+    /// The frontend is sound, and need not be read again for a change of Nodes.
+    CacheFrontend,
+}
 
 impl GceBalancers {
-    pub(super) async fn observe_service(
+    pub(super) async fn read(
         &self,
+        intent: &Intent,
         wanted: &Wanted,
-        intent: &ServiceIntent,
     ) -> Result<Observed, CloudError> {
-        let service = &*wanted.service;
-        let names = self.names(service, intent).await?;
+        let names = self.names(intent, wanted).await?;
         self.await_operations(wanted, &names).await?;
-        let mut seen = Observed {
-            subject: service.subject(),
-            wanted: wanted.clone(),
-            began: Instant::now(),
-            names,
-            found: Found::new(),
-            external_groups: Found::new(),
-            asked: BTreeSet::new(),
-            other_controller: None,
-            to_delete: Vec::new(),
-            subnet: Subnet::Unknown,
-            hosts: Arc::default(),
-            reservations: Vec::new(),
-            skipped: self.skipped.of(&service.balancer_name()),
-        };
-        if let Some(frontend) = self.frontends.recall(&seen, intent.nodes_revision)
-            && let (false, Ok(spec)) = (wanted.leaving, Spec::parse(service))
-        {
-            seen.found = frontend;
-            self.observe_backends(&mut seen, Some(&spec), intent)
-                .await?;
-            if plan::has_sound_frontend(&seen, &spec, intent, &self.settings) {
-                return Ok(seen);
+        let mut seen = Observed::new(self.cache.skipped.of(&names.balancer), names);
+        match (
+            self.cache.frontends.recall(intent, wanted),
+            &wanted.parsed.spec,
+        ) {
+            (Some(frontend), Ok(spec)) if !wanted.leaving => {
+                (seen.found, seen.progress) = (frontend, Progress::Cached);
+                self.read_backends(intent, Some(spec), &mut seen).await?;
             }
-            (seen.found, seen.asked) = Default::default();
+            _ => self.read_afresh(intent, wanted, &mut seen).await?,
         }
-        self.frontends.forget(&seen.names.balancer);
-        self.observe_whole(&mut seen, wanted, intent).await?;
         Ok(seen)
     }
 
-    async fn await_operations(&self, wanted: &Wanted, names: &Names) -> Result<(), CloudError> {
-        let (service, internal) = (&wanted.service, BalancerKind::InternalService);
-        let mut samples = vec![names.rule(), names.check(internal, false)];
-        samples.extend((self.settings.manages_firewalls).then(|| names.traffic_firewall()));
-        // While a Service stays, its later reads put right whatever happens to a group.
-        let drops_groups = wanted.leaving || BalancerKind::of(service) != internal;
-        if drops_groups && internal.has_claimed(service) {
-            samples.extend(self.managed_groups(names).await?);
-        }
-        for sample in &samples {
-            self.operations
-                .outlast(&self.project.api, names, sample)
-                .await?;
+    pub(super) async fn read_more(
+        &self,
+        followup: Followup,
+        intent: &Intent,
+        wanted: &Wanted,
+        seen: &mut Observed,
+    ) -> Result<(), CloudError> {
+        seen.progress = Progress::Complete;
+        match followup {
+            Followup::ReadAfresh => {
+                (seen.found, seen.asked) = Default::default();
+                self.read_afresh(intent, wanted, seen).await?;
+            }
+            Followup::ReadReservations(ips) => {
+                for ip in ips {
+                    self.read_reservations(ip, seen).await?;
+                }
+            }
+            Followup::CacheFrontend => self.cache.frontends.remember(intent, wanted, seen),
         }
         Ok(())
     }
 
-    async fn observe_whole(
+    async fn names(&self, intent: &Intent, wanted: &Wanted) -> Result<Names, CloudError> {
+        if !is_resource_name(&group_name(&intent.cluster_id)) {
+            let message = "the cluster ID in the ConfigMap ingress-uid can't be part of a name";
+            return Err(CloudError::new(ErrorClass::Invalid, message));
+        }
+        Ok(Names {
+            project: self.project.id().await?.to_owned(),
+            region: self.project.region.clone(),
+            network: self.networking.network().await?,
+            link_base: self.networking.link_base.clone(),
+            cluster_id: intent.cluster_id.clone(),
+            balancer: wanted.service.balancer_name(),
+            service: wanted.service.qualified_name(),
+        })
+    }
+
+    async fn await_operations(&self, wanted: &Wanted, names: &Names) -> Result<(), CloudError> {
+        let (basics, internal) = (&wanted.parsed.basics, BalancerKind::InternalService);
+        let mut samples = vec![names.rule(), names.check(internal, false)];
+        samples.extend((self.settings.manages_firewalls).then(|| names.traffic_firewall()));
+        // While a Service stays, its later reads put right whatever happens to a group.
+        if (wanted.leaving || basics.kind != internal) && basics.claimed.contains(&internal) {
+            samples.extend(self.managed_groups(names).await?);
+        }
+        for sample in &samples {
+            (self
+                .cache
+                .operations
+                .outlast(&self.project.api, names, sample))
+            .await?;
+        }
+        Ok(())
+    }
+
+    async fn read_afresh(
         &self,
-        seen: &mut Observed,
+        intent: &Intent,
         wanted: &Wanted,
-        intent: &ServiceIntent,
+        seen: &mut Observed,
     ) -> Result<(), CloudError> {
-        let service = &*wanted.service;
-        let (rule, kind) = (seen.names.rule(), BalancerKind::of(service));
-        self.read_into(seen, vec![rule]).await?;
-        seen.other_controller = self.other_owner(seen, kind);
-        let stays = !wanted.leaving && seen.other_controller.is_none();
-        let spec = Spec::parse(service).ok().filter(|_| stays);
+        self.cache.frontends.forget(&seen.names.balancer);
+        let basics = &wanted.parsed.basics;
+        self.read_into(seen, vec![seen.names.rule()]).await?;
+        seen.other_controller = self.other_owner(basics, seen);
         if seen.has_foreign_rule() {
             return Ok(());
         }
-        let may_exist = |kind: BalancerKind| {
-            let is_asked_for = kind == kind && seen.other_controller.is_none();
-            is_asked_for || kind.has_claimed(service) || seen.rule(kind).is_some()
+        let stays = !wanted.leaving && seen.other_controller.is_none();
+        let spec = wanted.parsed.spec.as_ref().ok().filter(|_| stays);
+        let may_exist = |kind| {
+            let is_asked_for = kind == basics.kind && seen.other_controller.is_none();
+            is_asked_for || basics.claimed.contains(&kind) || seen.rule(kind).is_some()
         };
-        let must_go = |kind| !stays || (spec.is_some() && kind != kind);
+        let must_go = |kind| !stays || (spec.is_some() && kind != basics.kind);
         let kinds = BalancerKind::BOTH.into_iter();
         seen.to_delete = kinds.filter(|k| may_exist(*k) && must_go(*k)).collect();
-        if spec.is_some() && !kind.has_claimed(service) {
+        if spec.is_some() && !basics.claimed.contains(&basics.kind) {
             return Ok(());
         }
         if !seen.to_delete.is_empty() {
-            self.observe_remains(seen).await?;
-        } else if let Some(spec) = &spec {
-            self.skip_unbuilt(seen, spec).await?;
+            self.read_remains(seen).await?;
+        } else if let Some(spec) = spec.filter(|_| wanted.service.ingress.is_empty()) {
+            self.skip_unbuilt(spec, seen).await?;
         }
         if stays {
-            self.observe_backends(seen, spec.as_ref(), intent).await?;
+            self.read_backends(intent, spec, seen).await?;
         }
-        if let Some(spec) = &spec {
-            self.observe_frontend(seen, spec).await?;
-            if plan::has_sound_frontend(seen, spec, intent, &self.settings) {
-                self.frontends.remember(seen, intent.nodes_revision);
-            }
+        match (spec, seen.live_kind()) {
+            (Some(spec), _) => self.read_frontend(spec, seen).await,
+            (None, Some(kind)) if stays => self.read_into(seen, seen.names.firewalls(kind)).await,
+            (None, _) => Ok(()),
         }
-        Ok(())
+    }
+
+    fn other_owner(&self, basics: &Basics, seen: &Observed) -> Option<String> {
+        let internal = BalancerKind::InternalService;
+        let is_new = !basics.claimed.contains(&internal) && seen.rule(internal).is_none();
+        if seen.has_foreign_rule() {
+            let name = &seen.names.balancer;
+            Some(format!(
+                "another controller built the forwarding rule {name}"
+            ))
+        } else if basics.kind == internal && self.settings.leaves_new_internal && is_new {
+            Some("alpha-features has ILBSubsets, which leaves it to ingress-gce".into())
+        } else {
+            basics.other_controller.clone()
+        }
     }
 
     /// While an IP has yet to be picked, the target and the firewall come in a later stage, which
     /// has reads of its own.
-    async fn skip_unbuilt(&self, seen: &mut Observed, spec: &Spec) -> Result<(), CloudError> {
-        let has_ip = seen.rule(spec.kind).is_some()
+    async fn skip_unbuilt(&self, spec: &Spec, seen: &mut Observed) -> Result<(), CloudError> {
+        let is_internal = spec.kind == BalancerKind::InternalService;
+        if seen.rule(spec.kind).is_some()
             || spec.requested_ip.is_some()
-            || !seen.wanted.service.ingress.is_empty();
-        if has_ip
-            || (spec.kind == BalancerKind::InternalService
-                && self.networking.subnet().await? == Subnet::Legacy)
+            || (is_internal && self.networking.subnet().await? == Subnet::Legacy)
         {
             return Ok(());
         }
@@ -145,49 +190,14 @@ impl GceBalancers {
         Ok(())
     }
 
-    async fn names(&self, service: &Service, intent: &ServiceIntent) -> Result<Names, CloudError> {
-        if !is_resource_name(&group_name(&intent.cluster_id)) {
-            let message = "the cluster ID in the ConfigMap ingress-uid can't be part of a name";
-            return Err(CloudError::new(ErrorClass::Invalid, message));
-        }
-        Ok(Names {
-            project: self.project.id().await?.to_owned(),
-            region: self.project.region.clone(),
-            network: self.networking.network().await?,
-            link_base: self.networking.link_base.clone(),
-            cluster_id: intent.cluster_id.clone(),
-            balancer: service.balancer_name(),
-            service: service.qualified_name(),
-        })
-    }
-
-    fn other_owner(&self, seen: &Observed, kind: BalancerKind) -> Option<String> {
-        let service = &seen.wanted.service;
-        let is_new = !kind.has_claimed(service) && seen.rule(kind).is_none();
-        if seen.has_foreign_rule() {
-            let name = &seen.names.balancer;
-            Some(format!(
-                "another controller built the forwarding rule {name}"
-            ))
-        } else if kind == BalancerKind::InternalService && self.settings.leaves_new_internal && is_new {
-            Some("alpha-features has ILBSubsets, which leaves it to ingress-gce".into())
-        } else {
-            other_controller(service)
-        }
-    }
-
-    /// All that a doomed load balancer could consist of, whatever the spec says.
-    async fn observe_remains(&self, seen: &mut Observed) -> Result<(), CloudError> {
+    /// Reads all that a load balancer that must go could consist of, whatever the spec says.
+    async fn read_remains(&self, seen: &mut Observed) -> Result<(), CloudError> {
         let names = &seen.names;
-        let mut parts = vec![names.address(), names.traffic_firewall()];
+        let mut parts = vec![names.address()];
         for &kind in &seen.to_delete {
             parts.extend([names.own_target(kind), names.inherited_firewall(kind)]);
-            for local in [true, false] {
-                parts.extend([
-                    names.check(kind, local),
-                    names.check_firewall(kind, local),
-                ]);
-            }
+            parts.extend([names.check(kind, true), names.check(kind, false)]);
+            parts.extend(names.firewalls(kind));
             if kind == BalancerKind::InternalService {
                 parts.extend(names.shared_backends());
                 parts.extend(self.managed_groups(names).await?);
@@ -196,86 +206,8 @@ impl GceBalancers {
         self.read_into(seen, parts).await
     }
 
-    /// Without a valid spec, those of the load balancer that exists.
-    async fn observe_backends(
-        &self,
-        seen: &mut Observed,
-        spec: Option<&Spec>,
-        intent: &ServiceIntent,
-    ) -> Result<(), CloudError> {
-        let existing = BalancerKind::BOTH.into_iter().find(|s| seen.rule(*s).is_some());
-        let Some(kind) = spec.map(|spec| spec.kind).or(existing) else {
-            return Ok(());
-        };
-        let needs_tags = self.settings.node_tags.is_empty();
-        seen.hosts = (self.hosts.read(&self.project, &intent.nodes, needs_tags)).await?;
-        let mut targets = vec![seen.names.own_target(kind)];
-        targets.extend(spec.map(|spec| seen.names.target(spec)));
-        targets.extend(seen.shared_backend_in_use());
-        self.read_into(seen, targets.clone()).await?;
-        if kind == BalancerKind::ExternalPool {
-            return Ok(());
-        }
-        seen.subnet = self.networking.subnet().await?;
-        let links =
-            (targets.iter().filter_map(|target| seen.get(target))).flat_map(Document::groups);
-        let zones: BTreeSet<_> = (links.filter_map(|link| segment_after(link, "zones")))
-            .chain(seen.hosts.keys().map(|(zone, _)| zone.as_str()))
-            .filter(|zone| is_resource_name(zone))
-            .collect();
-        let name = group_name(&seen.names.cluster_id);
-        let groups: Vec<_> = zones.iter().map(|z| seen.names.group(z, &name)).collect();
-        seen.external_groups = self.external_groups(seen, &groups).await?;
-        if self.settings.manages_groups {
-            return self.read_into(seen, groups).await;
-        }
-        for group in self.groups_by_prefix(&seen.names, &groups, &name).await? {
-            seen.found.insert(group, Arc::default());
-        }
-        Ok(())
-    }
-
-    /// The groups under `external-instance-groups-prefix`, in the zones of the cluster's `own`.
-    async fn external_groups(
-        &self,
-        seen: &Observed,
-        own: &[Resource],
-    ) -> Result<Found, CloudError> {
-        let mut found = Found::new();
-        let Some(prefix) = &self.settings.external_groups_prefix else {
-            return Ok(found);
-        };
-        for group in self.groups_by_prefix(&seen.names, own, prefix).await? {
-            if !own.contains(&group) {
-                let read = self.reader.read(&self.project.api, &group, seen.began);
-                found.extend(read.await?.map(|document| (group.clone(), document)));
-            }
-        }
-        Ok(found)
-    }
-
-    /// The groups whose names start with `prefix`, in the zones of the cluster's `own`.
-    async fn groups_by_prefix(
-        &self,
-        names: &Names,
-        own: &[Resource],
-        prefix: &str,
-    ) -> Result<Vec<Resource>, CloudError> {
-        let (mut groups, filter) = (Vec::new(), format!("name eq {prefix}.*"));
-        for sample in own {
-            let (method, path) = (sample.kind.methods().list, sample.collection_path());
-            let listing = (self.project.api).list(method, path, Some(&filter), "name");
-            let listed: Vec<Document> = listing.await?;
-            let zone = segment_after(&sample.path, "zones").unwrap_or_default();
-            let matching = (listed.iter().map(|group| group.text("name")))
-                .filter(|name| name.starts_with(prefix) && is_resource_name(name));
-            groups.extend(matching.map(|name| names.group(zone, name)));
-        }
-        Ok(groups)
-    }
-
-    /// The address, the firewalls and the health checks.
-    async fn observe_frontend(&self, seen: &mut Observed, spec: &Spec) -> Result<(), CloudError> {
+    /// Reads the address, the firewalls and the health checks.
+    async fn read_frontend(&self, spec: &Spec, seen: &mut Observed) -> Result<(), CloudError> {
         let (names, kind) = (seen.names.clone(), spec.kind);
         let mut parts = vec![
             names.address(),
@@ -288,22 +220,20 @@ impl GceBalancers {
         // What is superseded goes only once there is a rule.
         if seen.rule(kind).is_some() {
             parts.push(names.check(kind, true));
-            parts.extend((kind == BalancerKind::InternalService).then(|| names.inherited_firewall(kind)));
+            let is_internal = kind == BalancerKind::InternalService;
+            parts.extend(is_internal.then(|| names.inherited_firewall(kind)));
         }
         self.read_into(seen, parts).await?;
+        seen.progress = Progress::Frontend;
         // A check goes after its firewall, so only a check that exists can have left one.
-        if !spec.local && seen.get(&names.check(kind, true)).is_some() {
-            self.read_into(seen, vec![names.check_firewall(kind, true)])
-                .await?;
-        }
-        for ip in plan::ips_in_question(seen, spec, &self.settings) {
-            self.observe_reservations(seen, &ip.to_string()).await?;
-        }
-        Ok(())
+        let left = seen
+            .get(&names.check(kind, true))
+            .map(|_| names.check_firewall(kind, true));
+        self.read_into(seen, Vec::from_iter(left)).await
     }
 
-    /// A rule is deleted on the strength of these, so a listing only says where to look.
-    async fn observe_reservations(&self, seen: &mut Observed, ip: &str) -> Result<(), CloudError> {
+    /// A rule is deleted on the strength of reservations, so a listing only says where to look.
+    async fn read_reservations(&self, ip: Ipv4Addr, seen: &mut Observed) -> Result<(), CloudError> {
         let (api, own) = (&self.project.api, seen.names.address());
         let (method, filter) = (own.kind.methods().list, format!("address eq {ip}"));
         let listing = api.list(
@@ -320,37 +250,10 @@ impl GceBalancers {
                     shared: false,
                     ..seen.names.named(Kind::Address, name)
                 };
-                let found = self.reader.read(api, &address, seen.began).await?;
+                let found = self.read_one(&address, seen.began).await?;
                 seen.reservations.extend(found.map(Arc::unwrap_or_clone));
             }
         }
         Ok(())
-    }
-
-    async fn read_into(
-        &self,
-        seen: &mut Observed,
-        mut parts: Vec<Resource>,
-    ) -> Result<(), CloudError> {
-        parts.retain(|part| part.kind != Kind::Firewall || self.settings.manages_firewalls);
-        parts.retain(|part| seen.asked.insert(part.clone()));
-        let reads: Vec<_> = (parts.iter())
-            .map(|part| self.reader.read(&self.project.api, part, seen.began))
-            .collect();
-        let answers = join_all(reads).await;
-        for (part, answer) in parts.into_iter().zip(answers) {
-            seen.found.extend(answer?.map(|document| (part, document)));
-        }
-        Ok(())
-    }
-
-    /// The cluster's group in every zone of the region, unless someone else manages them.
-    async fn managed_groups(&self, names: &Names) -> Result<Vec<Resource>, CloudError> {
-        if !self.settings.manages_groups {
-            return Ok(Vec::new());
-        }
-        let zones = self.zones.get_or_try_init(|| self.project.zones()).await?;
-        let name = group_name(&names.cluster_id);
-        Ok(zones.iter().map(|zone| names.group(zone, &name)).collect())
     }
 }

@@ -9,7 +9,7 @@ use kubemoor_model::CloudError;
 use serde::de::IgnoredAny;
 use tokio::sync::{Mutex, OnceCell};
 
-use super::{names::Names, resource::Resource};
+use super::{Names, Resource};
 use crate::{
     api::{Compute, Operation, is_forbidden, shows_absence},
     names::last_segment,
@@ -20,7 +20,7 @@ type PendingOperation = (Operation, OnceCell<()>);
 
 /// By scope, what was under way when it was first needed: the writes of whoever led before.
 #[derive(Default)]
-pub(super) struct PendingOperations(Mutex<HashMap<String, Arc<[PendingOperation]>>>);
+pub(in crate::balancer) struct PendingOperations(Mutex<HashMap<String, Arc<[PendingOperation]>>>);
 
 impl PendingOperations {
     /// Waits out those that concern the Service, in the scope of `sample`.
@@ -52,7 +52,7 @@ impl PendingOperations {
     }
 
     /// For when we have lost track of a write of our own.
-    pub(super) async fn forget(&self) {
+    pub(in crate::balancer) async fn forget(&self) {
         self.0.lock().await.clear();
     }
 }

@@ -1,15 +1,13 @@
-//! Reads. Services that want a shared resource at the same time share one call.
+//! The reads of single resources. Services that want a shared one at the same time share one call.
 
-use std::{
-    collections::HashMap,
-    sync::{Arc, Mutex, PoisonError},
-};
+use std::{sync::Arc, time::Duration};
 
+use futures::future::join_all;
 use kubemoor_model::CloudError;
 use serde_json::json;
 use tokio::time::Instant;
 
-use super::resource::{Document, Kind, Resource};
+use super::{Document, GceBalancers, Kind, Observed, Resource};
 use crate::api::{Compute, Method, shows_absence};
 
 const LIST_MEMBERS: Method = Method::new(
@@ -19,59 +17,43 @@ const LIST_MEMBERS: Method = Method::new(
 
 type Answer = Result<Option<Arc<Document>>, CloudError>;
 
-/// A lock for each shared resource. There are only a few of those.
-pub(super) struct Locks<T>(Mutex<HashMap<String, Arc<tokio::sync::Mutex<Option<T>>>>>);
-
-impl<T> Default for Locks<T> {
-    fn default() -> Self {
-        Self(Mutex::default())
-    }
-}
-
-impl<T> Locks<T> {
-    pub(super) async fn lock(
+impl GceBalancers {
+    /// Reads those of `parts` that `seen` has not asked for yet.
+    pub(super) async fn read_into(
         &self,
-        resource: &Resource,
-    ) -> tokio::sync::OwnedMutexGuard<Option<T>> {
-        let slot = {
-            let mut slots = self.0.lock().unwrap_or_else(PoisonError::into_inner);
-            slots.entry(resource.path.clone()).or_default().clone()
-        };
-        slot.lock_owned().await
+        seen: &mut Observed,
+        mut parts: Vec<Resource>,
+    ) -> Result<(), CloudError> {
+        parts.retain(|part| part.kind != Kind::Firewall || self.settings.manages_firewalls);
+        parts.retain(|part| seen.asked.insert(part.clone()));
+        let reads = Vec::from_iter(parts.iter().map(|part| self.read_one(part, seen.began)));
+        let answers = join_all(reads).await;
+        for (part, answer) in parts.into_iter().zip(answers) {
+            seen.found.extend(answer?.map(|document| (part, document)));
+        }
+        Ok(())
     }
-}
 
-/// The last read of each shared resource, and when it began.
-#[derive(Default)]
-pub(super) struct Reader(Locks<(Instant, Answer)>);
-
-impl Reader {
     /// The answer of a read that began after `since`. A group comes with its `instances`.
-    pub(super) async fn read(&self, api: &Compute, resource: &Resource, since: Instant) -> Answer {
+    pub(super) async fn read_one(&self, resource: &Resource, since: Instant) -> Answer {
+        let read = async {
+            match fetch(&self.project.api, resource).await {
+                Ok(document) => Ok(Some(Arc::new(document))),
+                Err(error) if shows_absence(&error, resource.name()) => Ok(None),
+                Err(error) => Err(error),
+            }
+        };
         if !resource.shared {
-            return fetch(api, resource).await;
+            return read.await;
         }
-        let mut last = self.0.lock(resource).await;
-        if let Some((_, answer)) = last.as_ref().filter(|(began, _)| *began > since) {
-            return answer.clone();
-        }
-        let began = Instant::now();
-        let answer = fetch(api, resource).await;
-        *last = Some((began, answer.clone()));
-        answer
-    }
-}
-
-async fn fetch(api: &Compute, resource: &Resource) -> Answer {
-    match fetch_existing(api, resource).await {
-        Ok(document) => Ok(Some(Arc::new(document))),
-        Err(error) if shows_absence(&error, resource.name()) => Ok(None),
-        Err(error) => Err(error),
+        let shared = self.cache.shared(resource);
+        let answer = shared.read.get(since, Duration::ZERO, |_, _| false, read);
+        Ok(Option::clone(&*answer.await?))
     }
 }
 
 /// A group takes two calls, and may be deleted between them.
-async fn fetch_existing(api: &Compute, resource: &Resource) -> Result<Document, CloudError> {
+async fn fetch(api: &Compute, resource: &Resource) -> Result<Document, CloudError> {
     let (method, path) = (resource.kind.methods().get, &resource.path);
     let mut document: Document = api.get_whole(method, path).await?;
     if resource.kind == Kind::InstanceGroup {

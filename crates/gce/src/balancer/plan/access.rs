@@ -2,18 +2,12 @@
 
 use std::collections::BTreeSet;
 
+use kubemoor_model::services::Sources;
 use serde_json::{Value, json};
 
-use super::{Builder, Chain, Document, Resource, BalancerKind, Stage, Edit, same_set};
-use crate::network::Subnet;
+use super::{BalancerKind, Builder, Chain, Document, Edit, Planner, Resource, Stage, same_set};
+use crate::{balancer::names::PROBE_RANGES, network::Subnet};
 
-/// Where Google's health checks come from.
-const PROBES: [&str; 4] = [
-    "130.211.0.0/22",
-    "209.85.152.0/22",
-    "209.85.204.0/22",
-    "35.191.0.0/16",
-];
 const PRIORITY: u64 = 1000;
 /// Where upstream puts a rule that must beat its optional deny rule, which may still be there.
 const PRIORITY_OVER_DENY: u64 = 999;
@@ -51,7 +45,7 @@ impl Builder<'_> {
         let Self {
             seen, spec, names, ..
         } = self;
-        if !self.settings.manages_firewalls {
+        if !self.planner.settings.manages_firewalls {
             return Ok(Firewalls::default());
         }
         let is_held = self
@@ -80,30 +74,7 @@ impl Builder<'_> {
             destination: Some(ip),
             reason: "it must admit the Service's clients, and no others",
         })?;
-        let resource = names.check_firewall(spec.kind, spec.local);
-        let old = seen.get(&resource);
-        let (description, destination) = match (spec.kind, spec.local) {
-            (BalancerKind::InternalService, _) => (String::new(), None),
-            (BalancerKind::ExternalPool, true) => (names.firewall_description(ip), Some(ip)),
-            // Upstream limits the shared rule to one Service's IP. A new rule needs it widened.
-            (BalancerKind::ExternalPool, false) => {
-                let is_narrow = old.is_some_and(|old| !old.items("destinationRanges").is_empty());
-                (
-                    names.cluster_description(),
-                    (is_new_rule && is_narrow).then_some(ANYWHERE),
-                )
-            }
-        };
-        let probes = self.open(Opening {
-            resource,
-            old,
-            description,
-            protocol: "tcp".to_owned(),
-            ports: &BTreeSet::from([spec.check_port]),
-            sources: PROBES.to_vec(),
-            destination,
-            reason: "it must admit Google's health checks",
-        })?;
+        let probes = self.open_to_probes(ip, is_new_rule)?;
         let mut own = vec![traffic];
         match spec.local {
             true => own.push(probes),
@@ -119,6 +90,36 @@ impl Builder<'_> {
         Ok(writes)
     }
 
+    fn open_to_probes(self, ip: &str, is_new_rule: bool) -> Result<Chain, String> {
+        let Self {
+            seen, spec, names, ..
+        } = self;
+        let resource = names.check_firewall(spec.kind, spec.local);
+        let old = seen.get(&resource);
+        let (description, destination) = match (spec.kind, spec.local) {
+            (BalancerKind::InternalService, _) => (String::new(), None),
+            (BalancerKind::ExternalPool, true) => (names.firewall_description(ip), Some(ip)),
+            // Upstream limits the shared rule to one Service's IP. A new rule needs it widened.
+            (BalancerKind::ExternalPool, false) => {
+                let is_narrow = old.is_some_and(|old| !old.items("destinationRanges").is_empty());
+                (
+                    names.cluster_description(),
+                    (is_new_rule && is_narrow).then_some(ANYWHERE),
+                )
+            }
+        };
+        self.open(Opening {
+            resource,
+            old,
+            description,
+            protocol: "tcp".to_owned(),
+            ports: &BTreeSet::from([spec.check_port]),
+            sources: PROBE_RANGES.to_vec(),
+            destination,
+            reason: "it must admit Google's health checks",
+        })
+    }
+
     fn open(self, opening: Opening<'_>) -> Result<Chain, String> {
         let allowed = json!([{"IPProtocol": opening.protocol, "ports": runs(opening.ports)}]);
         let mut body = Document::default()
@@ -129,7 +130,10 @@ impl Builder<'_> {
         if let Some(ip) = opening.destination {
             body.set("destinationRanges", vec![ip]);
         }
-        let (external, tags) = (self.spec.kind == BalancerKind::ExternalPool, self.tags());
+        let (external, tags) = (
+            self.spec.kind == BalancerKind::ExternalPool,
+            self.planner.tags(),
+        );
         let Some(old) = opening.old else {
             if external {
                 body.set("priority", PRIORITY);
@@ -159,6 +163,54 @@ impl Builder<'_> {
         )])
     }
 
+    /// A spare tag is no reason to write, unless upstream too would take it away.
+    fn is_aimed_at(self, rule: &Document, tags: &[String]) -> bool {
+        let aimed: BTreeSet<_> = rule.texts("targetTags").collect();
+        let wanted = tags.iter().map(String::as_str).collect();
+        match self.spec.kind == BalancerKind::InternalService
+            && !self.planner.settings.node_tags.is_empty()
+        {
+            true => aimed == wanted,
+            false => aimed.is_superset(&wanted),
+        }
+    }
+}
+
+impl Planner<'_> {
+    /// Keeps the firewalls that exist in step with the source ranges, however the rest fares. Those
+    /// of a refused Service also follow the Nodes' tags. It never opens one to everybody.
+    pub(super) fn follow_sources(self, kind: BalancerKind, is_refused: bool) -> Stage {
+        let (names, tags) = (&self.seen.names, self.tags().ok().filter(|_| is_refused));
+        let limits = self
+            .wanted
+            .parsed
+            .sources
+            .as_ref()
+            .ok()
+            .filter(|it| !it.is_open());
+        let follow = |resource: Resource| {
+            let (old, mut body) = (self.seen.get(&resource)?, Document::default());
+            if let Some(ranges) = limits.map(Sources::ipv4_ranges)
+                && resource == names.traffic_firewall()
+                && !same_set(old.texts("sourceRanges"), ranges.iter().map(String::as_str))
+            {
+                body.set("sourceRanges", Vec::from_iter(ranges));
+            }
+            let lacks = |tag: &String| old.texts("targetTags").all(|aimed| aimed != tag);
+            if let Some(tags) = tags.clone().filter(|tags| tags.iter().any(lacks)) {
+                body.set("targetTags", tags);
+            }
+            body.fields().next()?;
+            let reason = "it must admit the Service's clients to the Nodes, and no others";
+            Some(vec![Edit::patch(resource, old, body, reason)])
+        };
+        names
+            .firewalls(kind)
+            .into_iter()
+            .filter_map(follow)
+            .collect()
+    }
+
     /// Never empty: a rule without tags would open every instance of the network.
     fn tags(self) -> Result<Vec<String>, String> {
         if !self.settings.node_tags.is_empty() {
@@ -174,16 +226,6 @@ impl Builder<'_> {
         match tags.is_empty() {
             true => Err(format!("{unset}, and there is no Node to take tags from")),
             false => Ok(tags.into_iter().cloned().collect()),
-        }
-    }
-
-    /// A spare tag is no reason to write, unless upstream too would take it away.
-    fn is_aimed_at(self, rule: &Document, tags: &[String]) -> bool {
-        let aimed: BTreeSet<_> = rule.texts("targetTags").collect();
-        let wanted = tags.iter().map(String::as_str).collect();
-        match self.spec.kind == BalancerKind::InternalService && !self.settings.node_tags.is_empty() {
-            true => aimed == wanted,
-            false => aimed.is_superset(&wanted),
         }
     }
 }

@@ -1,8 +1,8 @@
 //! The IP. It is reserved before a rule is made or deleted, and released only once a rule has it.
 
-use kubemoor_model::services::Ingress;
+use kubemoor_model::services::{Ingress, Scheme};
 
-use super::{Builder, Chain, Document, SkippedWrite, BalancerKind, Edit};
+use super::{Builder, Chain, Document, Edit, SkippedWrite};
 use crate::{names::last_segment, network::Subnet};
 
 pub(super) struct AddressPlan<'a> {
@@ -41,7 +41,7 @@ impl<'a> Builder<'a> {
         let release = |why| Edit::delete(self.names.address(), why);
         // An external IP that the Service names must outlast the rule, and only we reserve it.
         let keeps = |reserved| {
-            self.spec.kind == BalancerKind::ExternalPool && requested.is_some() && reserved == requested
+            self.spec.scheme() == Scheme::Public && requested.is_some() && reserved == requested
         };
         if !rebuild {
             let is_spare = own.is_some() && !keeps(own_ip);
@@ -77,7 +77,7 @@ impl<'a> Builder<'a> {
 
     /// The IP in the Service's status.
     pub(super) fn published_ip(self) -> Option<&'a str> {
-        match self.seen.wanted.service.ingress.first()? {
+        match self.planner.wanted.service.ingress.first()? {
             Ingress::Ip(ip) => Some(ip),
             Ingress::Hostname(_) => None,
         }
@@ -87,7 +87,7 @@ impl<'a> Builder<'a> {
     /// unless the user reserved it. An internal one is ours to ask for while it is free.
     fn recoverable_ip(self) -> Option<&'a str> {
         let ip = self.published_ip().filter(|_| self.rule().is_none())?;
-        let is_free = self.spec.kind == BalancerKind::InternalService
+        let is_free = self.spec.scheme() == Scheme::Internal
             && self.seen.to_delete.is_empty()
             && !self.is_taken(ip);
         self.reservation(ip)
@@ -96,7 +96,9 @@ impl<'a> Builder<'a> {
     }
 
     fn is_taken(self, ip: &str) -> bool {
-        self.seen.skipped.contains(&SkippedWrite::Taken(ip.to_owned()))
+        self.seen
+            .skipped
+            .contains(&SkippedWrite::Taken(ip.to_owned()))
     }
 
     /// The subnet that an internal address must be in, as a name or a link.
@@ -127,7 +129,7 @@ impl<'a> Builder<'a> {
 
     fn suits(self, address: &Document) -> bool {
         let internal = address.text("addressType") == "INTERNAL";
-        internal == (self.spec.kind == BalancerKind::InternalService) && self.is_placed_well(address)
+        internal == (self.spec.scheme() == Scheme::Internal) && self.is_placed_well(address)
     }
 
     /// Other networks may have the same internal IP, so one that suits goes first.
@@ -144,16 +146,16 @@ impl<'a> Builder<'a> {
         is_held: bool,
     ) -> Result<(), String> {
         let wanted = self.spec.tier.unwrap_or("PREMIUM");
-        let flaw = match (holder, self.spec.kind) {
+        let flaw = match (holder, self.spec.scheme()) {
             _ if is_held => return Ok(()),
-            (None, BalancerKind::InternalService) => return Ok(()),
-            (None, BalancerKind::ExternalPool) => format!("is not reserved in {}", self.names.region),
-            (Some(holder), BalancerKind::ExternalPool) if tier_of(holder) != wanted => {
+            (None, Scheme::Internal) => return Ok(()),
+            (None, Scheme::Public) => format!("is not reserved in {}", self.names.region),
+            (Some(holder), Scheme::Public) if tier_of(holder) != wanted => {
                 format!("is in the network tier {}, not {wanted}", tier_of(holder))
             }
             (Some(holder), _) if self.suits(holder) => return Ok(()),
-            (Some(_), BalancerKind::ExternalPool) => "is an internal address".to_owned(),
-            (Some(_), BalancerKind::InternalService) => "is not an internal address of the subnet".to_owned(),
+            (Some(_), Scheme::Public) => "is an internal address".to_owned(),
+            (Some(_), Scheme::Internal) => "is not an internal address of the subnet".to_owned(),
         };
         Err(format!("spec.loadBalancerIP: {ip} {flaw}"))
     }
@@ -162,9 +164,9 @@ impl<'a> Builder<'a> {
         let address = Document::default()
             .with("description", self.names.description())
             .with_text("address", ip.unwrap_or_default());
-        let address = match self.spec.kind {
-            BalancerKind::ExternalPool => address.with("networkTier", tier),
-            BalancerKind::InternalService => (address.with("addressType", "INTERNAL"))
+        let address = match self.spec.scheme() {
+            Scheme::Public => address.with("networkTier", tier),
+            Scheme::Internal => (address.with("addressType", "INTERNAL"))
                 .with_text("subnetwork", &self.subnet_link()),
         };
         let reason = "it holds the IP until the forwarding rule is made";

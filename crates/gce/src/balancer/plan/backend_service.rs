@@ -2,34 +2,26 @@
 
 use serde_json::{Value, json};
 
-use super::{Builder, Document, Resource, Edit, same_set};
-use crate::names::{last_segment, segment_after};
+use super::{Builder, Document, Edit, Planner, Resource, same_set};
+use crate::{balancer::resource::zone_and_name, names::last_segment};
 
 impl Builder<'_> {
+    /// Makes the backend service, or puts its settings right. While a rule leads to it, its groups
+    /// alone are no reason to write here.
     pub(super) fn backend_service(self, groups: &[Resource]) -> Option<Edit> {
         let Self { spec, names, .. } = self;
-        let resource = names.target(spec);
+        let (resource, check) = (names.target(spec), names.check(spec.kind, spec.local));
         let old = self.seen.get(&resource);
-        let description = if resource.shared {
-            String::new()
-        } else {
-            names.description()
-        };
-        let check = names.check(spec.kind, spec.local);
-        // An entry that stays keeps whatever was set on it.
-        let backend = |group: &Resource| {
-            let mut entries = old.into_iter().flat_map(|old| old.items("backends"));
-            let is_same = |entry: &&Value| {
-                entry["group"].as_str().map(identity) == Some(identity(&group.path))
-            };
-            (entries.find(is_same).cloned()).unwrap_or_else(|| json!({"group": names.link(group)}))
+        let description = match resource.shared {
+            true => String::new(),
+            false => names.description(),
         };
         let wanted = Document::default()
             .with("protocol", spec.protocol.to_string())
             .with("sessionAffinity", spec.affinity())
             .with("loadBalancingScheme", "INTERNAL")
             .with("healthChecks", vec![names.link(&check)])
-            .with("backends", Vec::from_iter(groups.iter().map(backend)));
+            .with("backends", self.planner.entries(old, groups));
         let Some(old) = old else {
             let body = wanted.with_text("description", &description);
             return Some(Edit::insert(resource, body, "the Service has none"));
@@ -38,23 +30,43 @@ impl Builder<'_> {
             && old.text("description") == description
             && old.text_or("sessionAffinity", "NONE") == spec.affinity()
             && same_set(old.texts("healthChecks").map(last_segment), [check.name()]);
-        let reason = if !same_settings {
-            "its settings are not the Service's"
-        } else if !same_set(old.groups().map(identity), wanted.groups().map(identity)) {
-            "the zones with Nodes have changed"
-        } else {
-            return None;
-        };
+        if same_settings {
+            let is_live = self.seen.live_target().as_ref() == Some(&resource);
+            return self.planner.zones_of(resource, groups).filter(|_| !is_live);
+        }
+        let edits = wanted.with("description", description);
         Some(Edit::put(
             resource,
             old,
-            &wanted.with("description", description),
-            reason,
+            &edits,
+            "its settings are not the Service's",
         ))
     }
 }
 
-/// A group's zone and name, however its link is spelled.
-fn identity(link: &str) -> (Option<&str>, &str) {
-    (segment_after(link, "zones"), last_segment(link))
+impl Planner<'_> {
+    /// Gives a backend service that exists just these groups.
+    pub(super) fn zones_of(self, resource: Resource, groups: &[Resource]) -> Option<Edit> {
+        let old = self.seen.get(&resource)?;
+        let wanted = Document::default().with("backends", self.entries(Some(old), groups));
+        let is_right = same_set(
+            old.groups().map(zone_and_name),
+            wanted.groups().map(zone_and_name),
+        );
+        let reason = "the zones with Nodes have changed";
+        (!is_right).then(|| Edit::put(resource, old, &wanted, reason).for_backends())
+    }
+
+    /// An entry that stays keeps whatever was set on it.
+    fn entries(self, old: Option<&Document>, groups: &[Resource]) -> Vec<Value> {
+        let entry = |group: &Resource| {
+            let mut entries = old.into_iter().flat_map(|old| old.items("backends"));
+            let is_same = |entry: &&Value| {
+                entry["group"].as_str().map(zone_and_name) == Some(zone_and_name(&group.path))
+            };
+            let new = || json!({"group": self.seen.names.link(group)});
+            entries.find(is_same).cloned().unwrap_or_else(new)
+        };
+        groups.iter().map(entry).collect()
+    }
 }

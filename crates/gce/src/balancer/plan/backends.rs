@@ -1,173 +1,221 @@
 //! Which instances are in a target pool, and in the cluster's instance groups.
 
-use std::collections::BTreeSet;
+use std::collections::{BTreeMap, BTreeSet};
 
-use kubemoor_model::services::{BackendNode, ServiceIntent};
+use kubemoor_model::services::{BackendNode, Backends, Membership};
 
-use super::{
-    Settings, Chain, Document, Observed, Resource, BalancerKind, Stage, Edit, external_groups,
-};
+use super::{BalancerKind, Chain, Document, Edit, Observed, Planner, Resource, Stage};
 use crate::{
     balancer::{
-        hosts::{HostKey, host_key},
         names::group_name,
+        observe::{HostKey, host_at, host_key},
+        spec::POOL_SUBNET_LABEL,
     },
-    names::{last_segment, segment_after},
+    names::last_segment,
     network::Subnet,
 };
 
-const POOL_SUBNET_LABEL: &str = "cloud.google.com/gke-node-pool-subnet";
 const GROUP_SIZE: usize = 1000;
 
-/// The Nodes that should get traffic.
+/// GCE's own rule for a Node in a load balancer of this kind.
+pub(in crate::balancer) fn membership(
+    kind: BalancerKind,
+    node: &BackendNode,
+    seen: &Observed,
+) -> Membership {
+    // A group can span only one subnet.
+    if let (BalancerKind::InternalService, Subnet::Named(clusters)) = (kind, &seen.subnet)
+        && let Some(subnet) = node.labels.get(POOL_SUBNET_LABEL)
+        && !["", last_segment(clusters)].contains(&subnet)
+    {
+        let why = format!("its node pool is in the subnet {subnet}, not the cluster's");
+        return Membership::Remove(why.into());
+    }
+    match node.provider_id.as_ref().map(host_key) {
+        None => Membership::UNIDENTIFIED,
+        Some(Some(host)) if seen.hosts.contains_key(&host) => Membership::Add,
+        Some(_) => Membership::Blocked("GCE has no instance for its provider ID".into()),
+    }
+}
+
+/// The instances that the Nodes' memberships call for in one kind of load balancer.
+pub(super) struct Members<'a> {
+    planner: Planner<'a>,
+    backends: Backends,
+    to_add: BTreeSet<HostKey>,
+    /// These instances stay where they are. Those of Nodes with no provider ID have an empty zone.
+    to_keep: BTreeSet<HostKey>,
+    /// The instances for which no group has room.
+    left_over: BTreeSet<HostKey>,
+}
+
+/// What becomes of the instance groups.
 #[derive(Default)]
-struct Backends<'a> {
-    placed: BTreeSet<HostKey>,
-    /// The instance names of those without a provider ID.
-    unplaced: BTreeSet<&'a str>,
-}
-
-impl<'a> Backends<'a> {
-    fn among(nodes: impl Iterator<Item = &'a BackendNode>) -> Self {
-        let mut backends = Self::default();
-        for node in nodes.filter(|node| node.exclusion.is_none()) {
-            match &node.provider_id {
-                Some(id) => backends.placed.extend(host_key(id)),
-                None => backends.unplaced.extend(node.name.split('.').next()),
-            }
-        }
-        backends
-    }
-
-    fn has(&self, host: &HostKey) -> bool {
-        self.placed.contains(host) || self.unplaced.contains(&*host.1)
-    }
-
-    /// Those that `holder` has and may keep, and those that can be added.
-    fn members(&self, seen: &Observed, holder: Option<&Document>) -> BTreeSet<HostKey> {
-        let kept = present(holder).filter_map(|(host, _)| self.has(&host).then_some(host));
-        let existing = self
-            .placed
-            .iter()
-            .filter(|host| seen.hosts.contains_key(*host));
-        kept.chain(existing.cloned()).collect()
-    }
-}
-
-pub(super) fn present(holder: Option<&Document>) -> impl Iterator<Item = (HostKey, &str)> {
-    holder
-        .into_iter()
-        .flat_map(|holder| holder.texts("instances"))
-        .map(|link| {
-            let zone = segment_after(link, "zones").unwrap_or_default();
-            ((zone.to_owned(), last_segment(link).to_owned()), link)
-        })
-}
-
-/// The additions and the removals that leave `resource` with `wanted`.
-fn edits(seen: &Observed, resource: &Resource, mut wanted: BTreeSet<HostKey>) -> [Option<Edit>; 2] {
-    let unwanted = present(seen.get(resource)).filter(|(host, _)| !wanted.remove(host));
-    let unwanted: Vec<_> = unwanted.map(|(_, link)| link.to_owned()).collect();
-    [
-        (!wanted.is_empty()).then(|| Edit::add(resource.clone(), links(seen, &wanted))),
-        (!unwanted.is_empty()).then(|| Edit::remove(resource.clone(), unwanted)),
-    ]
-}
-
-fn links(seen: &Observed, hosts: &BTreeSet<HostKey>) -> Vec<String> {
-    (hosts
-        .iter()
-        .map(|(zone, name)| seen.names.instance_link(zone, name)))
-    .collect()
-}
-
-pub(super) fn for_new_pool(seen: &Observed, intent: &ServiceIntent) -> Vec<String> {
-    let old = seen.get(&seen.names.own_target(BalancerKind::ExternalPool));
-    let mut members = Backends::among(intent.nodes.iter()).members(seen, old);
-    // The API refuses a new pool that names an instance which is gone.
-    members.retain(|host| seen.hosts.contains_key(host));
-    links(seen, &members)
-}
-
-pub(super) fn of_pool(seen: &Observed, intent: &ServiceIntent) -> Chain {
-    let pool = seen.names.own_target(BalancerKind::ExternalPool);
-    let wanted = Backends::among(intent.nodes.iter()).members(seen, seen.get(&pool));
-    edits(seen, &pool, wanted).into_iter().flatten().collect()
-}
-
 pub(super) struct Groups {
     pub(super) chains: Stage,
-    /// Those that will have members.
+    /// The groups that will have members.
     pub(super) serving: Vec<Resource>,
 }
 
-pub(super) fn groups(seen: &Observed, intent: &ServiceIntent, settings: &Settings) -> Groups {
-    let in_subnet = |node: &&BackendNode| match &seen.subnet {
-        Subnet::Named(subnet) => foreign_subnet(node, subnet).is_none(),
-        _ => true,
+fn key_of(node: &BackendNode) -> HostKey {
+    let by_name = || {
+        (
+            String::new(),
+            node.name.split('.').next().unwrap_or_default().into(),
+        )
     };
-    let mut backends = Backends::among(intent.nodes.iter().filter(in_subnet));
-    let (serving, covered) = external_groups::reusable(seen, settings, |host| backends.has(host));
-    for host in &covered {
-        backends.placed.remove(host);
-        backends.unplaced.remove(&*host.1);
+    (node.provider_id.as_ref().and_then(host_key)).unwrap_or_else(by_name)
+}
+
+impl<'a> Members<'a> {
+    pub(super) fn of(planner: Planner<'a>, kind: BalancerKind) -> Self {
+        let backends = Backends::decide(&planner.intent.nodes, |it| {
+            membership(kind, it, planner.seen)
+        });
+        let hosts = |test: fn(&Membership) -> bool| {
+            let chosen = backends.iter().filter(|(_, place)| test(&place.membership));
+            BTreeSet::from_iter(chosen.map(|(node, _)| key_of(node)))
+        };
+        Self {
+            to_add: hosts(|membership| *membership == Membership::Add),
+            to_keep: hosts(Membership::stays),
+            left_over: BTreeSet::new(),
+            planner,
+            backends,
+        }
     }
-    let mut groups = Groups {
-        chains: Stage::new(),
-        serving,
-    };
-    if !settings.manages_groups {
-        let has_nodes =
-            |group: &&Resource| backends.placed.iter().any(|(z, _)| z == zone_of(group));
-        (groups.serving).extend(seen.groups().filter(has_nodes).cloned());
-        groups.serving.sort();
-        groups.serving.dedup();
-        return groups;
+
+    fn keeps(&self, host: &HostKey) -> bool {
+        self.to_keep.contains(host) || self.to_keep.contains(&(String::new(), host.1.clone()))
     }
-    let with_hosts = seen.hosts.keys().map(|(zone, _)| zone.as_str());
-    for zone in BTreeSet::from_iter(with_hosts.chain(seen.groups().map(zone_of))) {
-        let group = seen.names.group(zone, &group_name(&seen.names.cluster_id));
-        let members = backends.members(seen, seen.get(&group)).into_iter();
-        let wanted: BTreeSet<_> = members
-            .filter(|(z, _)| z == zone)
-            .take(GROUP_SIZE)
-            .collect();
-        let mut chain = Chain::new();
-        if !wanted.is_empty() {
-            groups.serving.push(group.clone());
-            if seen.get(&group).is_none() {
+
+    /// The links for a new pool. The API refuses one that names an instance which is gone.
+    pub(super) fn for_new_pool(&self) -> Vec<String> {
+        self.links(&self.to_add)
+    }
+
+    pub(super) fn of_pool(&self) -> Chain {
+        let pool = self
+            .planner
+            .seen
+            .names
+            .own_target(BalancerKind::ExternalPool);
+        let wanted = &self.staying_in(&pool) | &self.to_add;
+        self.edits(&pool, wanted).into_iter().flatten().collect()
+    }
+
+    pub(super) fn groups(&mut self) -> Groups {
+        let Planner { seen, settings, .. } = self.planner;
+        let (mut groups, covered) = self.external_groups();
+        let mut unplaced = &self.to_add - &covered;
+        if !settings.manages_groups {
+            let is_in_use = |group: &&Resource| {
+                unplaced.iter().any(|(zone, _)| zone == group.zone())
+                    || !self.staying_in(group).is_subset(&covered)
+            };
+            groups
+                .serving
+                .extend(seen.groups().filter(is_in_use).cloned());
+            groups.serving.sort();
+            groups.serving.dedup();
+            self.left_over =
+                &unplaced - &seen.members_of(seen.groups().flat_map(|it| seen.get(it)));
+            return groups;
+        }
+        let zones = (seen.hosts.keys().map(|(zone, _)| zone.as_str()))
+            .chain(seen.groups().map(Resource::zone));
+        for zone in BTreeSet::from_iter(zones) {
+            let group = seen.names.group(zone, &group_name(&seen.names.cluster_id));
+            let mut wanted = &self.staying_in(&group) - &covered;
+            unplaced.retain(|host| {
+                let fits = host.0 == zone && (wanted.len() < GROUP_SIZE || wanted.contains(host));
+                wanted.extend(fits.then(|| host.clone()));
+                !fits
+            });
+            let mut chain = Chain::new();
+            if !wanted.is_empty() {
+                groups.serving.push(group.clone());
                 let reason = "internal load balancers reach the zone's Nodes through it";
-                chain.push(Edit::insert(group.clone(), Document::default(), reason));
+                let insert =
+                    || Edit::insert(group.clone(), Document::default(), reason).for_backends();
+                chain.extend(seen.get(&group).is_none().then(insert));
+            }
+            // A full group has room only after the removals.
+            chain.extend(self.edits(&group, wanted).into_iter().rev().flatten());
+            groups.chains.push(chain);
+        }
+        self.left_over = unplaced;
+        groups
+    }
+
+    /// Others' groups that hold backends and nothing else, and the instances in them.
+    ///
+    /// An instance can be in only one load-balanced group, and OpenShift's installer has put the
+    /// control plane into its own. Such a group is used as it is, and is never written.
+    fn external_groups(&self) -> (Groups, BTreeSet<HostKey>) {
+        let Planner { seen, settings, .. } = self.planner;
+        let (mut groups, mut covered) = (Groups::default(), BTreeSet::new());
+        for (group, document) in &seen.external_groups {
+            let mut members = seen.members_of([&**document]);
+            members.retain(|(_, name)| *name != settings.bootstrap_instance);
+            if !members.is_empty() && members.iter().all(|host| self.keeps(host)) {
+                groups.serving.push(group.clone());
+                covered.extend(members);
             }
         }
-        // A full group has room only after the removals.
-        chain.extend(edits(seen, &group, wanted).into_iter().rev().flatten());
-        groups.chains.push(chain);
+        (groups, covered)
     }
-    groups
-}
 
-fn zone_of(group: &Resource) -> &str {
-    segment_after(&group.path, "zones").unwrap_or_default()
-}
-
-/// For a Service that is refused: the members of what it has, and nothing else.
-pub(super) fn only(seen: &Observed, intent: &ServiceIntent, settings: &Settings) -> Stage {
-    let pool = seen.names.own_target(BalancerKind::ExternalPool);
-    if seen.to_delete.is_empty() && seen.rule(BalancerKind::InternalService).is_some() {
-        groups(seen, intent, settings).chains
-    } else if seen.rule(BalancerKind::ExternalPool).is_some() && seen.get(&pool).is_some() {
-        vec![of_pool(seen, intent)]
-    } else {
-        Stage::new()
+    /// The decision, with what the read shows of the target that the forwarding rule leads to.
+    pub(super) fn into_backends(mut self) -> Backends {
+        let Planner { seen, settings, .. } = self.planner;
+        let members = seen.members_of(seen.live_target().and_then(|it| seen.get(&it)));
+        let by_name = BTreeMap::from_iter(members.iter().map(|(zone, name)| (name, zone)));
+        let no_room = match settings.manages_groups {
+            true => "its zone's instance group is full, with 1,000 instances",
+            false => "no instance group has it, and SkipIGsManagement leaves those to others",
+        };
+        for (node, place) in self.backends.iter_mut() {
+            let host = key_of(node);
+            let is_gone = matches!(place.membership, Membership::Blocked(_));
+            let zone = by_name.get(&host.1);
+            place.is_member =
+                !is_gone && zone.is_some_and(|it| host.0.is_empty() || **it == host.0);
+            if self.left_over.contains(&host) {
+                place.membership = Membership::Blocked(no_room.into());
+            }
+        }
+        self.backends
     }
-}
 
-/// The subnet of a GKE node pool, if it is not `clusters`. A group can span only one.
-pub(in crate::balancer) fn foreign_subnet<'a>(
-    node: &'a BackendNode,
-    clusters: &str,
-) -> Option<&'a str> {
-    let subnet = node.labels.get(POOL_SUBNET_LABEL)?;
-    (!subnet.is_empty() && subnet != last_segment(clusters)).then_some(subnet)
+    fn staying_in(&self, holder: &Resource) -> BTreeSet<HostKey> {
+        let mut members = (self.planner.seen).members_of(self.planner.seen.get(holder));
+        members.retain(|host| self.keeps(host));
+        members
+    }
+
+    /// The additions and the removals that leave `holder` with `wanted`.
+    fn edits(&self, holder: &Resource, mut wanted: BTreeSet<HostKey>) -> [Option<Edit>; 2] {
+        let present = self
+            .planner
+            .seen
+            .get(holder)
+            .into_iter()
+            .flat_map(|it| it.texts("instances"));
+        let unwanted = present.filter(|link| !wanted.remove(&host_at(link)));
+        let unwanted = Vec::from_iter(unwanted.map(str::to_owned));
+        [
+            (!wanted.is_empty()).then(|| Edit::add(holder.clone(), self.links(&wanted))),
+            (!unwanted.is_empty()).then(|| Edit::remove(holder.clone(), unwanted)),
+        ]
+    }
+
+    fn links(&self, hosts: &BTreeSet<HostKey>) -> Vec<String> {
+        let names = &self.planner.seen.names;
+        Vec::from_iter(
+            hosts
+                .iter()
+                .map(|(zone, name)| names.instance_link(zone, name)),
+        )
+    }
 }

@@ -1,114 +1,81 @@
-//! Writes, as data.
+//! One call, with the planner's reason for it.
 
-use kubemoor_model::{Action, Change, Difference, Subject};
+use kubemoor_model::{Action, Change, Difference, Part, Subject};
 use serde_json::Value;
-use tokio::time::Instant;
 
-use super::resource::{Document, Resource};
-use crate::{api::excerpt, names::last_segment};
+use super::{Document, Resource, Verb};
+use crate::{api::excerpt, balancer::write::Call, names::last_segment};
 
-/// Writes that are sent one after the other, up to the first that fails.
-pub(super) struct Step {
-    pub(super) subject: Subject,
-    /// The balancer name of the Service whose plan it is part of.
-    pub(super) planner: String,
-    /// When the reads that it rests on began.
-    pub(super) basis: Instant,
-    pub(super) writes: Vec<Edit>,
-}
-
-#[derive(Clone)]
 pub(super) struct Edit {
-    pub(super) resource: Resource,
-    pub(super) verb: Verb,
+    pub(super) call: Call,
+    pub(super) part: Part,
     pub(super) reason: String,
     differences: Vec<Difference>,
 }
 
-#[derive(Clone)]
-pub(super) enum Verb {
-    Insert(Document),
-    Patch(Document),
-    Put(Document),
-    Delete,
-    /// These two hold links to instances.
-    Add(Vec<String>),
-    Remove(Vec<String>),
-}
-
 impl Edit {
-    pub(super) fn insert(resource: Resource, body: Document, reason: impl Into<String>) -> Self {
-        let differences = differences(&Document::default(), &body);
-        let verb = Verb::Insert(body.with("name", resource.name()));
+    fn new(resource: Resource, verb: Verb, reason: &str, differences: Vec<Difference>) -> Self {
         Self {
-            resource,
-            verb,
+            call: Call { resource, verb },
+            part: Part::Rest,
             reason: reason.into(),
             differences,
         }
     }
 
+    pub(super) fn insert(resource: Resource, body: Document, reason: &str) -> Self {
+        let differences = differences(&Document::default(), &body);
+        let verb = Verb::Insert(body.with("name", resource.name()));
+        Self::new(resource, verb, reason, differences)
+    }
+
+    /// Only firewalls are patched, so a patch is about who may connect.
     pub(super) fn patch(resource: Resource, old: &Document, body: Document, reason: &str) -> Self {
         let differences = differences(old, &body);
         let verb = Verb::Patch(body.with("name", resource.name()));
         Self {
-            resource,
-            verb,
-            reason: reason.into(),
-            differences,
+            part: Part::Access,
+            ..Self::new(resource, verb, reason, differences)
         }
     }
 
     /// Sends `old` back with `edits`, so that others' fields and the fingerprint are kept.
     pub(super) fn put(resource: Resource, old: &Document, edits: &Document, reason: &str) -> Self {
-        let mut body = old.clone();
-        edits
-            .fields()
-            .for_each(|(field, value)| body.set(field, value.clone()));
-        let differences = differences(old, edits);
-        Self {
-            resource,
-            verb: Verb::Put(body),
-            reason: reason.into(),
-            differences,
-        }
+        let body = (edits.fields()).fold(old.clone(), |body, (field, value)| {
+            body.with(field, value.clone())
+        });
+        Self::new(resource, Verb::Put(body), reason, differences(old, edits))
     }
 
-    pub(super) fn delete(resource: Resource, reason: impl Into<String>) -> Self {
-        Self {
-            resource,
-            verb: Verb::Delete,
-            reason: reason.into(),
-            differences: Vec::new(),
-        }
+    pub(super) fn delete(resource: Resource, reason: &str) -> Self {
+        Self::new(resource, Verb::Delete, reason, Vec::new())
     }
 
     pub(super) fn add(resource: Resource, links: Vec<String>) -> Self {
-        Self {
-            resource,
-            reason: format!("it lacks {} of the Nodes", links.len()),
-            differences: Vec::from_iter(Difference::of("instances", None, Some(listed(&links)))),
-            verb: Verb::Add(links),
-        }
+        let reason = format!("it lacks {} of the Nodes", links.len());
+        let differences = Vec::from_iter(Difference::of("instances", None, Some(listed(&links))));
+        Self::new(resource, Verb::Add(links), &reason, differences).for_backends()
     }
 
     pub(super) fn remove(resource: Resource, links: Vec<String>) -> Self {
-        Self {
-            resource,
-            reason: format!("{} of its instances must get no traffic", links.len()),
-            differences: Vec::from_iter(Difference::of("instances", Some(listed(&links)), None)),
-            verb: Verb::Remove(links),
-        }
+        let reason = format!("{} of its instances must get no traffic", links.len());
+        let differences = Vec::from_iter(Difference::of("instances", Some(listed(&links)), None));
+        Self::new(resource, Verb::Remove(links), &reason, differences).for_backends()
+    }
+
+    pub(super) fn for_backends(mut self) -> Self {
+        self.part = Part::Backends;
+        self
     }
 
     pub(super) fn change(&self, subject: &Subject) -> Change {
         Change {
-            action: match self.verb {
+            action: match self.call.verb {
                 Verb::Insert(_) => Action::Create,
                 Verb::Delete => Action::Delete,
                 _ => Action::Update,
             },
-            resource: self.resource.path.clone(),
+            resource: self.call.resource.path.clone(),
             subject: subject.clone(),
             reason: self.reason.clone(),
             differences: self.differences.clone(),

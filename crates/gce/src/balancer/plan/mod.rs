@@ -1,129 +1,252 @@
 //! Decides what to write for one Service. Pure.
 
+mod access;
 mod address;
 mod backend_service;
+mod backends;
 mod checks;
-mod external_groups;
-mod firewalls;
-mod members;
+mod edit;
 mod pool;
+mod report;
 mod rule;
 mod teardown;
 
-use std::{collections::BTreeSet, net::Ipv4Addr};
+use std::collections::BTreeSet;
 
 use kubemoor_model::{
-    Standing, Subject,
-    services::{Ingress, Remark, ServiceIntent, ServiceOutcome},
+    Lane, Part, Subject,
+    services::{Backends, Ingress, Refusal, ServicePlan, ServiceStatus, Step},
 };
 
-pub(super) use self::backends::foreign_subnet;
+pub(super) use self::backends::membership;
+use self::{
+    backends::{Groups, Members},
+    edit::Edit,
+};
 use super::{
-    annotations::{BalancerKind, Spec},
-    apply::SkippedWrite,
-    gcloud,
+    Intent, Settings, Wanted,
+    cache::SkippedWrite,
     names::Names,
-    observed::Observed,
+    observe::{Followup, Observed, Progress},
     resource::{Document, Kind, Resource},
-    step::{Step, Edit},
+    spec::{BalancerKind, Spec},
+    write::{Verb, Write},
 };
-use crate::{config::Settings, network::Subnet};
 
-/// Writes that follow each other.
+/// Edits that follow each other.
 type Chain = Vec<Edit>;
 /// Chains that run side by side.
 type Stage = Vec<Chain>;
 
-/// A valid Service, and what was seen of it.
+/// All that a plan is made from.
+#[derive(Clone, Copy)]
+pub(super) struct Planner<'a> {
+    settings: &'a Settings,
+    intent: &'a Intent,
+    wanted: &'a Wanted,
+    seen: &'a Observed,
+}
+
+/// The planner for a Service whose spec is valid.
 #[derive(Clone, Copy)]
 struct Builder<'a> {
+    planner: Planner<'a>,
     seen: &'a Observed,
     names: &'a Names,
     spec: &'a Spec,
-    settings: &'a Settings,
 }
 
-pub(super) fn plan(
-    seen: &Observed,
-    intent: &ServiceIntent,
-    settings: &Settings,
-) -> (Vec<Vec<Step>>, Standing<ServiceOutcome>) {
-    let newest = intent.services.get(&seen.subject);
-    if newest.is_none_or(|wanted| wanted.revision != seen.wanted.revision) {
-        return (Vec::new(), Standing::Waiting("it has just changed".into()));
-    }
-    let (mut stages, outcome) = decide(seen, intent, settings);
-    let mut remarks = skip_forbidden_firewalls(seen, &mut stages);
-    let stages = into_steps(seen, intent, stages);
-    let next = stages.iter().flatten().flat_map(|step| &step.writes).next();
-    let service = &seen.wanted.service;
-    let spare = seen.to_delete.iter().find(|kind| kind.has_claimed(service));
-    let standing = match (outcome, next, spare) {
-        (Err(why), ..) => Standing::Refused(why),
-        // Nothing has been read yet of what the other finalizer stands for.
-        (Ok(needs @ ServiceOutcome::NeedsFinalizer(_)), ..) => Standing::Settled(needs),
-        (_, Some(write), _) => {
-            Standing::Waiting(format!("{}: {}", write.resource.path, write.reason))
-        }
-        (_, _, Some(kind)) if !seen.wanted.leaving => {
-            Standing::Settled(ServiceOutcome::SpareFinalizer(kind.finalizer()))
-        }
-        (
-            Ok(ServiceOutcome::Served {
-                ingress,
-                remarks: own,
-            }),
-            ..,
-        ) => {
-            remarks.extend(own);
-            Standing::Settled(ServiceOutcome::Served { ingress, remarks })
-        }
-        (Ok(ServiceOutcome::Removed), ..) if !remarks.is_empty() => {
-            Standing::Settled(ServiceOutcome::RemovedExcept(remarks))
-        }
-        (Ok(outcome), ..) => Standing::Settled(outcome),
-    };
-    (stages, standing)
-}
-
-/// The stages, and how things stand once they are done.
-fn decide(
-    seen: &Observed,
-    intent: &ServiceIntent,
-    settings: &Settings,
-) -> (Vec<Stage>, Result<ServiceOutcome, String>) {
-    let (service, names) = (&seen.wanted.service, &seen.names);
-    if seen.wanted.leaving || seen.other_controller.is_some() {
-        let outcome =
-            (seen.other_controller.clone()).map_or(ServiceOutcome::Removed, ServiceOutcome::LeftToOthers);
-        return (teardown::stages(seen, intent, true), Ok(outcome));
-    }
-    let built = Spec::parse(service).and_then(|spec| {
-        if !spec.kind.has_claimed(service) {
-            return Ok((
-                Vec::new(),
-                ServiceOutcome::NeedsFinalizer(spec.kind.finalizer()),
-            ));
-        }
-        Builder {
-            seen,
-            names,
-            spec: &spec,
+impl<'a> Planner<'a> {
+    pub(super) fn new(
+        settings: &'a Settings,
+        intent: &'a Intent,
+        wanted: &'a Wanted,
+        seen: &'a Observed,
+    ) -> Self {
+        Self {
             settings,
+            intent,
+            wanted,
+            seen,
         }
-        .build(intent)
-    });
-    match built {
-        Ok((stages, outcome)) => (stages, Ok(outcome)),
-        // What it has must go on reaching the Nodes.
-        Err(why) => (vec![backends::only(seen, intent, settings)], Err(why)),
+    }
+
+    pub(super) fn followup(self) -> Option<Followup> {
+        let builder = self.builder().ok()?;
+        match self.seen.progress {
+            Progress::Complete => None,
+            Progress::Cached => (!builder.has_sound_frontend()).then_some(Followup::ReadAfresh),
+            Progress::Frontend if builder.reason_for_new_rule().is_some() => {
+                let held = builder.rule().map(|rule| rule.text("IPAddress"));
+                let ips = [
+                    builder.spec.requested_ip.as_deref(),
+                    held.or(builder.published_ip()),
+                ];
+                let ips = ips.into_iter().flatten().filter_map(|ip| ip.parse().ok());
+                Some(Followup::ReadReservations(ips.collect()))
+            }
+            Progress::Frontend => builder
+                .has_sound_frontend()
+                .then_some(Followup::CacheFrontend),
+        }
+    }
+
+    pub(super) fn plan(self) -> ServicePlan<Write> {
+        let (seen, basics) = (self.seen, &self.wanted.parsed.basics);
+        let mut needed_finalizers = Vec::new();
+        let (mut stages, goal, backends) = match seen.other_controller.clone() {
+            Some(why) => (self.teardown(true), ServiceStatus::LeftToOthers(why), None),
+            None if self.wanted.leaving => (self.teardown(true), ServiceStatus::Removed, None),
+            None if self.builder().is_ok() && !basics.claimed.contains(&basics.kind) => {
+                needed_finalizers.push(basics.kind.finalizer());
+                let why = format!("it needs the finalizer {}", basics.kind.finalizer());
+                (Vec::new(), ServiceStatus::Waiting(why), None)
+            }
+            None => self.plan_staying(),
+        };
+        let manual_changes = self.skip_forbidden_firewalls(&mut stages);
+        let mut report = self.report(goal, &stages, backends);
+        report.events.extend(manual_changes);
+        report.needed_finalizers = needed_finalizers;
+        let steps = |stage: Stage| stage.into_iter().filter_map(|it| self.step(it)).collect();
+        ServicePlan {
+            stages: stages.into_iter().map(steps).collect(),
+            reports: [(self.wanted.service.subject(), report)].into(),
+        }
+    }
+
+    fn builder(self) -> Result<Builder<'a>, Refusal> {
+        Ok(Builder {
+            planner: self,
+            seen: self.seen,
+            names: &self.seen.names,
+            spec: self.wanted.parsed.spec.as_ref().map_err(Clone::clone)?,
+        })
+    }
+
+    /// Whatever becomes of the rest, what exists goes on following the sources and the Nodes.
+    fn plan_staying(self) -> (Vec<Stage>, ServiceStatus, Option<Backends>) {
+        let (live, asked) = (self.seen.live_kind(), self.wanted.parsed.basics.kind);
+        let built = self.builder().and_then(|builder| {
+            let mut members = Members::of(self, asked);
+            let (stages, ingress) = builder.build(&mut members)?;
+            Ok((stages, ServiceStatus::Served(ingress), members))
+        });
+        let (mut stages, goal, mut members) = built.unwrap_or_else(|refusal| {
+            let members = Members::of(self, live.unwrap_or(asked));
+            (Vec::new(), ServiceStatus::Refused(refusal), members)
+        });
+        stages
+            .iter_mut()
+            .for_each(|stage| stage.retain(|chain| !chain.is_empty()));
+        stages.retain(|stage| !stage.is_empty());
+        let is_refused = matches!(goal, ServiceStatus::Refused(_));
+        if let Some(kind) = live.filter(|kind| is_refused || *kind == asked) {
+            let [mut now, later] = self.follow_nodes(kind, &mut members);
+            now.extend(self.follow_sources(kind, is_refused));
+            // The rest may be about to write the same resource, and then does this part too.
+            let first = stages.first().into_iter().flatten().flatten();
+            let written = BTreeSet::from_iter(first.map(|edit| edit.call.resource.clone()));
+            now.retain(|chain| chain.iter().all(|it| !written.contains(&it.call.resource)));
+            stages.resize_with(stages.len().max(1), Stage::new);
+            stages[0].extend(now);
+            stages.push(later);
+        }
+        let has_read_nodes = live.is_some() || self.wanted.parsed.spec.is_ok();
+        (
+            stages,
+            goal,
+            has_read_nodes.then(|| members.into_backends()),
+        )
+    }
+
+    /// The edits that make the live target's backends right: those that are ready, and the rest.
+    fn follow_nodes(self, kind: BalancerKind, members: &mut Members) -> [Stage; 2] {
+        let Some(target) = self
+            .seen
+            .live_target()
+            .filter(|it| self.seen.get(it).is_some())
+        else {
+            return Default::default();
+        };
+        if kind == BalancerKind::ExternalPool {
+            return [vec![members.of_pool()], Stage::new()];
+        }
+        let Groups {
+            mut chains,
+            serving,
+        } = members.groups();
+        let zones = Chain::from_iter(self.zones_of(target, &serving));
+        if serving
+            .iter()
+            .all(|group| self.seen.group(&group.path).is_some())
+        {
+            chains.push(zones);
+            return [chains, Stage::new()];
+        }
+        [chains, vec![zones]]
+    }
+
+    fn step(self, chain: Chain) -> Option<Step<Write>> {
+        let first = &chain.first()?.call.resource;
+        // Whichever Service sends a shared write, it is put down to the same one.
+        let is_shared = chain.iter().all(|edit| edit.call.resource.shared);
+        let first_user = self.users(first).next().filter(|_| is_shared).cloned();
+        let subject = first_user.unwrap_or_else(|| self.wanted.service.subject());
+        Some(Step {
+            lane: self.lane(&chain),
+            changes: chain.iter().map(|edit| edit.change(&subject)).collect(),
+            write: Write {
+                balancer: self.seen.names.balancer.clone(),
+                basis: self.seen.began,
+                calls: chain.into_iter().map(|edit| edit.call).collect(),
+            },
+        })
+    }
+
+    /// The rest never overtakes a narrowing, nor writes a resource that another part is writing.
+    fn lane(self, chain: &Chain) -> Lane {
+        if let [first, others @ ..] = &chain[..]
+            && first.part != Part::Rest
+            && others.iter().all(|edit| edit.part == first.part)
+        {
+            return Lane::of(first.part).on(&first.call.resource.path);
+        }
+        let mut lane = Lane::of(Part::Rest).after(Part::Access);
+        for resource in chain.iter().map(|edit| &edit.call.resource) {
+            lane = match resource.kind {
+                Kind::Firewall if !resource.shared => lane.blocking(Part::Access),
+                Kind::TargetPool | Kind::BackendService | Kind::InstanceGroup => {
+                    lane.after(Part::Backends).blocking(Part::Backends)
+                }
+                _ => lane,
+            };
+        }
+        lane
+    }
+
+    /// The Services that stay and, by their specs, need the shared `resource`.
+    fn users(self, resource: &Resource) -> impl Iterator<Item = &'a Subject> {
+        let names = &self.seen.names;
+        let needs = move |spec: &Spec| match resource.kind {
+            Kind::InstanceGroup => spec.kind == BalancerKind::InternalService,
+            Kind::BackendService => spec.shares_backend && names.target(spec) == *resource,
+            Kind::Firewall => !spec.local && names.check_firewall(spec.kind, false) == *resource,
+            _ => !spec.local && names.check(spec.kind, false) == *resource,
+        };
+        let services = self.intent.services.iter().filter(move |(_, wanted)| {
+            let is_user =
+                |spec: &Spec| wanted.parsed.basics.claimed.contains(&spec.kind) && needs(spec);
+            resource.shared && !wanted.leaving && wanted.parsed.spec.as_ref().is_ok_and(is_user)
+        });
+        services.map(|(subject, _)| subject)
     }
 }
 
-impl Builder<'_> {
-    fn build(self, intent: &ServiceIntent) -> Result<(Vec<Stage>, ServiceOutcome), String> {
-        let Self { seen, spec, .. } = self;
-        if seen.hosts.is_empty() && self.rule().is_none() {
+impl<'a> Builder<'a> {
+    /// The stages for all but the backends of a target that is in use, and the address after them.
+    fn build(self, members: &mut Members) -> Result<(Vec<Stage>, Vec<Ingress>), Refusal> {
+        if self.seen.hosts.is_empty() && self.rule().is_none() {
             return Err("no Node can be a backend".into());
         }
         let rebuild = self.reason_for_new_rule();
@@ -135,178 +258,44 @@ impl Builder<'_> {
         if let (Some(why), Some(_)) = (&rebuild, self.rule()) {
             chain.push(Edit::delete(self.names.rule(), why));
         }
-        match spec.kind {
-            BalancerKind::ExternalPool => chain.extend(self.pool(intent)),
+        match self.spec.kind {
+            BalancerKind::ExternalPool => chain.extend(self.pool(members)),
             BalancerKind::InternalService => {
-                let groups = backends::groups(seen, intent, self.settings);
-                chain.extend(self.backend_service(&groups.serving));
-                first.extend(groups.chains);
+                let groups = members.groups();
+                let target = self.backend_service(&groups.serving);
+                if target.is_some() || self.rule().is_none() {
+                    first.extend(groups.chains);
+                }
+                chain.extend(target);
             }
         }
-        chain.extend(
-            rebuild
-                .as_ref()
-                .map(|why| self.new_rule(address.ip, address.tier, why)),
-        );
+        chain.extend(rebuild.map(|why| self.new_rule(address.ip, address.tier, &why)));
         chain.extend(address.after);
-        chain.extend(teardown::superseded_shared(self, intent));
+        chain.extend(self.superseded_shared());
         let (mut second, mut last) = (firewalls.beside_rule, firewalls.last);
         second.push(chain);
-        last.extend(teardown::superseded_own(self));
-        let mut stages = teardown::stages(seen, intent, false);
+        last.push(self.superseded_own());
+        let mut stages = self.planner.teardown(false);
         stages.extend([first, second, last]);
         let ingress = Vec::from_iter(address.ip.map(|ip| Ingress::Ip(ip.to_owned())));
-        let remarks = [self.ignored_options(), self.unenforced_sources()];
-        let remarks = remarks.into_iter().flatten().collect();
-        Ok((stages, ServiceOutcome::Served { ingress, remarks }))
+        Ok((stages, ingress))
     }
 
-    fn unenforced_sources(self) -> Option<Remark> {
-        (!self.settings.manages_firewalls && !self.spec.is_open()).then(|| Remark {
-            warning: true,
-            reason: "SourceRangesIgnored",
-            message: "The cloud config has firewall-rules-management = Disabled, so the source \
-                      ranges apply only if the network's own firewall rules enforce them"
-                .into(),
-        })
-    }
-
-    fn ignored_options(self) -> Option<Remark> {
-        let has_options = self.spec.global_access || self.spec.subnet.is_some();
-        (has_options && self.seen.subnet == Subnet::Legacy).then(|| Remark {
-            warning: true,
-            reason: "ILBOptionsIgnored",
-            message: "A legacy network has neither subnets nor global access".into(),
-        })
-    }
-}
-
-impl<'a> Builder<'a> {
     fn rule(self) -> Option<&'a Document> {
         self.seen.rule(self.spec.kind)
     }
-}
 
-/// Whether a plan would write to nothing but the pool, the backend service and the groups.
-pub(super) fn has_sound_frontend(
-    seen: &Observed,
-    spec: &Spec,
-    intent: &ServiceIntent,
-    settings: &Settings,
-) -> bool {
-    let builder = Builder {
-        seen,
-        names: &seen.names,
-        spec,
-        settings,
-    };
-    let (true, None, Ok(address)) = (
-        seen.to_delete.is_empty(),
-        builder.reason_for_new_rule(),
-        builder.address(false),
-    ) else {
-        return false;
-    };
-    let Ok(firewalls) = builder.firewalls(address.ip, false) else {
-        return false;
-    };
-    let others = [
-        address.after,
-        builder.check(),
-        teardown::superseded_shared(builder, intent),
-    ];
-    let mut chains =
-        (firewalls.first.into_iter().chain(others)).chain(teardown::superseded_own(builder));
-    chains.all(|chain| chain.is_empty())
-}
-
-/// The IPs whose reservations the plan depends on.
-pub(super) fn ips_in_question(
-    seen: &Observed,
-    spec: &Spec,
-    settings: &Settings,
-) -> BTreeSet<Ipv4Addr> {
-    let builder = Builder {
-        seen,
-        names: &seen.names,
-        spec,
-        settings,
-    };
-    if builder.reason_for_new_rule().is_none() {
-        return BTreeSet::new();
-    }
-    let held = builder.rule().map(|rule| rule.text("IPAddress"));
-    let ips = [spec.requested_ip.as_deref(), held.or(builder.published_ip())];
-    ips.into_iter()
-        .flatten()
-        .filter_map(|ip| ip.parse().ok())
-        .collect()
-}
-
-/// Takes out the firewall writes that a shared VPC has forbidden, and says what to run instead.
-fn skip_forbidden_firewalls(seen: &Observed, stages: &mut [Stage]) -> Vec<Remark> {
-    let mut remarks = Vec::new();
-    for chain in stages.iter_mut().flatten() {
-        chain.retain(|write| {
-            if write.resource.kind != Kind::Firewall {
-                return true;
-            }
-            let command = gcloud::command(write);
-            let message = format!("The host project's administrator must run: {command}");
-            let is_skipped = seen.skipped.contains(&SkippedWrite::Manual(command));
-            remarks.extend(is_skipped.then_some(Remark {
-                warning: false,
-                reason: "LoadBalancerManualChange",
-                message,
-            }));
-            !is_skipped
+    /// Whether a plan would write to nothing but the pool, the backend service and the groups.
+    fn has_sound_frontend(self) -> bool {
+        let is_whole = self.seen.to_delete.is_empty() && self.reason_for_new_rule().is_none();
+        let chains = self.address(false).and_then(|address| {
+            let mut chains = self.firewalls(address.ip, false)?.first;
+            chains.extend([address.after, self.check()]);
+            chains.extend([self.superseded_shared(), self.superseded_own()]);
+            Ok(chains)
         });
+        is_whole && chains.is_ok_and(|chains| chains.iter().all(Vec::is_empty))
     }
-    remarks
-}
-
-fn into_steps(seen: &Observed, intent: &ServiceIntent, stages: Vec<Stage>) -> Vec<Vec<Step>> {
-    let step = |writes: Chain| {
-        let common = writes
-            .first()
-            .filter(|_| writes.iter().all(|w| w.resource.shared));
-        // Whichever Service sends a shared write, it is put down to the same one.
-        let first_user = common.and_then(|write| users(seen, intent, &write.resource).next());
-        Step {
-            subject: first_user.unwrap_or(&seen.subject).clone(),
-            planner: seen.names.balancer.clone(),
-            basis: seen.began,
-            writes,
-        }
-    };
-    let steps = |stage: Stage| {
-        stage
-            .into_iter()
-            .filter(|c| !c.is_empty())
-            .map(step)
-            .collect()
-    };
-    stages.into_iter().map(steps).collect()
-}
-
-/// The Services that stay and, by their specs, need the shared `resource`.
-fn users<'a>(
-    seen: &'a Observed,
-    intent: &'a ServiceIntent,
-    resource: &'a Resource,
-) -> impl Iterator<Item = &'a Subject> {
-    let names = &seen.names;
-    let needs = move |spec: &Spec| match resource.kind {
-        Kind::InstanceGroup => spec.kind == BalancerKind::InternalService,
-        Kind::BackendService => spec.shares_backend && names.target(spec) == *resource,
-        Kind::Firewall => !spec.local && names.check_firewall(spec.kind, false) == *resource,
-        _ => !spec.local && names.check(spec.kind, false) == *resource,
-    };
-    let services = intent.services.iter().filter(move |(_, wanted)| {
-        let is_user = |spec: Spec| spec.kind.has_claimed(&wanted.service) && needs(&spec);
-        !wanted.leaving && Spec::parse(&wanted.service).is_ok_and(is_user)
-    });
-    services.map(|(subject, _)| subject)
 }
 
 /// Whether two lists hold the same, in any order.

@@ -1,8 +1,6 @@
 //! The target pool of an external load balancer.
 
-use kubemoor_model::services::ServiceIntent;
-
-use super::{Builder, Chain, Document, BalancerKind, Edit, members};
+use super::{BalancerKind, Builder, Chain, Document, Edit, Members};
 use crate::names::last_segment;
 
 /// The rest are added afterwards, as the API limits the size of a request.
@@ -30,15 +28,18 @@ impl Builder<'_> {
         }
     }
 
-    pub(super) fn pool(self, intent: &ServiceIntent) -> Chain {
+    /// Makes the pool, or fills one that no rule leads to yet.
+    pub(super) fn pool(self, members: &Members) -> Chain {
         let Self {
             seen, spec, names, ..
         } = self;
         let resource = names.target(spec);
         let Some(why) = self.reason_for_new_pool() else {
-            return backends::of_pool(seen, intent);
+            return self
+                .rule()
+                .map_or_else(|| members.of_pool(), |_| Chain::new());
         };
-        let mut first = backends::for_new_pool(seen, intent);
+        let mut first = members.for_new_pool();
         let rest = first.split_off(first.len().min(MEMBERS_AT_CREATION));
         let pool = Document::default()
             .with("description", names.description())

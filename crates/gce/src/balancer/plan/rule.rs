@@ -1,6 +1,8 @@
 //! The forwarding rule. It is never edited, only made again.
 
-use super::{Builder, Document, BalancerKind, Edit, same_set};
+use kubemoor_model::services::Scheme;
+
+use super::{BalancerKind, Builder, Document, Edit, same_set};
 use crate::{names::last_segment, network::Subnet};
 
 /// An internal rule with more forwards all ports.
@@ -42,9 +44,9 @@ impl Builder<'_> {
         let rule = self
             .rule_body()
             .with_text("IPAddress", ip.unwrap_or_default());
-        let rule = match self.spec.kind {
-            BalancerKind::ExternalPool => rule.with("networkTier", tier),
-            BalancerKind::InternalService => rule.with_text("subnetwork", &self.subnet_link()),
+        let rule = match self.spec.scheme() {
+            Scheme::Public => rule.with("networkTier", tier),
+            Scheme::Internal => rule.with_text("subnetwork", &self.subnet_link()),
         };
         Edit::insert(self.names.rule(), rule, reason)
     }

@@ -4,7 +4,7 @@ use std::{collections::BTreeSet, net::Ipv4Addr};
 
 use kubemoor_model::{
     IpFamily, quoted,
-    services::{MIXED_PROTOCOLS, Protocol, Service},
+    services::{AddressRequest, Annotations, Parsed, Protocol, Refusal, Scheme, Service, Sources},
 };
 
 use crate::names::is_resource_name;
@@ -21,25 +21,28 @@ const BACKEND_SHARE: [&str; 2] = [
     "alpha.cloud.google.com/load-balancer-backend-share",
     "cloud.google.com/load-balancer-backend-share",
 ];
+/// The Node label that names the subnet of a GKE node pool.
+pub(super) const POOL_SUBNET_LABEL: &str = "cloud.google.com/gke-node-pool-subnet";
 
-/// Where kube-proxy answers for the Node as a whole.
+/// The port on which kube-proxy answers for the Node as a whole.
 const NODE_HEALTH_PORT: u16 = 10256;
 
-/// The two kinds of load balancer.
+/// The kinds of load balancer. Each has a scheme, a kind of target and a finalizer.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(super) enum BalancerKind {
-    External,
-    Internal,
+pub(crate) enum BalancerKind {
+    /// A public address in front of a target pool.
+    ExternalPool,
+    /// A private address in front of a backend service.
+    InternalService,
 }
 
 impl BalancerKind {
     pub(super) const BOTH: [Self; 2] = [Self::ExternalPool, Self::InternalService];
 
-    /// As upstream reads it, which takes any doubtful value for external.
-    pub(super) fn of(service: &Service) -> Self {
-        match TYPE.iter().find_map(|key| service.annotation(key)) {
-            Some("Internal" | "internal") => Self::InternalService,
-            _ => Self::ExternalPool,
+    pub(super) fn scheme(self) -> Scheme {
+        match self {
+            Self::ExternalPool => Scheme::Public,
+            Self::InternalService => Scheme::Internal,
         }
     }
 
@@ -49,85 +52,130 @@ impl BalancerKind {
             Self::InternalService => "gke.networking.io/l4-ilb-v1",
         }
     }
+}
 
-    /// Whether something of this kind may have been built for `service`.
-    pub(super) fn has_claimed(self, service: &Service) -> bool {
-        service.finalizers.iter().any(|f| f == self.finalizer())
-    }
+/// What can be read of any Service.
+pub(crate) struct Basics {
+    /// The kind that it asks for. As upstream does, this takes any doubtful value for external.
+    pub(super) kind: BalancerKind,
+    /// The kinds whose finalizers it has, and of which something may therefore have been built.
+    pub(super) claimed: Vec<BalancerKind>,
+    /// Why ingress-gce builds the kind that it asks for, if it does.
+    pub(super) other_controller: Option<String>,
 }
 
 /// A valid Service.
-pub(super) struct Spec {
+pub(crate) struct Spec {
     pub(super) kind: BalancerKind,
     pub(super) protocol: Protocol,
     pub(super) ports: BTreeSet<u16>,
-    pub(super) sources: Vec<String>,
+    /// The ranges for its firewall, which holds only IPv4.
+    pub(super) sources: BTreeSet<String>,
     pub(super) client_ip_affinity: bool,
     /// It has a health check of its own, and not the cluster's.
     pub(super) local: bool,
     pub(super) check_port: u16,
     pub(super) requested_ip: Option<String>,
-    /// As the API spells it.
+    /// The network tier, as the API spells it.
     pub(super) tier: Option<&'static str>,
     pub(super) subnet: Option<String>,
     pub(super) global_access: bool,
     pub(super) shares_backend: bool,
 }
 
-impl Spec {
-    /// Whether the Service admits every source.
-    pub(super) fn is_open(&self) -> bool {
-        self.sources.iter().any(|range| range == "0.0.0.0/0")
+pub(super) fn parse(service: &Service) -> Parsed<Basics, Spec> {
+    let basics = Basics::of(service);
+    let sources = Sources::requested_by(service).and_then(|it| it.require_ipv4().map(|()| it));
+    let spec = (sources.clone()).and_then(|sources| Spec::of(service, basics.kind, &sources));
+    Parsed {
+        addresses: spec.iter().map(Spec::address_request).collect(),
+        watched_labels: vec![POOL_SUBNET_LABEL.into()],
+        sources,
+        basics,
+        spec,
     }
+}
 
-    pub(super) fn parse(service: &Service) -> Result<Self, String> {
-        service.check_lists()?;
-        let kind = certain_kind(service)?;
+impl Basics {
+    pub(super) fn of(service: &Service) -> Self {
+        let kind = match TYPE.iter().find_map(|key| service.annotation(key)) {
+            Some("Internal" | "internal") => BalancerKind::InternalService,
+            _ => BalancerKind::ExternalPool,
+        };
+        let has = |finalizer: &str| service.finalizers.iter().any(|name| name == finalizer);
+        let claimed = Vec::from_iter(
+            BalancerKind::BOTH
+                .into_iter()
+                .filter(|it| has(it.finalizer())),
+        );
+        let of_ingress_gce = |names: &[&str]| {
+            let found = names.iter().find(|name| has(name))?;
+            Some(format!("its finalizer {found} is ingress-gce's"))
+        };
+        let other_controller = match kind {
+            _ if claimed.contains(&kind) => None,
+            BalancerKind::ExternalPool if service.annotation(RBS) == Some("enabled") => {
+                Some(format!("{RBS} leaves it to ingress-gce"))
+            }
+            BalancerKind::ExternalPool => of_ingress_gce(&[
+                "gke.networking.io/l4-netlb-v2",
+                "gke.networking.io/l4-netlb-v3",
+            ]),
+            BalancerKind::InternalService => of_ingress_gce(&["gke.networking.io/l4-ilb-v2"]),
+        };
+        Self {
+            kind,
+            claimed,
+            other_controller,
+        }
+    }
+}
+
+impl Spec {
+    fn of(service: &Service, kind: BalancerKind, sources: &Sources) -> Result<Self, Refusal> {
+        let annotations = Annotations {
+            service,
+            prefix: "",
+        };
+        let internal = kind.scheme() == Scheme::Internal;
+        if !internal {
+            require_external(annotations)?;
+        }
         if service.families == [IpFamily::V6] {
             return Err("spec.ipFamilies: these GCE load balancers have no IPv6".into());
         }
-        let allowed = service.allowed_sources()?;
-        // A firewall holds one family, and no IPv6 client can reach an IPv4 address.
-        let usable = allowed.iter().filter(|range| range.addr().is_ipv4());
-        let mut sources: BTreeSet<_> = usable.map(ToString::to_string).collect();
-        if allowed.is_empty() {
-            sources.insert("0.0.0.0/0".into());
-        } else if sources.is_empty() {
-            return Err("the source ranges are all IPv6, and the load balancer is IPv4".into());
-        }
         let requested_ip = service.load_balancer_ip.clone().filter(|ip| !ip.is_empty());
         if let Some(ip) = (requested_ip.as_ref()).filter(|ip| ip.parse::<Ipv4Addr>().is_err()) {
-            return Err(format!(
-                "spec.loadBalancerIP: {ip:?} is not an IPv4 address"
-            ));
+            return Err(
+                format!("spec.loadBalancerIP: {} is not an IPv4 address", quoted(ip)).into(),
+            );
         }
-        let internal = kind == BalancerKind::InternalService;
-        let subnet = (service.annotation(SUBNET)).filter(|name| internal && !name.is_empty());
-        if let Some(name) = subnet.filter(|name| !is_resource_name(name)) {
-            return Err(format!("{SUBNET}: {} is not a subnet's name", quoted(name)));
+        let subnet = annotations.text(SUBNET).filter(|_| internal);
+        if subnet.is_some_and(|name| !is_resource_name(name)) {
+            return Err(annotations.invalid(SUBNET, "is not a subnet's name"));
         }
-        let tier = match service.annotation(TIER).filter(|_| !internal) {
+        let tier = match annotations.get(TIER).filter(|_| !internal) {
             None => None,
             Some("Premium") => Some("PREMIUM"),
             Some("Standard") => Some("STANDARD"),
-            Some(other) => {
-                return Err(format!(
-                    "{TIER}: {} is not Premium or Standard",
-                    quoted(other)
-                ));
+            Some(_) => return Err(annotations.invalid(TIER, "is not Premium or Standard")),
+        };
+        let check_port = match service.local_traffic {
+            true => {
+                (service.health_check_node_port).ok_or("spec.healthCheckNodePort is not set")?
             }
+            false => NODE_HEALTH_PORT,
         };
-        let check_port = match (service.local_traffic, service.health_check_node_port) {
-            (false, _) => NODE_HEALTH_PORT,
-            (true, Some(port)) => port,
-            (true, None) => return Err("spec.healthCheckNodePort is not set".into()),
-        };
-        let is_on = |key: &str| internal && service.annotation(key) == Some("true");
+        let protocol = service.single_protocol()?;
+        if protocol == Protocol::Sctp {
+            return Err("spec.ports: GCE forwards TCP or UDP, not SCTP".into());
+        }
+        let is_on = |key: &str| internal && annotations.get(key) == Some("true");
         Ok(Self {
             kind,
-            protocol: protocol(service)?,
+            protocol,
             ports: service.ports.iter().map(|port| port.port).collect(),
-            sources: sources.into_iter().collect(),
+            sources: sources.ipv4_ranges(),
             client_ip_affinity: service.client_ip_affinity,
             local: service.local_traffic,
             check_port,
@@ -139,6 +187,10 @@ impl Spec {
         })
     }
 
+    pub(super) fn scheme(&self) -> Scheme {
+        self.kind.scheme()
+    }
+
     pub(super) fn affinity(&self) -> &'static str {
         if self.client_ip_affinity {
             "CLIENT_IP"
@@ -146,48 +198,34 @@ impl Spec {
             "NONE"
         }
     }
+
+    /// An empty subnet stands for the cluster's.
+    fn address_request(&self) -> AddressRequest {
+        let tier = self.tier.map(|tier| ("tier", tier.to_owned()));
+        let subnet = ("subnet", self.subnet.clone().unwrap_or_default());
+        AddressRequest {
+            family: IpFamily::V4,
+            scheme: self.scheme(),
+            ip: self.requested_ip.as_ref().and_then(|ip| ip.parse().ok()),
+            traits: tier.into_iter().chain([subnet]).collect(),
+        }
+    }
 }
 
 /// A Service that seems to want privacy is never made public.
-fn certain_kind(service: &Service) -> Result<BalancerKind, String> {
-    let mut stated = (TYPE.iter()).filter_map(|key| Some((key, service.annotation(key)?)));
-    match (BalancerKind::of(service), stated.find(|(_, v)| !v.is_empty())) {
-        (BalancerKind::ExternalPool, Some((key, value))) if !value.eq_ignore_ascii_case("external") => {
-            Err(match value {
-                "Internal" | "internal" => format!("{key} is hidden by an empty {}", TYPE[0]),
-                _ => format!("{key}: {} is not Internal or External", quoted(value)),
-            })
+fn require_external(annotations: Annotations) -> Result<(), Refusal> {
+    match TYPE
+        .iter()
+        .find_map(|key| Some((key, annotations.text(key)?)))
+    {
+        Some((key, "Internal" | "internal")) => {
+            Err(format!("{key} is hidden by an empty {}", TYPE[0]).into())
         }
-        (kind, _) => Ok(kind),
-    }
-}
-
-fn protocol(service: &Service) -> Result<Protocol, String> {
-    let protocols: BTreeSet<_> = service.ports.iter().map(|port| port.protocol).collect();
-    match Vec::from_iter(protocols)[..] {
-        [] => Err("spec.ports is empty".into()),
-        [Protocol::Sctp] => Err("spec.ports: GCE forwards TCP or UDP, not SCTP".into()),
-        [only] => Ok(only),
-        _ => Err(MIXED_PROTOCOLS.into()),
-    }
-}
-
-/// Why ingress-gce builds the kind of load balancer that `service` now asks for, if it does.
-pub(super) fn other_controller(service: &Service) -> Option<String> {
-    let kind = BalancerKind::of(service);
-    let theirs: &[&str] = match kind {
-        _ if kind.has_claimed(service) => return None,
-        BalancerKind::ExternalPool if service.annotation(RBS) == Some("enabled") => {
-            return Some(format!("{RBS} leaves it to ingress-gce"));
+        Some((key, value)) if !value.eq_ignore_ascii_case("external") => {
+            Err(annotations.invalid(key, "is not Internal or External"))
         }
-        BalancerKind::ExternalPool => &[
-            "gke.networking.io/l4-netlb-v2",
-            "gke.networking.io/l4-netlb-v3",
-        ],
-        BalancerKind::InternalService => &["gke.networking.io/l4-ilb-v2"],
-    };
-    let found = (service.finalizers.iter()).find(|f| theirs.contains(&f.as_str()))?;
-    Some(format!("its finalizer {found} is ingress-gce's"))
+        _ => Ok(()),
+    }
 }
 
 #[cfg(test)]
@@ -196,7 +234,7 @@ mod tests {
 
     #[test]
     fn the_manual_lists_exactly_the_annotations_that_are_read() {
-        let manual = include_str!("../../../../docs/gce-load-balancers.md");
+        let manual = include_str!("../../../../../docs/gce-load-balancers.md");
         let (_, rest) = manual.split_once("## Annotations").unwrap();
         let rows = rest.lines().take_while(|line| !line.starts_with("## "));
         let listed = rows.filter_map(|row| row.strip_prefix("| `")?.split('`').next());

@@ -1,28 +1,29 @@
 //! Load balancers, driven as the controller drives them.
 
+mod backends;
 mod calls;
+mod checker;
 mod corpus;
 mod faults;
 mod lifecycle;
 mod openshift;
 mod oracle;
+mod peer;
 mod sharing;
 mod snapshots;
 mod sources;
 
 use std::{
     collections::{BTreeMap, BTreeSet},
+    ops::{Deref, DerefMut},
     sync::Arc,
 };
 
-use futures::future::join_all;
 use kubemoor_model::{
-    Change, CloudError, ErrorClass, Permit, ProviderId, Scope, Standing,
-    services::{
-        BackendNode, Balancers, Ingress, Protocol, Remark, Service, ServiceIntent, ServiceOutcome,
-        ServicePort, Wanted,
-    },
+    ErrorClass, Event, ProviderId,
+    services::{BackendNode, Protocol, Service, ServiceIntent, ServicePort, ServiceStatus},
 };
+use kubemoor_rig::Rig;
 use kubemoor_sim::{Balancing, CallKind, Cloud, Machine, gce::Gce};
 use serde_json::Value;
 
@@ -37,38 +38,41 @@ const SHARE: &str = "cloud.google.com/load-balancer-backend-share";
 
 type Resources = BTreeMap<String, Value>;
 
-/// A project with four Nodes in three zones, and a stand-in for the controller.
-struct Rig {
+/// A project with four Nodes in three zones, and the rig that drives its load balancers.
+struct Project {
     gce: Gce,
-    balancers: Balancers,
-    intent: ServiceIntent,
+    rig: Rig,
     machines: Vec<Machine>,
-    /// The changes that have been carried out.
-    applied: Vec<Change>,
-    remarks: Vec<Remark>,
-    refusals: Vec<String>,
 }
 
-impl Rig {
+impl Deref for Project {
+    type Target = Rig;
+
+    fn deref(&self) -> &Rig {
+        &self.rig
+    }
+}
+
+impl DerefMut for Project {
+    fn deref_mut(&mut self) -> &mut Rig {
+        &mut self.rig
+    }
+}
+
+impl Project {
     async fn new() -> Self {
         Self::on(Gce::start().await.unwrap(), "").await
     }
 
     async fn on(gce: Gce, config: &str) -> Self {
         let machines = gce.add_machines(4);
-        Self {
-            balancers: account(&gce, config).await.balancers.unwrap(),
-            intent: ServiceIntent {
-                cluster_id: CLUSTER_ID.into(),
-                nodes: machines.iter().map(node).collect(),
-                ..ServiceIntent::default()
-            },
-            gce,
-            machines,
-            applied: Vec::new(),
-            remarks: Vec::new(),
-            refusals: Vec::new(),
-        }
+        let intent = ServiceIntent {
+            cluster_id: CLUSTER_ID.into(),
+            nodes: machines.iter().map(node).collect(),
+            ..ServiceIntent::default()
+        };
+        let rig = Rig::new(account(&gce, config).await.balancers.unwrap(), intent);
+        Self { gce, rig, machines }
     }
 
     /// Forgets all that the provider holds in memory.
@@ -76,40 +80,25 @@ impl Rig {
         self.balancers = account(&self.gce, config).await.balancers.unwrap();
     }
 
-    /// Creates a Service, or changes its spec.
-    fn put(&mut self, mut service: Service) {
-        let services = Arc::make_mut(&mut self.intent.services);
-        let mut revision = 0;
-        if let Some(old) = services.get(&service.subject()) {
-            revision = old.revision + 1;
-            service.finalizers.clone_from(&old.service.finalizers);
-            service.ingress.clone_from(&old.service.ingress);
-        }
-        let (subject, service) = (service.subject(), Arc::new(service));
-        services.insert(
-            subject,
-            Wanted {
-                service,
-                leaving: false,
-                revision,
-            },
-        );
-    }
-
-    fn delete(&mut self, service: &Service) {
-        let services = Arc::make_mut(&mut self.intent.services);
-        services.get_mut(&service.subject()).unwrap().leaving = true;
-    }
-
     /// Deletes every Service, and holds that the project is then as `before`.
-    async fn delete_all(&mut self, before: &Resources) {
-        let services = Arc::make_mut(&mut self.intent.services);
-        services
-            .values_mut()
-            .for_each(|wanted| wanted.leaving = true);
+    async fn clear(&mut self, before: &Resources) {
+        self.delete_all();
         self.settle().await.unwrap();
         assert!(self.intent.services.is_empty());
         assert_eq!(&self.resources(), before);
+    }
+
+    /// Why the Services that remain are refused.
+    fn refusals(&self) -> Vec<String> {
+        let refusal = |subject| match &self.reports.get(subject)?.status {
+            ServiceStatus::Refused(refusal) => Some(refusal.to_string()),
+            _ => None,
+        };
+        self.intent.services.keys().filter_map(refusal).collect()
+    }
+
+    fn events(&self) -> Vec<&Event> {
+        self.reports.values().flat_map(|it| &it.events).collect()
     }
 
     fn current(&self, service: &Service) -> &Service {
@@ -124,7 +113,7 @@ impl Rig {
     async fn serve(&mut self, service: &Service) -> String {
         self.put(service.clone());
         self.settle().await.unwrap();
-        assert_eq!(self.refusals, [""; 0]);
+        assert_eq!(self.refusals(), [""; 0]);
         let ip = self.ip(service);
         let ports = service.ports.iter().map(|port| port.port).collect();
         assert_eq!(self.gce.serving(&ip).unwrap().ports, ports);
@@ -140,106 +129,6 @@ impl Rig {
         let count = self.gce.server().log().count(CallKind::Write);
         self.gce.server().log().reset();
         count
-    }
-
-    /// Runs rounds, of all Services at once, until one changes nothing or a write fails.
-    async fn settle(&mut self) -> Result<(), CloudError> {
-        for _ in 0..20 {
-            self.refusals.clear();
-            let scopes = self.balancers.reconciler.scopes_of(&self.intent);
-            let rounds = join_all(scopes.iter().map(|scope| self.round(scope))).await;
-            let mut is_settled = true;
-            for (scope, round) in scopes.iter().zip(rounds) {
-                let (standing, applied) = round?;
-                is_settled &= applied.is_none() & self.respond(scope, standing);
-                self.applied.extend(applied.into_iter().flatten());
-            }
-            if is_settled {
-                return Ok(());
-            }
-        }
-        panic!("the plans go on: {:#?}", self.applied.last());
-    }
-
-    /// What the plans list, of all stages, once each Service has the finalizer that it needs.
-    async fn listed(&mut self) -> Vec<Change> {
-        let (reconciler, mut listed) = (self.balancers.reconciler.clone(), Vec::new());
-        for scope in reconciler.scopes_of(&self.intent) {
-            loop {
-                let observed = reconciler.clone().read(&scope, &self.intent).await.unwrap();
-                let mut plan = observed.plan(&self.intent, &BTreeSet::new());
-                let (_, standing) = plan.standings.pop_first().unwrap();
-                if !matches!(
-                    standing,
-                    Standing::Settled(ServiceOutcome::NeedsFinalizer(_))
-                ) {
-                    listed.extend(
-                        plan.stages
-                            .into_iter()
-                            .flatten()
-                            .flat_map(|step| step.changes),
-                    );
-                    break;
-                }
-                self.respond(&scope, standing);
-            }
-        }
-        listed
-    }
-
-    async fn round(
-        &self,
-        scope: &Scope,
-    ) -> Result<(Standing<ServiceOutcome>, Option<Vec<Change>>), CloudError> {
-        let reconciler = self.balancers.reconciler.clone();
-        let observed = reconciler.read(scope, &self.intent).await?;
-        let mut plan = observed.plan(&self.intent, &BTreeSet::new());
-        let (_, standing) = plan.standings.pop_first().unwrap();
-        let Some(stage) = plan.stages.first() else {
-            return Ok((standing, None));
-        };
-        let (permit, mut applied) = (Permit::unlimited(), Vec::new());
-        let endings = join_all(stage.iter().map(|step| step.apply(&permit))).await;
-        for (step, ending) in stage.iter().zip(endings) {
-            match ending {
-                Ok(()) => applied.extend(step.changes.clone()),
-                Err(error) if error.class == ErrorClass::Conflict => {}
-                Err(error) => return Err(error),
-            }
-        }
-        Ok((standing, Some(applied)))
-    }
-
-    /// Writes to the Service as the controller would. Returns whether that needs no new round.
-    fn respond(&mut self, scope: &Scope, standing: Standing<ServiceOutcome>) -> bool {
-        let subject = scope.service().unwrap();
-        let services = Arc::make_mut(&mut self.intent.services);
-        let service = Arc::make_mut(&mut services.get_mut(&subject).unwrap().service);
-        match standing {
-            Standing::Settled(ServiceOutcome::NeedsFinalizer(name)) => {
-                service.finalizers.push(name.into());
-                return false;
-            }
-            Standing::Settled(ServiceOutcome::SpareFinalizer(name)) => {
-                service.finalizers.retain(|finalizer| finalizer != name);
-                return false;
-            }
-            Standing::Settled(ServiceOutcome::Served { ingress, remarks }) => {
-                assert!(matches!(ingress[..], [Ingress::Ip(_)]));
-                service.ingress = ingress;
-                self.remarks.extend(remarks);
-            }
-            Standing::Settled(ServiceOutcome::RemovedExcept(remarks)) => {
-                services.remove(&subject);
-                self.remarks.extend(remarks);
-            }
-            Standing::Settled(ServiceOutcome::Removed | ServiceOutcome::LeftToOthers(_)) => {
-                services.remove(&subject);
-            }
-            Standing::Refused(why) | Standing::Unknown(why) => self.refusals.push(why),
-            Standing::Waiting(_) => return false,
-        }
-        true
     }
 }
 
@@ -320,9 +209,9 @@ fn link(path: &str) -> String {
     format!("https://www.googleapis.com/compute/v1/{path}")
 }
 
-/// The account with the simulator's config, and `lines` after it.
-async fn account(gce: &Gce, lines: &str) -> kubemoor_model::Account {
-    let options = crate::Options {
+/// The simulator's config, with `lines` after it.
+fn options(gce: &Gce, lines: &str) -> crate::Options {
+    crate::Options {
         config: Some(crate::ConfigFile {
             path: "gce.conf".to_owned(),
             bytes: (gce.config() + lines).into_bytes(),
@@ -332,8 +221,11 @@ async fn account(gce: &Gce, lines: &str) -> kubemoor_model::Account {
             &mut Default::default(),
             kubemoor_model::Cloud::Gce,
         ),
-    };
-    crate::connect(options).await.unwrap()
+    }
+}
+
+async fn account(gce: &Gce, lines: &str) -> kubemoor_model::Account {
+    crate::connect(options(gce, lines)).await.unwrap()
 }
 
 fn count_of(gce: &Gce, operation: &str) -> usize {

@@ -3,64 +3,67 @@
 use kubemoor_sim::{Cloud, gce::Gce};
 use serde_json::json;
 
-use super::{CLUSTER_ID, Resources, Rig, count_of, internal, link, local, service};
+use super::{CLUSTER_ID, Project, Resources, count_of, internal, link, local, service};
 
 const NO_FIREWALLS: &str = "firewall-rules-management = Disabled";
 
-fn firewalls(rig: &Rig) -> Resources {
-    let mut resources = rig.resources();
+fn firewalls(project: &Project) -> Resources {
+    let mut resources = project.resources();
     resources.retain(|path, _| path.contains("/firewalls/"));
     resources
 }
 
 #[tokio::test]
 async fn unmanaged_firewalls_are_never_read_written_or_deleted() {
-    let mut rig = Rig::new().await;
-    let mut left = rig.resources();
-    rig.serve(&service(1)).await;
-    let inherited = firewalls(&rig);
+    let mut project = Project::new().await;
+    let mut left = project.resources();
+    project.serve(&service(1)).await;
+    let inherited = firewalls(&project);
     assert_eq!(inherited.len(), 2);
 
-    rig.restart(NO_FIREWALLS).await;
-    rig.gce.server().log().reset();
+    project.restart(NO_FIREWALLS).await;
+    project.gce.server().log().reset();
     for each in [local(service(1), 30001), internal(2), service(3)] {
-        rig.put(each);
+        project.put(each);
     }
-    rig.settle().await.unwrap();
-    assert!(rig.refusals.is_empty() && rig.remarks.is_empty());
+    project.settle().await.unwrap();
+    assert!(project.refusals().is_empty() && project.events().is_empty());
     for number in 1..=3 {
-        assert_eq!(rig.current(&service(number)).ingress.len(), 1);
+        assert_eq!(project.current(&service(number)).ingress.len(), 1);
     }
 
     let mut limited = service(3);
     limited.source_ranges = vec!["192.0.2.0/24".into()];
-    rig.put(limited);
-    rig.settle().await.unwrap();
-    assert_eq!(rig.remarks[0].reason, "SourceRangesIgnored");
+    project.put(limited);
+    project.settle().await.unwrap();
+    assert_eq!(
+        project.events()[0].reason.to_string(),
+        "SourceRangesIgnored"
+    );
 
-    assert_eq!(firewalls(&rig), inherited);
+    assert_eq!(firewalls(&project), inherited);
     left.extend(inherited);
-    rig.delete_all(&left).await;
+    project.clear(&left).await;
     for verb in ["get", "insert", "patch", "delete"] {
-        assert_eq!(count_of(&rig.gce, &format!("firewalls.{verb}")), 0);
+        assert_eq!(count_of(&project.gce, &format!("firewalls.{verb}")), 0);
     }
 }
 
 #[tokio::test]
 async fn any_other_spelling_leaves_firewalls_managed() {
     let config = "firewall-rules-management = disabled";
-    let mut rig = Rig::on(Gce::start().await.unwrap(), config).await;
-    rig.serve(&service(1)).await;
-    assert_eq!(firewalls(&rig).len(), 2);
-    assert!(count_of(&rig.gce, "firewalls.get") > 0);
+    let mut project = Project::on(Gce::start().await.unwrap(), config).await;
+    project.serve(&service(1)).await;
+    assert_eq!(firewalls(&project).len(), 2);
+    assert!(count_of(&project.gce, "firewalls.get") > 0);
 }
 
 #[tokio::test]
 async fn external_groups_of_backends_are_used_as_they_are() {
     let config = "external-instance-groups-prefix = shop\nnode-instance-prefix = shop";
-    let mut rig = Rig::on(Gce::start().await.unwrap(), config).await;
+    let mut project = Project::on(Gce::start().await.unwrap(), config).await;
     let zone = "projects/moor-gce/zones/europe-west1-b";
-    let [master, worker] = [0, 3].map(|index| rig.machines[index].node_name.clone());
+    let [master, worker] = [0, 3].map(|index| project.machines[index].node_name.clone());
     let instances = |names: &[&str]| {
         let links = names.iter().map(|n| link(&format!("{zone}/instances/{n}")));
         json!(Vec::from_iter(links))
@@ -72,12 +75,12 @@ async fn external_groups_of_backends_are_used_as_they_are() {
         ("other", instances(&[&worker])),
     ] {
         let group = json!({"name": name, "instances": members});
-        (rig.gce).set_resource(&format!("{zone}/instanceGroups/{name}"), Some(group));
+        (project.gce).set_resource(&format!("{zone}/instanceGroups/{name}"), Some(group));
     }
-    let before = rig.resources();
-    rig.serve(&internal(1)).await;
+    let before = project.resources();
+    project.serve(&internal(1)).await;
 
-    let (after, own) = (rig.resources(), format!("k8s-ig--{CLUSTER_ID}"));
+    let (after, own) = (project.resources(), format!("k8s-ig--{CLUSTER_ID}"));
     let own_members = &after[&format!("{zone}/instanceGroups/{own}")]["instances"];
     assert_eq!(own_members, &instances(&[&worker]));
     let (_, backend_service) = (after.iter())
@@ -91,9 +94,9 @@ async fn external_groups_of_backends_are_used_as_they_are() {
     in_zone.sort_unstable();
     assert_eq!(in_zone, [&own, "shop-master"]);
 
-    rig.restart(config).await;
-    rig.writes();
-    rig.settle().await.unwrap();
-    assert_eq!(rig.writes(), 0);
-    rig.delete_all(&before).await;
+    project.restart(config).await;
+    project.writes();
+    project.settle().await.unwrap();
+    assert_eq!(project.writes(), 0);
+    project.clear(&before).await;
 }

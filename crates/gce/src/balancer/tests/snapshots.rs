@@ -4,6 +4,8 @@
 
 use std::{fmt::Write as _, path::Path};
 
+use kubemoor_model::Change;
+
 use super::{corpus::corpus, *};
 
 fn shown_change(change: &Change) -> String {
@@ -61,20 +63,23 @@ fn compare(name: &str, actual: &str) {
 
 #[tokio::test]
 async fn the_corpus_is_planned_and_written_as_pinned() {
-    let mut rig = Rig::new().await;
+    let mut project = Project::new().await;
     let (mut plans, mut writes) = (String::new(), String::new());
-    for service in corpus(&rig.gce) {
-        rig.put(service.clone());
+    for service in corpus(&project.gce) {
+        project.put(service.clone());
         for verb in ["build", "delete"] {
             append(
                 &mut plans,
                 verb,
                 &service,
-                rig.listed().await.iter().map(shown_change),
+                project.planned().await.unwrap().iter().map(shown_change),
             );
-            rig.writes();
-            rig.settle().await.unwrap();
-            let (calls, origin) = (rig.gce.server().log().calls(), rig.gce.server().url());
+            project.writes();
+            project.settle().await.unwrap();
+            let (calls, origin) = (
+                project.gce.server().log().calls(),
+                project.gce.server().url(),
+            );
             let sent = calls.iter().filter(|call| call.kind == CallKind::Write);
             append(
                 &mut writes,
@@ -83,7 +88,7 @@ async fn the_corpus_is_planned_and_written_as_pinned() {
                 sent.map(|call| shown_call(call, origin)),
             );
             if verb == "build" {
-                rig.delete(&service);
+                project.delete(&service.subject());
             }
         }
     }

@@ -65,6 +65,7 @@ fn passes(effect: &Effect, edit: impl FnOnce(&mut Case)) -> bool {
     };
     let checker = Checker {
         intent: &intent,
+        own: None,
         cloud_rule: &|_, _| case.cloud_rule.clone(),
     };
     checker.check(effect).is_ok()
