@@ -3,6 +3,8 @@
 mod accounts;
 mod api_error;
 mod cluster;
+mod health;
+mod impairments;
 pub mod inspect;
 mod ipam;
 mod keys;
@@ -17,6 +19,8 @@ mod service;
 mod tagging;
 
 pub use api_error::describe;
+pub use health::Health;
+pub use impairments::Impairments;
 pub use ipam::IpamSettings;
 pub use lifecycle::LifecycleSettings;
 pub use metrics::ControllerMetrics;

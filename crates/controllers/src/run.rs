@@ -1,14 +1,15 @@
 //! Starting the controllers.
 
-use std::{sync::Arc, time::Duration};
+use std::{collections::BTreeMap, sync::Arc, time::Duration};
 
+use futures::{FutureExt, future::select_all};
 use kube::Client;
 use kubemoor_model::{Account, Permit};
 use tokio::task::{JoinError, JoinSet};
 
 use crate::{
-    ControllerMetrics, IpamSettings, LifecycleSettings, RouteSettings, ServiceSettings,
-    TaggingSettings,
+    ControllerMetrics, Impairments, IpamSettings, LifecycleSettings, RouteSettings,
+    ServiceSettings, TaggingSettings,
     accounts::Accounts,
     cluster::{Cluster, NodeIndex},
     ipam,
@@ -70,6 +71,10 @@ pub struct Clients {
     pub tagging: Client,
     /// For GCE's cluster ID.
     pub provider: Client,
+    /// For the Lease that guards Azure's resources.
+    pub azure_provider: Client,
+    /// Where the watches report that they fail.
+    pub impairments: Impairments,
 }
 
 /// What the controllers share.
@@ -81,17 +86,38 @@ pub(crate) struct Context {
     pub(crate) metrics: ControllerMetrics,
 }
 
+/// The controllers' tasks, by the name of the part that they belong to. None may end.
+#[derive(Default)]
+struct Supervisor(BTreeMap<&'static str, JoinSet<()>>);
+
+impl Supervisor {
+    fn tasks_of(&mut self, part: &'static str) -> &mut JoinSet<()> {
+        self.0.entry(part).or_default()
+    }
+
+    /// Waits for any task to end, and names its part.
+    async fn first_to_end(&mut self) -> &'static str {
+        let parts = self.0.iter_mut().filter(|(_, tasks)| !tasks.is_empty());
+        let ends = parts.map(|(part, tasks)| tasks.join_next().map(|end| (*part, end)).boxed());
+        let ((part, end), ..) = select_all(ends).await;
+        end.and_then(resume_panic);
+        part
+    }
+}
+
 /// Runs the controllers until it is dropped. They write only while `permit` holds.
+///
+/// If a task ends, all are stopped, and the name of its part is returned.
 pub async fn run(
     accounts: Vec<Account>,
     clients: Clients,
     permit: Permit,
     metrics: ControllerMetrics,
     settings: Settings,
-) {
-    let mut tasks = JoinSet::new();
+) -> &'static str {
+    let mut supervisor = Supervisor::default();
     let index = Arc::new(NodeIndex::default());
-    let accounts = Accounts::start(accounts, &mut tasks);
+    let accounts = Accounts::start(accounts, supervisor.tasks_of("the inventory"));
     let context = Arc::new(Context {
         index: index.clone(),
         accounts,
@@ -102,36 +128,46 @@ pub async fn run(
     let node_cluster = Cluster::new(clients.node.clone(), permit.clone(), index.clone());
     let route_cluster = Cluster::new(clients.route.clone(), permit.clone(), index.clone());
     let (client, server) = (clients.main.clone(), clients.server.clone());
-    tasks.spawn(async move { index.follow(client, &server, None).await });
+    let watch = async move { index.follow(client, &server, None).await };
+    let tasks = supervisor.tasks_of("the watch of Nodes");
+    tasks.spawn(clients.impairments.scope(watch));
 
-    context.index.synced().await;
+    tokio::select! {
+        biased;
+        () = context.index.synced() => {}
+        part = supervisor.first_to_end() => return part,
+    }
     tracing::info!(
         nodes = context.index.snapshot().len(),
         "the controllers are running"
     );
-    start_node_controllers(&context, &node_cluster, &settings, &mut tasks);
+    let tasks = supervisor.tasks_of("the Node controllers");
+    start_node_controllers(&context, &node_cluster, &settings, tasks);
     if let Some(ipam) = settings.ipam {
         let routes_run = settings.routes.is_some();
-        tasks.spawn(ipam::run::run(
-            context.clone(),
-            node_cluster,
-            ipam,
-            routes_run,
-        ));
+        supervisor
+            .tasks_of("the pod CIDR allocator")
+            .spawn(ipam::run::run(
+                context.clone(),
+                node_cluster,
+                ipam,
+                routes_run,
+            ));
     }
     if let Some(routes) = &settings.routes {
-        routes::start(&context, &route_cluster, &permit, routes, &mut tasks);
+        let tasks = supervisor.tasks_of("the route controller");
+        routes::start(&context, &route_cluster, &permit, routes, tasks);
     }
     if let Some(services) = settings.services {
-        service::start(&context, &clients, &permit, services, &mut tasks);
+        let tasks = supervisor.tasks_of("the Service controller");
+        service::start(&context, &clients, &permit, services, tasks);
     }
     if let Some(settings) = &settings.tagging {
         let cluster = Cluster::new(clients.tagging, permit.clone(), context.index.clone());
-        tagging::start(&context, &cluster, &permit, settings, &mut tasks);
+        let tasks = supervisor.tasks_of("the tagging controller");
+        tagging::start(&context, &cluster, &permit, settings, tasks);
     }
-    while let Some(finished) = tasks.join_next().await {
-        resume_panic(finished);
-    }
+    supervisor.first_to_end().await
 }
 
 fn start_node_controllers(
@@ -186,5 +222,22 @@ pub(crate) fn resume_panic<T>(finished: Result<T, JoinError>) -> Option<T> {
         Ok(result) => Some(result),
         Err(Ok(panic)) => std::panic::resume_unwind(panic),
         Err(Err(_cancelled)) => None,
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use std::future::{pending, ready};
+
+    use super::*;
+
+    #[tokio::test]
+    async fn a_task_that_ends_is_named() {
+        let mut supervisor = Supervisor::default();
+        supervisor.tasks_of("empty");
+        supervisor.tasks_of("lasting").spawn(pending());
+        supervisor.tasks_of("short").spawn(pending());
+        supervisor.tasks_of("short").spawn(ready(()));
+        assert_eq!(supervisor.first_to_end().await, "short");
     }
 }

@@ -16,6 +16,7 @@ mod logging;
 mod output;
 mod runtime;
 mod serve;
+mod watchdog;
 
 use std::{ffi::OsString, process::ExitCode};
 

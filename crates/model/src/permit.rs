@@ -17,6 +17,8 @@ enum Term {
     Unlimited,
     /// The deadline, and the clock that it is on.
     Until(Instant, fn() -> Instant),
+    /// Like `Until`, but no write may leave for now.
+    Suspended(Instant, fn() -> Instant),
     Revoked,
 }
 
@@ -36,13 +38,26 @@ impl Permit {
         Self(Arc::new(Mutex::new(Term::Until(deadline, now))))
     }
 
-    /// Moves the deadline. A permit that has lapsed stays so.
-    pub fn extend(&self, deadline: Instant) {
+    /// Moves the deadline, and says whether that came in time. A permit that has lapsed stays so.
+    pub fn extend(&self, deadline: Instant) -> bool {
         let mut term = self.0.lock().unwrap_or_else(PoisonError::into_inner);
-        if let Term::Until(old, now) = &mut *term
-            && now() < *old
-        {
-            *old = deadline;
+        match &mut *term {
+            Term::Until(old, now) | Term::Suspended(old, now) if now() < *old => {
+                *old = deadline;
+                now() < deadline
+            }
+            _ => false,
+        }
+    }
+
+    /// Stops or restarts a leader's writes, while it offers its Lease to others.
+    pub fn set_suspended(&self, suspended: bool) {
+        let mut term = self.0.lock().unwrap_or_else(PoisonError::into_inner);
+        if let Term::Until(deadline, now) | Term::Suspended(deadline, now) = *term {
+            *term = match suspended {
+                true => Term::Suspended(deadline, now),
+                false => Term::Until(deadline, now),
+            };
         }
     }
 
@@ -56,7 +71,7 @@ impl Permit {
         match *self.0.lock().unwrap_or_else(PoisonError::into_inner) {
             Term::Unlimited => true,
             Term::Until(deadline, now) => now() < deadline,
-            Term::Revoked => false,
+            Term::Suspended(..) | Term::Revoked => false,
         }
     }
 }
@@ -78,6 +93,17 @@ mod tests {
         assert!(revoked.holds());
         revoked.clone().revoke();
         revoked.extend(later);
+        revoked.set_suspended(false);
         assert!(!revoked.holds());
+    }
+
+    #[test]
+    fn a_suspended_permit_can_be_extended_but_allows_no_write() {
+        let later = Instant::now() + Duration::from_secs(3600);
+        let permit = Permit::until(later, Instant::now);
+        permit.set_suspended(true);
+        assert!(permit.extend(later) && !permit.holds());
+        permit.set_suspended(false);
+        assert!(permit.holds());
     }
 }

@@ -151,7 +151,12 @@ impl Caller {
             Err(error) if error.is_connect() => {
                 Err(failed(ErrorClass::Transient, describe_failure(error)))
             }
-            Err(error) => Err(failed(unanswered, describe_failure(error))),
+            Err(error) => {
+                if error.is_timeout() {
+                    tracing::warn!(operation, origin, "a call to the cloud got no answer");
+                }
+                Err(failed(unanswered, describe_failure(error)))
+            }
         };
         let status = reply.as_ref().ok().map(|reply| reply.status.as_u16());
         let outcome = reply.and_then(|reply| match judge(&reply) {

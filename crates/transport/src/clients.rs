@@ -4,9 +4,16 @@ use std::time::Duration;
 
 use kubemoor_input::file;
 use kubemoor_model::{ConfigError, with_causes};
-use reqwest::{Certificate, Client, ClientBuilder, redirect};
+use reqwest::{Certificate, Client, ClientBuilder, Proxy, redirect};
+
+use crate::Proxies;
 
 const USER_AGENT: &str = concat!("kubemoor/", env!("CARGO_PKG_VERSION"));
+
+const CALL_TIMEOUT: Duration = Duration::from_secs(30);
+/// Shorter than a call's timeout, so that the retry of a call that met a dead connection finds
+/// none of that age in the pool.
+const IDLE_TIMEOUT: Duration = Duration::from_secs(20);
 
 /// For a metadata service: no proxy, no redirects, and no roots, which a node may lack.
 ///
@@ -24,10 +31,13 @@ pub fn metadata_client() -> Result<Client, ConfigError> {
 /// variables.
 pub fn cloud_client(extra_roots: Vec<Certificate>) -> Result<Client, ConfigError> {
     vet_roots()?;
+    let proxies = Proxies::from_env();
     let builder = Client::builder()
+        .proxy(Proxy::custom(move |target| proxies.route(target)))
+        .pool_idle_timeout(IDLE_TIMEOUT)
         .tls_certs_merge(extra_roots)
         .connect_timeout(Duration::from_secs(10))
-        .timeout(Duration::from_secs(30));
+        .timeout(CALL_TIMEOUT);
     build(builder)
 }
 

@@ -7,6 +7,7 @@ mod caller;
 mod clients;
 mod metrics;
 mod pages;
+mod proxy;
 mod quota;
 mod reply;
 
@@ -14,5 +15,6 @@ pub use caller::{Access, Call, Caller};
 pub use clients::{cloud_client, metadata_client, vet_roots};
 pub use metrics::CallMetrics;
 pub use pages::Pages;
+pub use proxy::Proxies;
 pub use quota::Quota;
 pub use reply::{BodyError, Reply, describe_failure};

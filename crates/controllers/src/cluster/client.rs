@@ -11,7 +11,7 @@ use kubemoor_model::{Permit, services::Service};
 use serde::{Serialize, de::DeserializeOwned};
 use serde_json::{Value, json};
 
-use super::{Act, NodeIndex, NodeRecord, Rehearsal, Version, wire::WireNode};
+use super::{Act, NodeIndex, NodeRecord, Rehearsal, Tolerant, Version, wire::WireNode};
 use crate::service::wire::WireService;
 
 const TIMEOUT: Duration = Duration::from_secs(30);
@@ -239,7 +239,8 @@ impl Cluster {
         namespace: &str,
         name: &str,
     ) -> Result<Option<K>, ClusterError> {
-        Ok(within_timeout(self.api(namespace).get_opt(name)).await??)
+        let found = within_timeout(self.api(namespace).get_opt(name)).await??;
+        Ok(found.map(|found| found.0))
     }
 
     /// [`Self::get`] for those who may only list.
@@ -252,7 +253,8 @@ impl Cluster {
         Ok(within_timeout(self.api(namespace).list(&named))
             .await??
             .items
-            .pop())
+            .pop()
+            .map(|found| found.0))
     }
 
     /// Replaces the version of `object` that it carries, or creates it if it carries none.
@@ -261,14 +263,15 @@ impl Cluster {
             self.api(&object.namespace().unwrap_or_default()),
             object.name_any(),
         );
-        let params = PostParams::default();
-        match object.resource_version() {
-            Some(_) => self.write(|| api.replace(&name, &params, object)).await,
-            None => self.write(|| api.create(&params, object)).await,
-        }
+        let (params, object) = (PostParams::default(), Tolerant(object.clone()));
+        let written = match object.resource_version() {
+            Some(_) => self.write(|| api.replace(&name, &params, &object)).await,
+            None => self.write(|| api.create(&params, &object)).await,
+        };
+        written.map(|written| written.0)
     }
 
-    fn api<K: Object>(&self, namespace: &str) -> Api<K> {
+    fn api<K: Object>(&self, namespace: &str) -> Api<Tolerant<K>> {
         Api::namespaced(self.client.clone(), namespace)
     }
 

@@ -17,6 +17,8 @@ use super::{record::NodeRecord, wire::WireNode};
 
 /// Longer than any sighting is shared among joining Nodes.
 const REMEMBER_DEPARTURES: Duration = Duration::from_secs(120);
+/// Every machine has an agent, so its watches are as long as recovery within a minute allows.
+const AGENT_WATCH_SECONDS: u32 = 45;
 
 type Records = HashMap<Arc<str>, Arc<NodeRecord>>;
 
@@ -86,6 +88,7 @@ impl NodeIndex {
             // A stale first list is harmless here, as every write carries the version that it read.
             Some(name) => watcher::Config::default()
                 .fields(&format!("metadata.name={name}"))
+                .timeout(AGENT_WATCH_SECONDS)
                 .any_semantic(),
             None => watcher::Config::default().page_size(super::watch::PAGE_SIZE),
         };

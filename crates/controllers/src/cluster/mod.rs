@@ -6,6 +6,7 @@ mod events;
 mod index;
 mod record;
 mod rehearsal;
+mod tolerant;
 pub(crate) mod watch;
 mod wire;
 
@@ -14,3 +15,4 @@ pub(crate) use events::{Events, Note};
 pub(crate) use index::NodeIndex;
 pub(crate) use record::{NodeRecord, Version};
 pub(crate) use rehearsal::{Act, Rehearsal};
+pub(crate) use tolerant::Tolerant;

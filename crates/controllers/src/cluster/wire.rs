@@ -8,9 +8,12 @@ use jiff::Timestamp;
 use k8s_openapi::{ClusterResourceScope, api::core::v1::Taint};
 use kube::{Resource, api::ObjectMeta};
 use kubemoor_model::{Address, ProviderId};
-use serde::Deserialize;
+use serde::{Deserialize, de::IgnoredAny};
 
-use super::record::{Condition, NodeRecord, Version};
+use super::{
+    Tolerant,
+    record::{Condition, NodeRecord, Version},
+};
 use crate::keys;
 
 const KUBELET_CONDITIONS: [&str; 4] = ["Ready", "MemoryPressure", "DiskPressure", "PIDPressure"];
@@ -38,7 +41,7 @@ struct Metadata {
     uid: String,
     resource_version: String,
     creation_timestamp: Option<Timestamp>,
-    deletion_timestamp: Option<Timestamp>,
+    deletion_timestamp: Option<IgnoredAny>,
     labels: BTreeMap<String, String>,
     annotations: BTreeMap<String, String>,
 }
@@ -50,7 +53,7 @@ struct Spec {
     provider_id: String,
     #[serde(rename = "podCIDRs")]
     pod_cidrs: Vec<String>,
-    taints: Vec<Taint>,
+    taints: Vec<Tolerant<Taint>>,
 }
 
 #[derive(Default, Deserialize)]
@@ -64,7 +67,7 @@ impl From<Node> for WireNode {
     fn from(
         Node {
             metadata,
-            mut spec,
+            spec,
             mut status,
         }: Node,
     ) -> Self {
@@ -77,7 +80,8 @@ impl From<Node> for WireNode {
             .retain(|condition| !KUBELET_CONDITIONS.contains(&&*condition.kind));
         status.conditions.shrink_to_fit();
         status.addresses.shrink_to_fit();
-        spec.taints.shrink_to_fit();
+        let mut taints: Vec<_> = spec.taints.into_iter().map(|taint| taint.0).collect();
+        taints.shrink_to_fit();
         let is_read =
             |key: &str| key.starts_with("kubemoor.io/") || key == keys::PROVIDED_IP_ANNOTATION;
         let record = NodeRecord {
@@ -98,7 +102,7 @@ impl From<Node> for WireNode {
                 .iter()
                 .filter_map(|cidr| cidr.parse().ok())
                 .collect(),
-            taints: spec.taints,
+            taints,
             addresses: status.addresses,
             ready,
             conditions: status.conditions,

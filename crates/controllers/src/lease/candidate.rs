@@ -15,19 +15,22 @@ use kube::{
     api::{ObjectMeta, PostParams},
 };
 use prometheus_client::metrics::gauge::Gauge;
-use tokio::time::{Instant, sleep_until, timeout};
+use tokio::time::{Instant, sleep, sleep_until, timeout};
 
 use super::{
     Deposed, Settings,
     record::{self, Observer},
 };
-use crate::describe;
+use crate::{cluster::Tolerant, describe};
 
 const REPEAT_COMPLAINT_AFTER: Duration = Duration::from_secs(30);
 const RELEASE_TIMEOUT: Duration = Duration::from_secs(5);
+/// How long writes that have left are given to land before the Lease is offered.
+const TIME_TO_LAND: Duration = Duration::from_secs(2);
+const SHORTEST_OFFER: Duration = Duration::from_secs(5);
 
 pub(super) struct Candidate {
-    leases: Api<Lease>,
+    leases: Api<Tolerant<Lease>>,
     events: Api<Event>,
     settings: Settings,
     name: String,
@@ -42,9 +45,11 @@ pub(super) struct Candidate {
 
 /// Which of a rival's claims stop a try.
 #[derive(Clone, Copy)]
-enum Yield {
-    ToLiveClaim,
-    ToAnyClaim,
+enum YieldTo {
+    LiveClaim,
+    AnyClaim,
+    /// Also to a claim that has ended, if it came after this count of transitions.
+    AnyClaimSince(Option<i32>),
 }
 
 enum Outcome {
@@ -91,7 +96,7 @@ impl Candidate {
         let mut complained: Option<Instant> = None;
         loop {
             let outcome = self
-                .attempt(Yield::ToLiveClaim, self.settings.renew_deadline)
+                .attempt(YieldTo::LiveClaim, self.settings.renew_deadline)
                 .await;
             let pause = self
                 .settings
@@ -126,11 +131,15 @@ impl Candidate {
     }
 
     /// Renews until that fails. `renewed` gets each new deadline, and says if it came in time.
+    ///
+    /// It also ends, with the Lease still ours, once `should_offer` gives a cause. That is told
+    /// how long every renewal has worked.
     pub(super) async fn keep(
         &mut self,
         mut deadline: Instant,
         renewed: impl Fn(Instant) -> bool,
-    ) -> Deposed {
+        mut should_offer: impl FnMut(Duration) -> Option<String>,
+    ) -> Result<String, Deposed> {
         let lease = self.title();
         let Settings {
             renew_deadline,
@@ -139,6 +148,7 @@ impl Candidate {
         } = self.settings;
         let mut next = Instant::now() + retry_period.min(time_left(deadline) / 2);
         let mut last_failure = String::new();
+        let mut steady_since = Instant::now();
         let reason = loop {
             sleep_until(next.min(deadline)).await;
             let left = time_left(deadline);
@@ -149,12 +159,15 @@ impl Candidate {
             next = Instant::now() + retry_period;
             // One dead connection must not use up all of the time.
             match self
-                .attempt(Yield::ToAnyClaim, left.min(renew_deadline / 2))
+                .attempt(YieldTo::AnyClaim, left.min(renew_deadline / 2))
                 .await
             {
                 Outcome::Ours(later) if renewed(later) => {
                     deadline = later;
                     last_failure.clear();
+                    if let Some(cause) = should_offer(steady_since.elapsed()) {
+                        return Ok(cause);
+                    }
                 }
                 Outcome::Ours(_) => break late(),
                 Outcome::Theirs { rival, .. } => break format!("{rival} holds the Lease {lease}"),
@@ -162,14 +175,47 @@ impl Candidate {
                 Outcome::Failed(cause) => {
                     tracing::warn!(lease, "cannot renew the Lease: {cause}");
                     last_failure = format!(": {cause}");
+                    steady_since = Instant::now();
                 }
             }
         };
         self.is_leader.set(0);
-        Deposed(reason)
+        Err(Deposed(reason))
     }
 
-    async fn attempt(&mut self, rule: Yield, limit: Duration) -> Outcome {
+    /// Frees the Lease for long enough that a standby sees it. If nobody has led meanwhile, takes
+    /// it back and returns the deadline for the next renewal.
+    pub(super) async fn offer(&mut self, cause: &str) -> Option<Instant> {
+        let lease = self.title();
+        tracing::warn!(lease, "offering the Lease to another replica: {cause}");
+        let ours = self.written.take().and_then(|lease| lease.spec);
+        let rule = YieldTo::AnyClaimSince(ours.and_then(|spec| spec.lease_transitions));
+        sleep(TIME_TO_LAND).await;
+        self.release().await;
+        sleep(self.offer_time()).await;
+        if let Outcome::Ours(deadline) = self.attempt(rule, self.settings.renew_deadline).await {
+            tracing::warn!(
+                lease,
+                "no other replica took the Lease, so this one goes on"
+            );
+            self.is_leader.set(1);
+            return Some(deadline);
+        }
+        tracing::info!(lease, "gave up the Lease");
+        None
+    }
+
+    /// Go's elector tries every 1 to 2.2 retry periods.
+    fn offer_time(&self) -> Duration {
+        (self.settings.retry_period * 5 / 2).max(SHORTEST_OFFER)
+    }
+
+    /// The longest that [`Self::offer`] can take.
+    pub(super) fn longest_offer(&self) -> Duration {
+        TIME_TO_LAND + RELEASE_TIMEOUT + self.offer_time() + self.settings.renew_deadline
+    }
+
+    async fn attempt(&mut self, rule: YieldTo, limit: Duration) -> Outcome {
         match timeout(limit, self.claim(rule)).await {
             Ok(Ok(outcome)) => outcome,
             Ok(Err(error)) if is_race(&error) => Outcome::Raced,
@@ -181,10 +227,10 @@ impl Candidate {
         }
     }
 
-    async fn claim(&mut self, rule: Yield) -> kube::Result<Outcome> {
+    async fn claim(&mut self, rule: YieldTo) -> kube::Result<Outcome> {
         let found = match self.written.take() {
             Some(written) => Some(written),
-            None => self.leases.get_opt(&self.name).await?,
+            None => self.read().await?,
         };
         let old = found
             .as_ref()
@@ -192,10 +238,15 @@ impl Candidate {
         let duration = self.settings.lease_duration;
         self.observer.see(old.as_ref(), Instant::now());
         if let Some((rival, until)) = self.observer.rival(&self.identity, duration)
-            && (matches!(rule, Yield::ToAnyClaim) || Instant::now() < until)
+            && (!matches!(rule, YieldTo::LiveClaim) || Instant::now() < until)
         {
             let rival = rival.into();
             return Ok(Outcome::Theirs { rival, until });
+        }
+        if let YieldTo::AnyClaimSince(ours) = rule
+            && ours != old.as_ref().and_then(|spec| spec.lease_transitions)
+        {
+            return Ok(Outcome::Raced);
         }
 
         let exists = found.is_some();
@@ -207,10 +258,10 @@ impl Candidate {
             duration,
             Timestamp::now(),
         ));
-        let params = PostParams::default();
+        let (params, lease) = (PostParams::default(), Tolerant(lease));
         self.may_hold = true;
         let sent = Instant::now();
-        let written = if exists {
+        let Tolerant(written) = if exists {
             self.leases.replace(&self.name, &params, &lease).await?
         } else {
             self.leases.create(&params, &lease).await?
@@ -218,6 +269,10 @@ impl Candidate {
         self.observer.see(written.spec.as_ref(), Instant::now());
         self.written = Some(written);
         Ok(Outcome::Ours(sent + self.settings.renew_deadline))
+    }
+
+    async fn read(&self) -> kube::Result<Option<Lease>> {
+        Ok(self.leases.get_opt(&self.name).await?.map(|lease| lease.0))
     }
 
     /// Frees the Lease if it names us. If that fails, it runs out by itself.
@@ -238,7 +293,7 @@ impl Candidate {
     }
 
     async fn clear_holder(&self) -> kube::Result<bool> {
-        while let Some(mut lease) = self.leases.get_opt(&self.name).await? {
+        while let Some(mut lease) = self.read().await? {
             let old = lease.spec.take().unwrap_or_default();
             if record::holder(&old) != Some(&self.identity) {
                 break;
@@ -246,7 +301,7 @@ impl Candidate {
             lease.spec = Some(record::released(&old, Timestamp::now()));
             match self
                 .leases
-                .replace(&self.name, &PostParams::default(), &lease)
+                .replace(&self.name, &PostParams::default(), &Tolerant(lease))
                 .await
             {
                 // Our own last renewal, which was given up on, can land this late.

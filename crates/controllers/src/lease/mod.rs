@@ -5,15 +5,14 @@
 //! before anybody else can lead, whatever the clocks show and however long this process is paused.
 
 mod candidate;
+mod handover;
 mod record;
 
-use std::{
-    sync::{Mutex, PoisonError},
-    time::Duration,
-};
+use std::time::Duration;
 
 use kube::Client;
 use kubemoor_model::Permit;
+use parking_lot::Mutex;
 use prometheus_client::{
     metrics::{family::Family, gauge::Gauge},
     registry::Registry,
@@ -21,10 +20,12 @@ use prometheus_client::{
 use tokio::{sync::watch, task::JoinHandle, time::Instant};
 use tokio_util::sync::CancellationToken;
 
-use self::candidate::Candidate;
+use self::{candidate::Candidate, handover::Handover};
+use crate::Health;
 
-/// Shared with a kube-controller-manager that still runs an in-tree provider.
-const MIGRATION_LEASE: &str = "cloud-provider-extraction-migration";
+/// Upstream's name for the check that fails when a leader neither renews nor exits.
+pub const HEALTH_CHECK: &str = "leaderElection";
+const OVERDUE_AFTER: Duration = Duration::from_secs(20);
 
 /// Which Lease to compete for, and at what pace.
 #[derive(Clone, Debug)]
@@ -33,8 +34,8 @@ pub struct Settings {
     pub namespace: String,
     /// The Lease's name.
     pub name: String,
-    /// Whether to take the migration Lease too, once leading.
-    pub migration: bool,
+    /// The Lease to take too, once leading, which is shared with a kube-controller-manager.
+    pub migration: Option<String>,
     /// How long rivals wait after the last renewal. Must be above `renew_deadline`.
     pub lease_duration: Duration,
     /// How long a leader goes on after its last renewal.
@@ -47,7 +48,7 @@ pub struct Settings {
     pub server: String,
 }
 
-/// How far the election has come. It only moves forward.
+/// How far the election has come.
 #[derive(Clone, Debug)]
 pub enum Standing {
     /// Somebody else leads, or nobody can tell.
@@ -72,17 +73,33 @@ pub struct Election {
 
 impl Election {
     /// Starts to compete.
-    pub fn start(client: &Client, settings: &Settings, metric: &LeaderMetric) -> Self {
+    pub fn start(
+        client: &Client,
+        settings: &Settings,
+        metric: &LeaderMetric,
+        health: &Health,
+    ) -> Self {
         let identity = format!("{}_{}", settings.host_name, uuid::Uuid::new_v4());
         let candidate = |name: &str| {
             let gauge = metric.0.get_or_create(&[("name", name.to_owned())]).clone();
             Candidate::new(client, settings, name, &identity, gauge)
         };
         let main = candidate(&settings.name);
-        let migration = settings.migration.then(|| candidate(MIGRATION_LEASE));
+        let migration = settings
+            .migration
+            .as_deref()
+            .filter(|name| *name != settings.name);
+        let migration = migration.map(candidate);
         let (publish, standing) = watch::channel(Standing::Standby);
         let resign = CancellationToken::new();
-        let task = tokio::spawn(take_part(main, migration, publish, resign.clone()));
+        let elector = Elector {
+            main,
+            migration,
+            publish,
+            handover: Handover::new(health.impairments.clone()),
+            health: health.clone(),
+        };
+        let task = tokio::spawn(elector.take_part(resign.clone()));
         Self {
             standing,
             resign,
@@ -90,7 +107,7 @@ impl Election {
         }
     }
 
-    /// Waits for the next step forward. Safe to cancel.
+    /// Waits for the next change of standing. Safe to cancel.
     pub async fn advanced(&mut self) -> Result<Standing, Deposed> {
         if self.standing.changed().await.is_ok() {
             return Ok(self.standing.borrow_and_update().clone());
@@ -129,58 +146,89 @@ impl LeaderMetric {
     }
 }
 
-async fn take_part(
-    mut main: Candidate,
-    mut migration: Option<Candidate>,
+struct Elector {
+    main: Candidate,
+    migration: Option<Candidate>,
     publish: watch::Sender<Standing>,
-    resign: CancellationToken,
-) -> Option<Deposed> {
-    let leading = lead(&mut main, migration.as_mut(), &publish);
-    let deposed = resign.run_until_cancelled(leading).await;
-    if let Standing::Leading(permit) | Standing::AwaitingMigration(permit) = &*publish.borrow() {
-        permit.revoke();
-    }
-    if deposed.is_none() {
-        for candidate in migration.iter().chain([&main]) {
-            candidate.release().await;
-        }
-    }
-    deposed
+    handover: Handover,
+    health: Health,
 }
 
-async fn lead(
-    main: &mut Candidate,
-    migration: Option<&mut Candidate>,
-    publish: &watch::Sender<Standing>,
-) -> Deposed {
-    let deadline = main.acquire().await;
-    let permit = Permit::until(deadline.into_std(), || Instant::now().into_std());
+impl Elector {
+    async fn take_part(mut self, resign: CancellationToken) -> Option<Deposed> {
+        loop {
+            self.health.pass(HEALTH_CHECK);
+            let ended = resign.run_until_cancelled(self.lead()).await;
+            if let Standing::Leading(permit) | Standing::AwaitingMigration(permit) =
+                &*self.publish.borrow()
+            {
+                permit.revoke();
+            }
+            if let Some(Err(deposed)) = ended {
+                return Some(deposed);
+            }
+            self.publish.send_replace(Standing::Standby);
+            for candidate in self.migration.iter().chain([&self.main]) {
+                candidate.release().await;
+            }
+            if resign.is_cancelled() {
+                return None;
+            }
+        }
+    }
 
-    // One permit stands for both Leases, so it runs to the earlier of their deadlines.
-    let deadlines = Mutex::new([Some(deadline), None]);
-    let renewed = |lease: usize, deadline: Instant| {
-        let mut deadlines = deadlines.lock().unwrap_or_else(PoisonError::into_inner);
-        deadlines[lease] = Some(deadline);
-        let earliest = deadlines.iter().flatten().fold(deadline, |a, b| a.min(*b));
-        permit.extend(earliest.into_std());
-        permit.holds()
-    };
-    let keep_main = main.keep(deadline, |deadline| renewed(0, deadline));
-    let Some(migration) = migration else {
-        publish.send_replace(Standing::Leading(permit.clone()));
-        return keep_main.await;
-    };
-    publish.send_replace(Standing::AwaitingMigration(permit.clone()));
-    let keep_migration = async {
-        let deadline = migration.acquire().await;
-        renewed(1, deadline);
-        publish.send_replace(Standing::Leading(permit.clone()));
-        migration
-            .keep(deadline, |deadline| renewed(1, deadline))
-            .await
-    };
-    tokio::select! {
-        deposed = keep_main => deposed,
-        deposed = keep_migration => deposed,
+    /// One term, from the wait for the Lease on. It ends well if the Lease was handed over.
+    async fn lead(&mut self) -> Result<(), Deposed> {
+        let Self {
+            main,
+            migration,
+            publish,
+            handover,
+            health,
+        } = self;
+        let mut deadline = main.acquire().await;
+        let permit = Permit::until(deadline.into_std(), || Instant::now().into_std());
+
+        // One permit stands for both Leases, so it runs to the earlier of their deadlines.
+        let deadlines = Mutex::new([Some(deadline), None]);
+        let renewed = |lease: usize, deadline: Instant| {
+            let mut deadlines = deadlines.lock();
+            deadlines[lease] = Some(deadline);
+            let earliest = deadlines.iter().flatten().fold(deadline, |a, b| a.min(*b));
+            let overdue = earliest - Instant::now() + OVERDUE_AFTER;
+            health.pass(HEALTH_CHECK);
+            health.fail_after(HEALTH_CHECK, overdue, "the Lease has run out");
+            permit.extend(earliest.into_std())
+        };
+        let keep_main = async {
+            loop {
+                let kept = main.keep(deadline, |at| renewed(0, at), |steady| handover.due(steady));
+                let cause = kept.await?;
+                // The controllers keep what they know, so that a lone replica loses only a pause.
+                permit.set_suspended(true);
+                renewed(0, Instant::now() + main.longest_offer());
+                match main.offer(&cause).await {
+                    Some(later) if renewed(0, later) => deadline = later,
+                    _ => return Ok(()),
+                }
+                permit.set_suspended(false);
+            }
+        };
+        let Some(migration) = migration else {
+            publish.send_replace(Standing::Leading(permit.clone()));
+            return keep_main.await;
+        };
+        publish.send_replace(Standing::AwaitingMigration(permit.clone()));
+        let keep_migration = async {
+            let deadline = migration.acquire().await;
+            renewed(1, deadline);
+            publish.send_replace(Standing::Leading(permit.clone()));
+            let kept = migration.keep(deadline, |at| renewed(1, at), |_| None);
+            kept.await.map(drop)
+        };
+        tokio::select! {
+            ended = keep_main => ended,
+            ended = keep_migration => ended,
+        }
     }
 }

@@ -65,7 +65,7 @@ pub(crate) fn start(
         settings,
         permit: permit.clone(),
         provider: cluster(&clients.provider),
-        lock: ResourceLock::new(cluster(&clients.main)),
+        lock: ResourceLock::new(cluster(&clients.azure_provider)),
         needed: watch::Sender::default(),
         wake: Notify::new(),
     });
@@ -84,5 +84,6 @@ pub(crate) fn start(
     let index = Arc::new(ServiceIndex::default());
     tasks.spawn(Coordinator::new(shared, cluster(&clients.service), index.clone(), desks).run());
     let (client, server) = (clients.main.clone(), clients.server.clone());
-    tasks.spawn(async move { index.follow(client, &server).await });
+    let watch = async move { index.follow(client, &server).await };
+    tasks.spawn(clients.impairments.scope(watch));
 }

@@ -1,4 +1,4 @@
-//! A limit on the API server's replies, which the library would gather without one.
+//! Limits on the size and time of the API server's replies, which the library has none of.
 
 use std::{
     pin::Pin,
@@ -7,17 +7,19 @@ use std::{
 
 use http::Uri;
 use hyper::body::{Body, Bytes, Frame};
+use tokio::time::{Instant, Sleep, sleep_until};
 use tower::BoxError;
 
 /// Lists come in pages of 200, and etcd takes objects of up to 1.5 MiB.
 const REPLY_LIMIT: usize = 256 << 20;
 const EVENT_LIMIT: usize = 16 << 20;
 
-/// A body that fails once it is too long or, for a watch, once one of its lines is.
+/// A body that fails once it is too long or too late or, for a watch, once a line is too long.
 pub(super) struct Bounded {
     body: kube::client::Body,
     is_watch: bool,
     length: usize,
+    deadline: Pin<Box<Sleep>>,
 }
 
 pub(super) fn is_watch(uri: &Uri) -> bool {
@@ -26,11 +28,12 @@ pub(super) fn is_watch(uri: &Uri) -> bool {
 }
 
 impl Bounded {
-    pub(super) fn new(body: kube::client::Body, is_watch: bool) -> Self {
+    pub(super) fn new(body: kube::client::Body, is_watch: bool, deadline: Instant) -> Self {
         Self {
             body,
             is_watch,
             length: 0,
+            deadline: Box::pin(sleep_until(deadline)),
         }
     }
 
@@ -62,7 +65,13 @@ impl Body for Bounded {
         mut self: Pin<&mut Self>,
         context: &mut Context<'_>,
     ) -> Poll<Option<Result<Frame<Bytes>, BoxError>>> {
-        let next = ready!(Pin::new(&mut self.body).poll_frame(context));
+        let Poll::Ready(next) = Pin::new(&mut self.body).poll_frame(context) else {
+            if self.is_watch {
+                return Poll::Pending;
+            }
+            ready!(self.deadline.as_mut().poll(context));
+            return Poll::Ready(Some(Err("the API server's reply stalled".into())));
+        };
         Poll::Ready(next.map(|frame| {
             let frame = frame?;
             self.count(frame.data_ref().map_or(&[], |data| data))?;
@@ -75,9 +84,15 @@ impl Body for Bounded {
 mod tests {
     use super::*;
 
-    #[test]
-    fn a_watch_may_go_on_but_none_of_its_events() {
-        let body = |uri: &str| Bounded::new(Vec::new().into(), is_watch(&uri.parse().unwrap()));
+    #[tokio::test]
+    async fn a_watch_may_go_on_but_none_of_its_events() {
+        let body = |uri: &str| {
+            Bounded::new(
+                Vec::new().into(),
+                is_watch(&uri.parse().unwrap()),
+                Instant::now(),
+            )
+        };
         let (mut list, mut watch) = (body("/nodes?limit=200"), body("/nodes?&watch=true&a=b"));
         let mut data = vec![b' '; 10 << 20];
         data.push(b'\n');

@@ -4,21 +4,27 @@ mod bounded;
 mod ceiling;
 mod config;
 mod connections;
+mod credentials;
+mod fallback;
+mod kubeconfig;
 mod metrics;
+mod plugin;
 mod sender;
 mod service_account;
+mod session;
 mod unanswered;
 
 use std::sync::Arc;
 
 use clap::Args;
-use kube::{Client, config::AuthInfo};
+use kube::Client;
+use kubemoor_controllers::{Health, Impairments};
 use kubemoor_model::{ConfigError, Permit};
 use prometheus_client::registry::Registry;
 
 use self::{
-    ceiling::Ceiling, config::Access, metrics::RequestMetrics, sender::Sender,
-    service_account::ServiceAccount, unanswered::Unanswered,
+    ceiling::Ceiling, config::Origin, credentials::Credentials, metrics::RequestMetrics,
+    sender::Sender, service_account::ServiceAccount, unanswered::Unanswered,
 };
 
 #[derive(Args)]
@@ -41,51 +47,72 @@ pub(crate) struct ClusterFlags {
     kube_api_burst: Option<u32>,
 }
 
-/// Makes the process's clients, which share one ceiling and one set of metrics.
+/// Makes the process's clients, which share their credentials, one ceiling and one set of metrics.
 #[derive(Clone)]
 pub(crate) struct ApiServer {
-    access: Access,
+    credentials: Arc<Credentials>,
     ceiling: Option<Arc<Ceiling>>,
     metrics: RequestMetrics,
+    /// The ServiceAccount that [`Self::client`] tries first.
+    preferred_account: Option<&'static str>,
     pub(crate) unanswered: Unanswered,
+    pub(crate) health: Health,
 }
 
 impl ApiServer {
     /// Reads the settings. It makes no call, so it works while the API server is down.
     pub(crate) fn new(flags: &ClusterFlags, registry: &mut Registry) -> Result<Self, ConfigError> {
+        let (origin, health) = (
+            Origin::find(&flags.kubeconfig, &flags.master)?,
+            Health::default(),
+        );
+        health.pass(sender::HEALTH_CHECK);
         Ok(Self {
-            access: config::find(&flags.kubeconfig, &flags.master)?,
+            credentials: Credentials::load(origin, &health)?,
             ceiling: Ceiling::new(flags.kube_api_qps, flags.kube_api_burst)?.map(Arc::new),
             metrics: RequestMetrics::register(registry),
+            preferred_account: None,
             unanswered: Unanswered::default(),
+            health,
         })
     }
 
     pub(crate) fn address(&self) -> String {
-        config::address(&self.access.config)
+        config::address(&self.credentials.session().access.server)
+    }
+
+    /// The same, but its [`Self::client`] acts as the ServiceAccount `name` where RBAC lets it.
+    pub(crate) fn preferring(&self, name: Option<&'static str>) -> Self {
+        Self {
+            preferred_account: name,
+            ..self.clone()
+        }
     }
 
     /// A client of the process's own identity, which writes only while `permit` holds.
     pub(crate) fn client(&self, permit: &Permit) -> Result<Client, ConfigError> {
-        Ok(self.limited(&self.access, permit)?.into_client())
+        let own = self.limited(permit);
+        Ok(match self.preferred_account {
+            // Nothing depends on that account, so its failures impair nothing.
+            Some(name) => {
+                fallback::client(self.acting_as(name, permit, Impairments::default()), own)
+            }
+            None => own.into_client(),
+        })
     }
 
     /// A client that acts as the ServiceAccount `name` in `kube-system`.
-    pub(crate) fn client_as(
-        &self,
-        name: &'static str,
-        permit: &Permit,
-    ) -> Result<Client, ConfigError> {
-        let mut anonymous = self.access.clone();
-        anonymous.config.auth_info = AuthInfo::default();
-        let mut sender = self.limited(&anonymous, permit)?;
-        sender.account = Some(ServiceAccount::new(name, self.client(permit)?));
-        Ok(sender.into_client())
+    pub(crate) fn client_as(&self, name: &'static str, permit: &Permit) -> Client {
+        let impairments = self.health.impairments.clone();
+        self.acting_as(name, permit, impairments).into_client()
     }
 
     /// A client with its own connections and no ceiling, so that nothing holds up a renewal.
-    pub(crate) fn lease_client(&self) -> Result<Client, ConfigError> {
-        Ok(Sender::new(&self.access, &self.metrics)?.into_client())
+    pub(crate) fn lease_client(&self) -> Client {
+        let mut sender = self.own();
+        // A renewal has time for one dead connection, and not for two.
+        sender.most_idle = 1;
+        sender.into_client()
     }
 
     /// A client for checking who calls our own port: from the file that `flag` names, else the
@@ -95,19 +122,33 @@ impl ApiServer {
         flag: &str,
         file: &str,
     ) -> Result<Option<Client>, ConfigError> {
-        let access = match file {
-            "" => config::in_cluster().ok(),
-            file => Some(config::from_flag(flag, file, None)?),
+        let origin = match file {
+            "" => Origin::in_cluster().ok(),
+            file => Some(Origin::from_flag(flag, file)),
         };
-        let client = |access| Sender::new(&access, &self.metrics).map(Sender::into_client);
-        access.map(client).transpose()
+        let credentials = origin.map(|origin| Credentials::load(origin, &self.health));
+        let client = |credentials| Sender::new(&credentials, &self.metrics).into_client();
+        Ok(credentials.transpose()?.map(client))
     }
 
-    fn limited(&self, access: &Access, permit: &Permit) -> Result<Sender, ConfigError> {
-        let mut sender = Sender::new(access, &self.metrics)?;
+    fn own(&self) -> Sender {
+        let mut sender = Sender::new(&self.credentials, &self.metrics);
+        sender.health = Some(self.health.clone());
+        sender
+    }
+
+    fn limited(&self, permit: &Permit) -> Sender {
+        let mut sender = self.own();
         sender.ceiling = self.ceiling.clone();
         sender.permit = permit.clone();
         sender.unanswered = self.unanswered.clone();
-        Ok(sender)
+        sender
+    }
+
+    fn acting_as(&self, name: &'static str, permit: &Permit, impairments: Impairments) -> Sender {
+        let (mut sender, own) = (self.limited(permit), self.limited(permit).into_client());
+        sender.account = Some(ServiceAccount::new(name, own, impairments));
+        sender.health = None;
+        sender
     }
 }

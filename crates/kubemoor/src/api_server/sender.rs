@@ -1,30 +1,43 @@
 //! The last stop of every call to the API server.
 
-use std::{
-    sync::{Arc, Mutex, MutexGuard, PoisonError},
-    time::Instant,
-};
+use std::{sync::Arc, time::Duration};
 
 use http::{Method, Request, Response, StatusCode, header::AUTHORIZATION};
-use kube::{Client, Config, client::Body};
-use kubemoor_model::{ConfigError, Permit, with_causes};
+use kube::{Client, client::Body};
+use kubemoor_controllers::{Health, describe};
+use kubemoor_model::Permit;
+use parking_lot::Mutex;
+use tokio::time::{Instant, timeout_at};
 use tower::BoxError;
 
 use super::{
     bounded::{self, Bounded},
     ceiling::Ceiling,
-    config::{self, Access},
-    connections,
+    config, connections,
+    credentials::{Credentials, Reason},
     metrics::RequestMetrics,
     service_account::ServiceAccount,
+    session::Session,
     unanswered::Unanswered,
 };
 
+/// The most that a call may take, its body included. Most callers allow less, and a watch's body
+/// has its own deadline.
+const TIMEOUT: Duration = Duration::from_secs(55);
+
+pub(super) const HEALTH_CHECK: &str = "credentials";
+/// Leaves time for a renewal that comes a little late.
+const UNAUTHORIZED_FOR: Duration = Duration::from_secs(30);
+
 pub(super) struct Sender {
-    config: Config,
+    credentials: Arc<Credentials>,
     address: String,
-    connections: Mutex<Client>,
+    /// The connections, and the session that they were made with.
+    pool: Mutex<Option<(Arc<Session>, Client)>>,
     metrics: RequestMetrics,
+    pub(super) most_idle: usize,
+    /// Set if the sender has the process's own identity.
+    pub(super) health: Option<Health>,
     pub(super) ceiling: Option<Arc<Ceiling>>,
     pub(super) account: Option<ServiceAccount>,
     pub(super) permit: Permit,
@@ -32,36 +45,34 @@ pub(super) struct Sender {
 }
 
 impl Sender {
-    pub(super) fn new(access: &Access, metrics: &RequestMetrics) -> Result<Self, ConfigError> {
-        let connections = connections::open(&access.config)
-            .map_err(|error| ConfigError::new(&access.origin, describe(&error)))?;
-        Ok(Self {
-            config: access.config.clone(),
-            address: config::address(&access.config),
-            connections: Mutex::new(connections),
+    pub(super) fn new(credentials: &Arc<Credentials>, metrics: &RequestMetrics) -> Self {
+        Self {
+            credentials: credentials.clone(),
+            address: config::address(&credentials.session().access.server),
+            pool: Mutex::default(),
             metrics: metrics.clone(),
+            most_idle: usize::MAX,
+            health: None,
             ceiling: None,
             account: None,
             permit: Permit::unlimited(),
             unanswered: Unanswered::default(),
-        })
+        }
     }
 
     pub(super) fn into_client(self) -> Client {
-        let namespace = self.config.default_namespace.clone();
         let sender = Arc::new(self);
-        let send = move |request: Request<Body>| {
+        let send = move |request| {
             let sender = Arc::clone(&sender);
-            let is_watch = bounded::is_watch(request.uri());
-            async move {
-                let reply = sender.send(request).await;
-                reply.map(|reply| reply.map(|body| Bounded::new(body, is_watch)))
-            }
+            async move { sender.send(request).await }
         };
-        Client::new(tower::service_fn(send), namespace)
+        Client::new(tower::service_fn(send), "default")
     }
 
-    async fn send(&self, mut request: Request<Body>) -> Result<Response<Body>, BoxError> {
+    pub(super) async fn send(
+        &self,
+        mut request: Request<Body>,
+    ) -> Result<Response<Bounded>, BoxError> {
         if let Some(ceiling) = &self.ceiling {
             ceiling.wait().await;
         }
@@ -69,6 +80,7 @@ impl Sender {
             let bearer = account.bearer().await?;
             request.headers_mut().insert(AUTHORIZATION, bearer);
         }
+        let connections = self.connections()?;
         // The caller checked too, but the waits above may have outlasted the Lease.
         let method = request.method().clone();
         let is_write = method != Method::GET;
@@ -76,9 +88,13 @@ impl Sender {
             return Err("not sent, because this process no longer leads".into());
         }
 
-        let connections = self.connections().clone();
+        let is_watch = bounded::is_watch(request.uri());
         let started = Instant::now();
-        let reply = connections.send(request);
+        let reply = async {
+            let reply = timeout_at(started + TIMEOUT, connections.send(request)).await;
+            let reply = reply.map_err(|_| format!("no answer in {TIMEOUT:?}"))?;
+            reply.map_err(|error| describe(&error))
+        };
         let reply = if is_write {
             self.unanswered.track(reply).await
         } else {
@@ -87,50 +103,46 @@ impl Sender {
         let status = reply.as_ref().ok().map(Response::status);
         self.metrics
             .record(&self.address, &method, status, started.elapsed());
-        if status == Some(StatusCode::UNAUTHORIZED) {
-            self.renew_credentials().await;
-        }
-        reply.map_err(|error| {
-            let cause = describe(&error);
-            format!("cannot reach the API server at {}: {cause}", self.address).into()
-        })
+        self.take_note(status).await;
+        let reply = reply
+            .map_err(|cause| format!("cannot reach the API server at {}: {cause}", self.address))?;
+        Ok(reply.map(|body| Bounded::new(body, is_watch, started + TIMEOUT)))
     }
 
-    async fn renew_credentials(&self) {
-        if let Some(account) = &self.account {
-            account.forget_token().await;
+    /// Draws the conclusions about our credentials from a reply's status, or from its absence.
+    async fn take_note(&self, status: Option<StatusCode>) {
+        let is_refused = status == Some(StatusCode::UNAUTHORIZED);
+        match (&self.account, status) {
+            (_, None) => self.credentials.refresh(Reason::Unreachable),
+            (Some(account), _) if is_refused => account.refused().await,
+            (Some(account), _) => account.accepted(),
+            (None, _) if is_refused => self.credentials.refresh(Reason::Unauthorized),
+            (None, _) => {}
         }
-        // A kubelet's kubeconfig names a certificate file that the kubelet rotates.
-        if self.config.auth_info.client_certificate.is_some()
-            && let Ok(fresh) = connections::open(&self.config)
-        {
-            *self.connections() = fresh;
+        match &self.health {
+            Some(health) if is_refused => {
+                let cause = "the API server refuses this process's credentials";
+                health.fail_after(HEALTH_CHECK, UNAUTHORIZED_FOR, cause);
+            }
+            Some(health) => health.pass(HEALTH_CHECK),
+            None => {}
         }
     }
 
-    fn connections(&self) -> MutexGuard<'_, Client> {
-        self.connections
-            .lock()
-            .unwrap_or_else(PoisonError::into_inner)
-    }
-}
-
-fn describe(error: &kube::Error) -> String {
-    use kube::{Error, client::AuthError};
-    match error {
-        // The library's messages quote what the plugin printed, which may be a credential.
-        Error::Auth(AuthError::AuthExecRun { out, .. }) => {
-            format!("the kubeconfig's credential plugin failed ({})", out.status)
+    /// A connection keeps the certificate that it began with, so new credentials get a new pool.
+    fn connections(&self) -> Result<Client, BoxError> {
+        self.credentials.refresh(Reason::Routine);
+        let (session, mut pool) = (self.credentials.session(), self.pool.lock());
+        if let Some((_, client)) = pool.as_ref().filter(|(of, _)| Arc::ptr_eq(of, &session)) {
+            return Ok(client.clone());
         }
-        Error::Auth(AuthError::AuthExecParse(_)) => {
-            "the kubeconfig's credential plugin printed no ExecCredential".into()
-        }
-        // And these have the proxy's password.
-        Error::ProxyProtocolUnsupported { .. } | Error::ProxyProtocolDisabled { .. } => {
-            "only http and https proxies are supported".into()
-        }
-        Error::Service(cause) => with_causes(cause.as_ref()),
-        other => with_causes(other),
+        let shown = match self.account {
+            Some(_) => &session.anonymous,
+            None => &session.own,
+        };
+        let client = connections::open(shown, session.proxy.as_ref(), self.most_idle)?;
+        *pool = Some((session, client.clone()));
+        Ok(client)
     }
 }
 
@@ -138,22 +150,52 @@ fn describe(error: &kube::Error) -> String {
 mod tests {
     use prometheus_client::registry::Registry;
 
-    use super::*;
+    use super::{super::config::Origin, *};
+
+    fn sender(url: &str) -> Sender {
+        let folder = kubemoor_lab::Scratch::new().unwrap();
+        let text = "{current-context: c, contexts: [{name: c, context: {cluster: k}}], clusters: [{name: k, cluster: {}}]}";
+        let file = folder.write("config", text).unwrap();
+        let origin = Origin::find(file.to_str().unwrap(), url).unwrap();
+        let credentials = Credentials::load(origin, &Health::default()).unwrap();
+        Sender::new(
+            &credentials,
+            &RequestMetrics::register(&mut Registry::default()),
+        )
+    }
+
+    async fn failure(sender: &Sender, method: &str) -> String {
+        let request = Request::builder().method(method).body(Vec::new().into());
+        sender
+            .send(request.unwrap())
+            .await
+            .err()
+            .unwrap()
+            .to_string()
+    }
 
     #[tokio::test]
     async fn without_the_permit_only_reads_leave() {
         let closed = kubemoor_lab::Port::reserve().unwrap();
-        let access = Access {
-            origin: String::new(),
-            config: Config::new(closed.url("http").parse().unwrap()),
-        };
-        let metrics = RequestMetrics::register(&mut Registry::default());
-        let sender = Sender::new(&access, &metrics).unwrap();
+        let sender = sender(&closed.url("http"));
         sender.permit.revoke();
         for (method, said) in [("GET", "cannot reach"), ("PATCH", "not sent")] {
-            let request = Request::builder().method(method).body(Vec::new().into());
-            let error = sender.send(request.unwrap()).await.unwrap_err().to_string();
+            let error = failure(&sender, method).await;
             assert!(error.starts_with(said), "{error}");
         }
+    }
+
+    #[tokio::test]
+    async fn a_call_that_is_never_answered_ends() {
+        let listener = tokio::net::TcpListener::bind("127.0.0.1:0").await.unwrap();
+        let sender = sender(&format!("http://{}", listener.local_addr().unwrap()));
+        let hear = async {
+            let (connection, _) = listener.accept().await.unwrap();
+            connection.peek(&mut [0]).await.unwrap();
+            tokio::time::pause();
+            connection
+        };
+        let (error, _connection) = tokio::join!(failure(&sender, "GET"), hear);
+        assert!(error.ends_with("no answer in 55s"), "{error}");
     }
 }

@@ -1,6 +1,6 @@
 //! `--use-service-account-credentials`: tokens of the controllers' own ServiceAccounts.
 
-use std::time::{Duration, Instant};
+use std::time::Duration;
 
 use http::HeaderValue;
 use k8s_openapi::api::{
@@ -11,68 +11,90 @@ use kube::{
     Api, Client,
     api::{ObjectMeta, PostParams},
 };
-use kubemoor_controllers::describe;
-use tokio::sync::Mutex;
+use kubemoor_controllers::{Impairments, describe};
+use tokio::{sync::Mutex, time::Instant};
 
 const NAMESPACE: &str = "kube-system";
 const LIFETIME_SECONDS: i64 = 3600;
 const RENEW_AFTER: Duration = Duration::from_secs(48 * 60);
+const RENEW_AGAIN_AFTER: Duration = Duration::from_secs(60);
 const TIMEOUT: Duration = Duration::from_secs(20);
 
 /// Calls that wait together share one failure, and don't each ask again.
 const RETRY_AFTER: Duration = Duration::from_secs(1);
 
+/// Why no call can be made as a ServiceAccount.
+#[derive(Clone, Debug, thiserror::Error)]
+#[error("cannot act as the ServiceAccount {NAMESPACE}/{name}: {cause}")]
+pub(super) struct NoToken {
+    name: &'static str,
+    cause: String,
+}
+
 pub(super) struct ServiceAccount {
     name: &'static str,
     accounts: Api<v1::ServiceAccount>,
+    impairments: Impairments,
     last: Mutex<Option<Answer>>,
 }
 
 struct Answer {
-    bearer: Result<HeaderValue, String>,
+    bearer: Result<HeaderValue, NoToken>,
     good_until: Instant,
 }
 
 impl ServiceAccount {
     /// `client` has the process's own identity. No call is made until a token is needed.
-    pub(super) fn new(name: &'static str, client: Client) -> Self {
+    pub(super) fn new(name: &'static str, client: Client, impairments: Impairments) -> Self {
         Self {
             name,
             accounts: Api::namespaced(client, NAMESPACE),
+            impairments,
             last: Mutex::default(),
         }
     }
 
     /// The value of the `Authorization` header.
-    pub(super) async fn bearer(&self) -> Result<HeaderValue, String> {
+    pub(super) async fn bearer(&self) -> Result<HeaderValue, NoToken> {
         let mut last = self.last.lock().await;
         if let Some(answer) = last.as_ref().filter(|a| Instant::now() < a.good_until) {
             return answer.bearer.clone();
         }
-        let bearer = tokio::time::timeout(TIMEOUT, self.new_bearer())
-            .await
-            .unwrap_or_else(|_| Err("no answer in time".into()))
-            .map_err(|cause| {
-                format!(
-                    "cannot act as the ServiceAccount {NAMESPACE}/{}: {cause}",
-                    self.name
-                )
-            });
+        let granted = tokio::time::timeout(TIMEOUT, self.new_bearer()).await;
+        let granted = granted.unwrap_or_else(|_| Err("no answer in time".into()));
+        let (bearer, good_for) = match (granted, last.take().map(|old| old.bearer)) {
+            (Ok(bearer), _) => (Ok(bearer), RENEW_AFTER),
+            // The old token serves until it is refused.
+            (Err(cause), Some(Ok(old))) => {
+                tracing::warn!(account = self.name, cause, "cannot renew a token");
+                (Ok(old), RENEW_AGAIN_AFTER)
+            }
+            (Err(cause), _) => (Err(self.failed(cause)), RETRY_AFTER),
+        };
         *last = Some(Answer {
-            good_until: Instant::now()
-                + if bearer.is_ok() {
-                    RENEW_AFTER
-                } else {
-                    RETRY_AFTER
-                },
+            good_until: Instant::now() + good_for,
             bearer: bearer.clone(),
         });
         bearer
     }
 
     /// For when the token is refused, as it is once its account was deleted.
-    pub(super) async fn forget_token(&self) {
+    pub(super) async fn refused(&self) {
+        self.failed("the API server refuses its token".into());
         *self.last.lock().await = None;
+    }
+
+    pub(super) fn accepted(&self) {
+        self.impairments.clear(self.name);
+    }
+
+    fn failed(&self, cause: String) -> NoToken {
+        let error = NoToken {
+            name: self.name,
+            cause,
+        };
+        self.impairments.call_failed(self.name, error.to_string());
+        error
     }
 
     async fn new_bearer(&self) -> Result<HeaderValue, String> {

@@ -6,7 +6,7 @@ use clap::Args;
 use kubemoor_controllers::lease::Settings;
 use kubemoor_model::ConfigError;
 
-use super::values;
+use super::{migration::Migration, values};
 
 #[derive(Args)]
 #[command(next_help_heading = "Leader election")]
@@ -43,10 +43,28 @@ pub(crate) struct ElectionFlags {
     /// Also take the Lease shared with a kube-controller-manager that has an in-tree provider
     #[arg(long)]
     enable_leader_migration: bool,
+
+    /// A LeaderMigrationConfiguration, which names that Lease and the controllers that wait for it
+    #[arg(long, value_name = "FILE", default_value = "")]
+    leader_migration_config: String,
 }
 
 impl ElectionFlags {
-    /// `None` if there is no election.
+    /// `None` if no second Lease is to be taken.
+    pub(crate) fn migration(&self) -> Result<Option<Migration>, ConfigError> {
+        if !self.enable_leader_migration {
+            if !self.leader_migration_config.is_empty() {
+                tracing::info!(
+                    "--leader-migration-config has no effect without --enable-leader-migration"
+                );
+            }
+            return Ok(None);
+        }
+        let migration = Migration::read(&self.leader_migration_config)?;
+        Ok(self.leader_elect.then_some(migration))
+    }
+
+    /// `None` if there is no election. It reads no file, so it leaves out [`Self::migration`].
     pub(crate) fn settings(&self, server: String) -> Result<Option<Settings>, ConfigError> {
         if !self.leader_elect {
             if self.enable_leader_migration {
@@ -57,7 +75,7 @@ impl ElectionFlags {
         let settings = Settings {
             namespace: self.leader_elect_resource_namespace.clone(),
             name: self.leader_elect_resource_name.clone(),
-            migration: self.enable_leader_migration,
+            migration: None,
             lease_duration: self.leader_elect_lease_duration,
             renew_deadline: self.leader_elect_renew_deadline,
             retry_period: self.leader_elect_retry_period,

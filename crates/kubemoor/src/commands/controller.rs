@@ -6,7 +6,7 @@ use clap::Args;
 use kubemoor_controllers::{
     Clients, ControllerMetrics,
     inspect::{self, DryRunMetrics, Inspector},
-    lease::{Deposed, Election, LeaderMetric, Standing},
+    lease::{self, Deposed, Election, LeaderMetric, Standing},
 };
 use kubemoor_model::{Account, Cloud, ConfigError, Permit};
 use prometheus_client::{
@@ -17,10 +17,15 @@ use serde_json::json;
 
 use crate::{
     api_server::ApiServer,
-    cli::controller::{Chosen, ControllerFlags},
+    cli::{
+        controller::{Chosen, ControllerFlags},
+        migration::{self, Gate, Migration},
+        selection::Controller,
+    },
     clouds::{Accounts, Setting},
     runtime,
     serve::{self, Site},
+    watchdog,
 };
 
 const PROGRAM: &str = "cloud-controller-manager";
@@ -69,7 +74,8 @@ impl Flags {
             let api_server = ApiServer::new(&self.controller.cluster, &mut registry)?;
             let mut election = None;
             let work = self.start(&api_server, registry, &mut election);
-            let result = runtime::until_stopped(work).await;
+            let result =
+                runtime::until_stopped(watchdog::supervise(&api_server.health, work)).await;
             // The controllers are stopped by now.
             if let Some(election) = election {
                 api_server.unanswered.settle().await;
@@ -84,7 +90,12 @@ impl Flags {
         self.controller.unbuilt.check()?;
         let mut registry = serve::new_registry();
         let api_server = ApiServer::new(&self.controller.cluster, &mut registry)?;
-        self.start(&api_server, registry, &mut None).await
+        let mut election = None;
+        tokio::select! {
+            biased;
+            result = self.start(&api_server, registry, &mut election) => result,
+            cause = api_server.health.aborted() => anyhow::bail!(cause),
+        }
     }
 
     /// Whatever can be wrong with a setting shows before the Lease is taken from anybody.
@@ -95,9 +106,19 @@ impl Flags {
         election: &mut Option<Election>,
     ) -> anyhow::Result<()> {
         let flags = &self.controller;
-        let lease = flags.election.settings(api_server.address())?;
-        let lease_client = api_server.lease_client()?;
-        let clouds = flags.clouds.settings(api_server)?;
+        let health = &api_server.health;
+        let mut lease = flags.election.settings(api_server.address())?;
+        let migration = flags.election.migration()?;
+        if let Some(lease) = &mut lease {
+            lease.migration = migration.as_ref().map(|it| it.lease.clone());
+            health.pass(lease::HEALTH_CHECK);
+        }
+        // A dry run may not create the account.
+        let secret_reader =
+            (flags.uses_own_accounts() && !self.dry_run).then_some("cloud-provider-azure");
+        let clouds = flags
+            .clouds
+            .settings(&api_server.preferring(secret_reader))?;
         let chosen = flags.choose(&clouds)?;
         let settings = json!({"kubemoor": {
             "clouds": clouds.iter().map(|setting| setting.cloud).collect::<Vec<_>>(),
@@ -109,11 +130,12 @@ impl Flags {
         let mut accounts = Accounts::follow(clouds, flags.clouds.connector(), &mut registry);
         let leader_metric = LeaderMetric::register(&mut registry);
         let dry_run = self.dry_run.then(|| DryRunMetrics::register(&mut registry));
-        let manager = Manager::new(flags, chosen, api_server, &mut registry);
+        let manager = Manager::new(flags, chosen, migration, api_server, &mut registry);
         let site = Site {
             program: PROGRAM,
             default_port: DEFAULT_PORT,
             metrics: registry,
+            health: health.clone(),
             settings,
         };
         flags.serving.start(site, api_server).await?;
@@ -124,7 +146,12 @@ impl Flags {
         }
         let mut standing = Standing::Leading(Permit::unlimited());
         if let Some(lease) = &lease {
-            *election = Some(Election::start(&lease_client, lease, &leader_metric));
+            *election = Some(Election::start(
+                &api_server.lease_client(),
+                lease,
+                &leader_metric,
+                health,
+            ));
             standing = Standing::Standby;
         }
         // Either change drops the controllers, and they start again with what is new.
@@ -152,6 +179,7 @@ async fn advanced(election: &mut Option<Election>) -> Result<Standing, Deposed> 
 struct Manager<'a> {
     flags: &'a ControllerFlags,
     chosen: Chosen,
+    migration: Option<Migration>,
     api_server: &'a ApiServer,
     metrics: ControllerMetrics,
     running: Family<[(&'static str, &'static str); 2], Gauge>,
@@ -161,19 +189,37 @@ impl<'a> Manager<'a> {
     fn new(
         flags: &'a ControllerFlags,
         chosen: Chosen,
+        migration: Option<Migration>,
         api_server: &'a ApiServer,
         registry: &mut Registry,
     ) -> Self {
         let running = Family::default();
         let help = "1 for each controller that runs in this process";
         registry.register("running_managed_controllers", help, running.clone());
-        Self {
+        let manager = Self {
             flags,
             chosen,
+            migration,
             api_server,
             metrics: ControllerMetrics::register(registry),
             running,
+        };
+        for controller in manager.behind(&[Gate::Never]) {
+            let name = controller.metric_name();
+            tracing::info!("--leader-migration-config leaves {name} to another component");
         }
+        manager
+    }
+
+    /// The chosen controllers that are behind one of `gates`.
+    fn behind(&self, gates: &[Gate]) -> Vec<Controller> {
+        let gate = |it| {
+            self.migration
+                .as_ref()
+                .map_or(Gate::MainLease, |m| m.gate(it))
+        };
+        let chosen = self.chosen.selected.iter().copied();
+        chosen.filter(|it| gates.contains(&gate(*it))).collect()
     }
 
     /// Runs the controllers that `standing` allows, until it is dropped.
@@ -184,35 +230,41 @@ impl<'a> Manager<'a> {
         some_absent: bool,
     ) -> anyhow::Result<()> {
         self.running.clear();
-        let mut allowed = self.chosen.selected.clone();
-        let permit = match standing {
+        let health = &self.api_server.health;
+        health.impairments.clear_all();
+        for controller in &self.chosen.selected {
+            health.remove(migration::names(*controller)[0]);
+        }
+        let (permit, allowed) = match standing {
             Standing::Standby => return pending().await,
             _ if accounts.is_empty() => return pending().await,
-            Standing::Leading(permit) => permit,
-            Standing::AwaitingMigration(permit) => {
-                allowed.retain(|controller| !controller.needs_migration_lease());
-                permit
+            Standing::Leading(permit) => {
+                (permit, self.behind(&[Gate::MainLease, Gate::BothLeases]))
             }
+            Standing::AwaitingMigration(permit) => (permit, self.behind(&[Gate::MainLease])),
         };
         self.api_server.unanswered.settle().await;
         for controller in &allowed {
             let labels = [("manager", PROGRAM), ("name", controller.metric_name())];
             self.running.get_or_create(&labels).set(1);
+            health.pass(migration::names(*controller)[0]);
         }
         let (clients, settings) = (
             self.clients(&permit)?,
             self.flags.settings(&self.chosen, &allowed, some_absent),
         );
-        kubemoor_controllers::run(accounts, clients, permit, self.metrics.clone(), settings).await;
-        anyhow::bail!("the controllers stopped by themselves")
+        let running =
+            kubemoor_controllers::run(accounts, clients, permit, self.metrics.clone(), settings);
+        anyhow::bail!("a task of {} stopped by itself", running.await)
     }
 
     /// Runs the dry run, and again whenever a cloud config changes. No Lease, and so no permit.
     async fn rehearse(&self, mut accounts: Accounts, metrics: DryRunMetrics) -> anyhow::Result<()> {
         loop {
-            let settings =
-                self.flags
-                    .settings(&self.chosen, &self.chosen.selected, accounts.some_absent());
+            let allowed = self.behind(&[Gate::MainLease, Gate::BothLeases]);
+            let settings = self
+                .flags
+                .settings(&self.chosen, &allowed, accounts.some_absent());
             let (client, server) = (
                 self.api_server.client(&Permit::none())?,
                 self.api_server.address(),
@@ -233,17 +285,21 @@ impl<'a> Manager<'a> {
 
     fn clients(&self, permit: &Permit) -> Result<Clients, ConfigError> {
         let main = self.api_server.client(permit)?;
-        let client_of = |account| match self.flags.uses_own_accounts() {
+        let uses_accounts = self.flags.uses_own_accounts();
+        let client_of = |account| match uses_accounts {
             true => self.api_server.client_as(account, permit),
-            false => Ok(main.clone()),
+            false => main.clone(),
         };
+        let azure_account = uses_accounts.then_some("azure-cloud-provider");
         Ok(Clients {
             server: self.api_server.address(),
-            node: client_of("node-controller")?,
-            route: client_of("route-controller")?,
-            service: client_of("service-controller")?,
-            tagging: client_of("tagging-controller")?,
-            provider: client_of("cloud-provider")?,
+            node: client_of("node-controller"),
+            route: client_of("route-controller"),
+            service: client_of("service-controller"),
+            tagging: client_of("tagging-controller"),
+            provider: client_of("cloud-provider"),
+            azure_provider: self.api_server.preferring(azure_account).client(permit)?,
+            impairments: self.api_server.health.impairments.clone(),
             main,
         })
     }

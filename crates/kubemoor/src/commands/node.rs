@@ -4,6 +4,7 @@ use std::{sync::Arc, time::Duration};
 
 use clap::Args;
 use kubemoor_controllers::{AgentSettings, MachineSource, run_agent};
+use kubemoor_metadata::Metadata;
 use kubemoor_model::{Cloud, ConfigError, Permit};
 use prometheus_client::registry::Registry;
 use serde_json::json;
@@ -18,6 +19,7 @@ use crate::{
     clouds::{Accounts, Connector, Setting},
     runtime,
     serve::{self, ServingFlags, Site},
+    watchdog,
 };
 
 #[derive(Args)]
@@ -76,16 +78,30 @@ impl Flags {
         }
         let mut registry = serve::new_registry();
         let api_server = ApiServer::new(&self.cluster, &mut registry)?;
-        let client = api_server.client(&Permit::unlimited())?;
+        let health = &api_server.health;
         let accounts = self.accounts(&mut registry)?;
         let site = Site {
             program: "cloud-node-manager",
             default_port: 0,
             metrics: registry,
+            health: health.clone(),
             settings: json!({"kubemoor": {"nodeName": node_name}}),
         };
+        // Upstream names the agent's check after the Node.
+        health.pass(&node_name);
         self.serving.start(site, &api_server).await?;
+        let work = self.look_after(node_name, &api_server, metadata, accounts);
+        watchdog::supervise(health, work).await
+    }
 
+    async fn look_after(
+        &self,
+        node_name: String,
+        api_server: &ApiServer,
+        metadata: Option<Arc<Metadata>>,
+        accounts: Option<Accounts>,
+    ) -> anyhow::Result<()> {
+        let client = api_server.client(&Permit::unlimited())?;
         let agent = |source| {
             let settings = AgentSettings {
                 node_name: node_name.clone(),

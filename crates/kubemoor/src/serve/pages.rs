@@ -10,6 +10,7 @@ use axum::{
     routing::get,
 };
 use http::{StatusCode, header::CONTENT_TYPE};
+use kubemoor_controllers::Health;
 use prometheus_client::{
     encoding::prometheus_text,
     metrics::{family::Family, gauge::Gauge},
@@ -24,11 +25,12 @@ pub(crate) struct Site {
     pub(crate) program: &'static str,
     pub(crate) default_port: u16,
     pub(crate) metrics: Registry,
+    pub(crate) health: Health,
     /// What `/configz` shows.
     pub(crate) settings: serde_json::Value,
 }
 
-/// A registry that so far says which program this is.
+/// A registry that so far describes the program and the process.
 pub(crate) fn new_registry() -> Registry {
     let info = Family::<_, Gauge>::default();
     info.get_or_create(&[
@@ -39,13 +41,15 @@ pub(crate) fn new_registry() -> Registry {
     ])
     .set(1);
     let mut registry = Registry::default();
-    registry.register("kubernetes_build_info", "The program's version", info);
+    // Under Kubernetes' name for it, our version would count as skew in `KubeVersionMismatch`.
+    registry.register("kubemoor_build_info", "The program's version", info);
+    #[cfg(target_os = "linux")]
+    registry.register_collector(Box::new(super::process::ProcessMetrics));
     registry
 }
 
 pub(super) fn router(site: Site, guard: Guard) -> Router {
-    Router::new()
-        .route("/healthz", get("ok"))
+    super::healthz::router(&site.health)
         .route("/configz", get(Json(site.settings)))
         .route("/metrics", get(metrics).with_state(Arc::new(site.metrics)))
         .fallback((StatusCode::NOT_FOUND, "404 page not found\n"))

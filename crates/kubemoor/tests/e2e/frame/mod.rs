@@ -1,10 +1,13 @@
 //! What surrounds the controllers: flags, election, serving, credentials and reloading.
 
 mod configs;
+mod credentials;
 mod election;
 mod flags;
+mod health;
 pub(crate) mod manifests;
 pub(crate) mod serving;
+mod tls;
 
 use std::path::Path;
 

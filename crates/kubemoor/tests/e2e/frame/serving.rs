@@ -54,7 +54,8 @@ async fn metrics_need_rights_and_writes_use_the_controllers_own_accounts() -> Re
     for (path, expected) in [
         ("/healthz", [200, 401, 200, 200]),
         ("/metrics", [403, 401, 403, 200]),
-        ("/readyz", [404, 401, 404, 404]),
+        ("/readyz", [200, 401, 200, 200]),
+        ("/livez", [404, 401, 404, 404]),
     ] {
         for (token, expected) in tokens.into_iter().zip(expected) {
             assert_eq!(get(&port, path, token).await?.0, expected, "{path}");
@@ -66,7 +67,7 @@ async fn metrics_need_rights_and_writes_use_the_controllers_own_accounts() -> Re
         r#"running_managed_controllers{manager="cloud-controller-manager",name="cloud-node"} 1"#,
         r#"rest_client_requests_total{code="200","#,
         "rest_client_request_duration_seconds_bucket{",
-        "kubernetes_build_info{",
+        "kubemoor_build_info{",
     ] {
         assert!(metrics.contains(line), "no {line} in {metrics}");
     }

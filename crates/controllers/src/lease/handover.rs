@@ -1,0 +1,62 @@
+//! When a leader that can't work offers its Lease to the others. No I/O.
+
+use std::time::Duration;
+
+use crate::Impairments;
+
+const FIRST_PATIENCE: Duration = Duration::from_secs(20);
+const LONGEST_PATIENCE: Duration = Duration::from_secs(300);
+
+/// Each offer doubles the wait for the next, since there may be no standby, or none that is
+/// better off, and every offer pauses the work that can still be done.
+pub(super) struct Handover {
+    impairments: Impairments,
+    patience: Duration,
+}
+
+impl Handover {
+    pub(super) fn new(impairments: Impairments) -> Self {
+        Self {
+            impairments,
+            patience: FIRST_PATIENCE,
+        }
+    }
+
+    /// The cause for an offer, if one is due. `steady` is how long every renewal has worked, so
+    /// an outage of the whole API server is never one.
+    pub(super) fn due(&mut self, steady: Duration) -> Option<String> {
+        let Some((lasted, cause)) = self.impairments.longest() else {
+            if steady > LONGEST_PATIENCE {
+                self.patience = FIRST_PATIENCE;
+            }
+            return None;
+        };
+        if lasted.min(steady) < self.patience {
+            return None;
+        }
+        self.patience = (self.patience * 2).min(LONGEST_PATIENCE);
+        Some(cause)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[tokio::test(start_paused = true)]
+    async fn offers_grow_rarer_until_the_leader_has_long_been_well() {
+        let impairments = Impairments::default();
+        let mut handover = Handover::new(impairments.clone());
+        let mut first_due = || (0..=600).find(|s| handover.due(Duration::from_secs(*s)).is_some());
+        for _ in 0..2 {
+            impairments.watch_failed("nodes", String::new());
+            assert_eq!(first_due(), None);
+            tokio::time::sleep(LONGEST_PATIENCE).await;
+            for seconds in [20, 40, 80, 160, 300, 300] {
+                assert_eq!(first_due(), Some(seconds));
+            }
+            impairments.clear("nodes");
+            assert_eq!(first_due(), None);
+        }
+    }
+}
