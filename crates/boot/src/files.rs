@@ -7,6 +7,7 @@ use std::{
 };
 
 use kubemoor_input::file;
+use kubemoor_model::decode_text;
 use tempfile::NamedTempFile;
 
 use crate::BootError;
@@ -34,6 +35,17 @@ pub(crate) fn read(path: &Path) -> Result<Vec<u8>, BootError> {
     match file::read(path, file::SMALL) {
         Err(error) if error.kind() == ErrorKind::NotFound => Ok(Vec::new()),
         content => content.map_err(failed("read", path)),
+    }
+}
+
+/// A small file's text, which is empty if there is no such file.
+pub(crate) fn read_text(path: &Path) -> Result<String, BootError> {
+    match decode_text(&read(path)?) {
+        Ok(text) => Ok(text.into_owned()),
+        Err(error) => Err(BootError::Invalid {
+            place: path.display().to_string(),
+            cause: format!("the file {error}"),
+        }),
     }
 }
 

@@ -40,6 +40,18 @@ pub fn excess(error: &Error) -> Option<String> {
     marks.iter().any(|mark| said.contains(mark)).then(limits)
 }
 
+/// The likely cause of a syntax error in text that was copied from a web page, or else nothing.
+pub fn hint(text: &str) -> String {
+    let line = text.lines().position(|line| line.contains('\u{a0}'));
+    let words = |index| {
+        format!(
+            "; line {} has a no-break space, which is no space in YAML",
+            index + 1
+        )
+    };
+    line.map(words).unwrap_or_default()
+}
+
 fn limits() -> String {
     format!(
         "it is over a limit: {DEPTH_LIMIT} levels, 1024 documents, and with aliases expanded \

@@ -6,7 +6,9 @@ use base64::{Engine, prelude::BASE64_STANDARD};
 use kubemoor_model::{Address, AddressKind, AzureVm, IpFamily, Machine, ProviderId};
 use serde::Deserialize;
 
-use crate::{Identity, Result, identity::Name, is_dns_subdomain, service::Service, value::Value};
+use crate::{
+    Identity, Result, identity::Name, reading::OptionalReads, service::Service, value::Value,
+};
 
 const INSTANCE: &str = "/metadata/instance?api-version=2021-10-01&format=json";
 const LOAD_BALANCER: &str = "/metadata/loadbalancer?api-version=2020-10-01&format=json";
@@ -85,7 +87,8 @@ struct IpPair {
     publicipaddress: String,
 }
 
-#[derive(Deserialize)]
+#[derive(Default, Deserialize)]
+#[serde(default)]
 struct BalancerDocument {
     loadbalancer: Balancer,
 }
@@ -115,16 +118,14 @@ pub(crate) async fn identity(service: &Service) -> Result<Identity> {
     ) || !compute.vmscalesetname.is_empty()
         || !compute.virtualmachinescaleset.id.is_empty();
     // These are the names by which upstream's controller looks for a VM.
-    let by_hostname = in_scale_set || !is_dns_subdomain(&vm.text);
-    let usual = if by_hostname && !hostname.text.is_empty() {
-        &hostname
-    } else {
-        &vm
+    let usual = match in_scale_set && !hostname.text.is_empty() {
+        true => vec![hostname.clone()],
+        false => vec![vm.clone(), hostname.clone()],
     };
     Ok(Identity {
         provider_id,
-        usual: usual.clone(),
-        hostname,
+        usual: Ok(usual),
+        hostname: Ok(hostname),
         instance: vm,
         private_dns: None,
     })
@@ -142,7 +143,11 @@ pub(crate) async fn vm_name(service: &Service) -> Result<&String> {
     service.vm_name.get_or_try_init(read).await
 }
 
-pub(crate) async fn machine(service: &Service, node_name: &str) -> Result<Machine> {
+pub(crate) async fn machine(
+    service: &Service,
+    node_name: &str,
+    optional: &mut OptionalReads,
+) -> Result<Machine> {
     let (document, Instance { compute, network }, id) = instance(service).await?;
     let mut machine = Machine::new(id);
     machine.region = document
@@ -171,7 +176,7 @@ pub(crate) async fn machine(service: &Service, node_name: &str) -> Result<Machin
     machine.addresses = vec![Address::new(AddressKind::Hostname, node_name)];
     machine
         .addresses
-        .extend(primary_addresses(service, &document, &network).await?);
+        .extend(primary_addresses(service, &document, &network, optional).await?);
     let stacks = network
         .interface
         .iter()
@@ -189,6 +194,7 @@ async fn primary_addresses(
     service: &Service,
     document: &Value,
     network: &Network,
+    optional: &mut OptionalReads,
 ) -> Result<Vec<Address>> {
     let first_nic = network.interface.first().into_iter();
     let primaries: Vec<_> = first_nic
@@ -199,42 +205,58 @@ async fn primary_addresses(
     if primaries.is_empty() {
         return Err(document.error("the first network interface has no private IP"));
     }
+    let mut pairs = Vec::new();
+    for (family, pair) in &primaries {
+        let private = document.ip_in(&pair.privateipaddress, *family)?;
+        pairs.push((
+            private,
+            checked_public(document, &pair.publicipaddress, private)?,
+        ));
+    }
     // A Standard public IP shows only in the load balancer's document.
-    let balancer = match primaries
-        .iter()
-        .all(|(_, pair)| pair.publicipaddress.is_empty())
-    {
-        true => service.optional(LOAD_BALANCER).await?,
-        false => None,
-    };
+    if pairs.iter().all(|(_, public)| public.is_none()) {
+        let read = || async {
+            let Some(balancer) = service.optional(LOAD_BALANCER).await? else {
+                return Ok(Vec::new());
+            };
+            let frontends = pairs
+                .iter()
+                .map(|(private, _)| frontend_of(&balancer, *private));
+            frontends.collect()
+        };
+        let frontends: Vec<_> = optional.read(&[AddressKind::ExternalIp], read).await;
+        for ((_, public), frontend) in pairs.iter_mut().zip(frontends) {
+            *public = frontend;
+        }
+    }
     let mut addresses = Vec::new();
-    for (family, pair) in primaries {
-        let private = document.ip_in(&pair.privateipaddress, family)?;
+    for ((_, pair), (_, public)) in primaries.into_iter().zip(pairs) {
         addresses.push(Address::new(
             AddressKind::InternalIp,
             &pair.privateipaddress,
         ));
-        let (source, public) = match &balancer {
-            Some(balancer) => (balancer, frontend_of(balancer, private)?),
-            None => (document, pair.publicipaddress.clone()),
-        };
-        if !public.is_empty() {
-            source.ip_in(&public, family)?;
-            addresses.push(Address::new(AddressKind::ExternalIp, public));
-        }
+        addresses.extend(public);
     }
     Ok(addresses)
 }
 
-/// The public IP of a private one, or nothing.
-fn frontend_of(balancer: &Value, private: IpAddr) -> Result<String> {
+/// The address `public`, which `source` gives for `private`, unless it is empty.
+fn checked_public(source: &Value, public: &str, private: IpAddr) -> Result<Option<Address>> {
+    if public.is_empty() {
+        return Ok(None);
+    }
+    source.ip_in(public, IpFamily::of(private))?;
+    Ok(Some(Address::new(AddressKind::ExternalIp, public)))
+}
+
+/// The public IP of a private one, if it has one.
+fn frontend_of(balancer: &Value, private: IpAddr) -> Result<Option<Address>> {
     let document: BalancerDocument = balancer.json()?;
     let bare = |ip: &str| ip.trim_matches(['[', ']']).to_owned();
     let mut pairs = document.loadbalancer.publicipaddresses.iter();
     let found = pairs.find(|pair| bare(&pair.privateipaddress).parse() == Ok(private));
-    Ok(found
-        .map(|pair| bare(&pair.publicipaddress))
-        .unwrap_or_default())
+    let public = found.map(|pair| bare(&pair.publicipaddress));
+    checked_public(balancer, &public.unwrap_or_default(), private)
 }
 
 pub(crate) async fn user_data(service: &Service) -> Result<Vec<u8>> {

@@ -3,7 +3,7 @@
 use std::{io::Read, path::Path};
 
 use kubemoor_input::file;
-use kubemoor_model::Cloud;
+use kubemoor_model::{Cloud, decode_text};
 
 /// Azure's mark. The vendor and the product are those of any Hyper-V guest.
 const AZURE_ASSET_TAG: &str = "7783-7084-3265-9085-8269-3286-77";
@@ -11,14 +11,17 @@ const FIELD_LIMIT: u64 = 256;
 
 /// The cloud that the files in `dmi_dir` name. A file that is absent or unreadable names none.
 pub fn detect(dmi_dir: &Path) -> Option<Cloud> {
-    recognise(|name| {
-        let mut bytes = Vec::new();
-        let file = file::open(dmi_dir.join(name));
-        match file.and_then(|file| file.take(FIELD_LIMIT).read_to_end(&mut bytes)) {
-            Ok(_) => String::from_utf8_lossy(&bytes).trim().to_lowercase(),
-            Err(_) => String::new(),
-        }
-    })
+    recognise(|name| field(&dmi_dir.join(name)).unwrap_or_default())
+}
+
+fn field(path: &Path) -> Option<String> {
+    let mut bytes = Vec::new();
+    let mut start = file::open(path).ok()?.take(FIELD_LIMIT);
+    start.read_to_end(&mut bytes).ok()?;
+    // Firmware that was never filled in holds any bytes, and must not stop a machine's boot.
+    let text = decode_text(&bytes)
+        .inspect_err(|error| tracing::warn!("{} names no cloud, as it {error}", path.display()));
+    Some(text.ok()?.trim().to_lowercase())
 }
 
 fn recognise(field: impl Fn(&str) -> String) -> Option<Cloud> {
@@ -68,6 +71,14 @@ mod tests {
         ] {
             assert_eq!(detected(&[(name, value)]), Some(cloud), "{value}");
         }
+    }
+
+    #[test]
+    fn a_byte_order_mark_or_a_broken_field_hides_no_cloud() {
+        let folder = tempfile::tempdir().unwrap();
+        std::fs::write(folder.path().join("sys_vendor"), "\u{feff}Amazon EC2\r\n").unwrap();
+        std::fs::write(folder.path().join("product_name"), [0xff; 9]).unwrap();
+        assert_eq!(detect(folder.path()), Some(Cloud::Aws));
     }
 
     #[test]

@@ -10,6 +10,7 @@ use serde::Deserialize;
 use crate::{
     Identity, Result,
     identity::Name,
+    retry::sparingly,
     service::{Limits, Service},
     value::Value,
 };
@@ -62,12 +63,14 @@ fn last_segment<'a>(value: &'a Value, what: &str) -> Result<&'a str> {
 pub(crate) async fn identity(service: &Service) -> Result<Identity> {
     let (provider_id, _, instance) = locate(service).await?;
     let item = path("instance/hostname");
-    let hostname = service.optional(&item).await?;
-    let hostname = hostname.as_ref().map(Value::text).transpose()?;
+    let hostname = async {
+        let found = service.required(&item).await?;
+        Ok(Name::new(&found.place, found.text()?))
+    };
     Ok(Identity {
         provider_id,
-        usual: instance.clone(),
-        hostname: Name::new(&service.url(&item), hostname.unwrap_or_default()),
+        usual: Ok(vec![instance.clone()]),
+        hostname: sparingly(hostname).await,
         instance,
         private_dns: None,
     })

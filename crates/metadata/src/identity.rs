@@ -4,17 +4,22 @@ use std::{fmt, str::FromStr};
 
 use kubemoor_model::{ProviderId, quoted};
 
-use crate::{MetadataError, Result};
+use crate::{MetadataError, Result, error::Outlook};
+
+/// The kubelet puts its node name into the label `kubernetes.io/hostname`, whose value has this limit.
+pub const NODE_NAME_LIMIT: usize = 63;
 
 /// A machine's provider ID and names. The names are checked only when one is asked for.
 #[derive(Clone, Debug)]
 pub struct Identity {
     /// The ID that its Node gets.
     pub provider_id: ProviderId,
-    pub(crate) usual: Name,
-    pub(crate) hostname: Name,
+    /// The names that the cloud's custom allows, of which the first valid one counts.
+    pub(crate) usual: Result<Vec<Name>>,
+    /// A host name that could not be read fails only the rules that need it.
+    pub(crate) hostname: Result<Name>,
     pub(crate) instance: Name,
-    pub(crate) private_dns: Option<Name>,
+    pub(crate) private_dns: Option<Result<Name>>,
 }
 
 /// A name, and the URL or file that gave it.
@@ -34,6 +39,32 @@ impl Name {
 
     pub(crate) fn first_label(&self) -> &str {
         self.text.split('.').next().unwrap_or_default()
+    }
+
+    pub(crate) fn shortened(&self) -> Self {
+        Self::new(&self.place, self.first_label())
+    }
+
+    /// The text, if a kubelet can register under it.
+    fn for_node(&self, rule: NameRule) -> Result<String> {
+        let fault = match self.text.len() {
+            _ if !is_dns_subdomain(&self.text) => "is not a valid node name, which has only \
+                 letters, digits, dashes and dots"
+                .to_owned(),
+            ..=NODE_NAME_LIMIT => return Ok(self.text.clone()),
+            length => format!(
+                "has {length} characters, and a kubelet can't register with more than \
+                 {NODE_NAME_LIMIT}, the limit of its label kubernetes.io/hostname"
+            ),
+        };
+        // An empty or garbled name may come from a service that is still filling in.
+        let outlook = match self.text.is_empty() || self.text.contains(char::is_control) {
+            true => Outlook::Passing,
+            false => Outlook::Lasting,
+        };
+        let name = quoted(&self.text);
+        let cause = format!("{name} {fault}; --node-name-from picks another rule than {rule}");
+        Err(MetadataError::new(&self.place, cause).with_outlook(outlook))
     }
 }
 
@@ -78,28 +109,21 @@ impl fmt::Display for NameRule {
 }
 
 impl Identity {
-    /// The Node's name under `rule`, if the API server would take it.
+    /// The Node's name under `rule`, if a kubelet can register with it.
     pub fn node_name(&self, rule: NameRule) -> Result<String> {
-        let name = match rule {
-            NameRule::Cloud => &self.usual,
-            NameRule::Hostname | NameRule::ShortHostname => &self.hostname,
-            NameRule::Instance => &self.instance,
-            NameRule::PrivateDns => self.private_dns.as_ref().ok_or_else(|| {
-                MetadataError::new(&self.hostname.place, "only AWS has a private DNS name")
-            })?,
+        let names = match rule {
+            NameRule::Cloud => self.usual.clone()?,
+            NameRule::Hostname => vec![self.hostname.clone()?],
+            NameRule::ShortHostname => vec![self.hostname.clone()?.shortened()],
+            NameRule::Instance => vec![self.instance.clone()],
+            NameRule::PrivateDns => Vec::from_iter(self.private_dns.clone().transpose()?),
         };
-        let text = match rule {
-            NameRule::ShortHostname => name.first_label(),
-            _ => &name.text,
-        };
-        if is_dns_subdomain(text) {
-            return Ok(text.to_owned());
-        }
-        let cause = format!(
-            "{} is not a valid node name; --node-name-from picks another rule than {rule}",
-            quoted(text)
-        );
-        Err(MetadataError::new(&name.place, cause))
+        let names = names.iter().map(|name| name.for_node(rule));
+        let first_valid = names.reduce(|first, next| first.or_else(|error| next.or(Err(error))));
+        first_valid.unwrap_or_else(|| {
+            let cause = "only AWS has a private DNS name";
+            Err(MetadataError::new(&self.instance.place, cause))
+        })
     }
 }
 

@@ -1,7 +1,8 @@
 //! Readers of the clouds' instance metadata services.
 //!
-//! Every read of [`Metadata`] is one attempt, which either tells the whole truth or fails: a part
-//! that could not be read is never reported as absent. [`retry`] repeats a read until a deadline.
+//! Every read of [`Metadata`] is one attempt, which fails unless it can tell all that is essential.
+//! An optional part that could not be read is a [`Gap`], and is never reported as absent.
+//! [`retry`] repeats a read until a deadline.
 //! Nothing here holds or asks for cloud credentials.
 
 mod aws;
@@ -13,20 +14,23 @@ mod gce;
 mod identity;
 mod notice;
 mod openstack;
+mod reading;
 mod retry;
 mod service;
 mod value;
 
 use std::{path::PathBuf, time::Duration};
 
-use kubemoor_model::{Cloud, ConfigError, IpFamily, Machine};
+use kubemoor_model::{Cloud, ConfigError, IpFamily};
 
 pub use detect::detect;
 pub use endpoint::Endpoint;
 pub use error::MetadataError;
 pub use gce::AttributeWatch;
-pub use identity::{Identity, NameRule, is_dns_subdomain};
+pub use identity::{Identity, NODE_NAME_LIMIT, NameRule, is_dns_subdomain};
 pub use notice::{Notice, NoticeKind};
+use reading::OptionalReads;
+pub use reading::{Gap, Reading};
 pub use retry::{delays, retry};
 use service::Service;
 
@@ -80,14 +84,28 @@ impl Metadata {
     }
 
     /// All that the machine's Node gets. On Azure, `node_name` becomes the `Hostname` address.
-    pub async fn machine(&self, node_name: &str) -> Result<Machine> {
+    ///
+    /// Someone is waiting for it, so an optional item is tried for two seconds at most.
+    pub async fn machine(&self, node_name: &str) -> Result<Reading> {
+        self.read_machine(node_name, OptionalReads::new(true)).await
+    }
+
+    /// As [`machine`](Self::machine), for a refresh: an optional item gets one unhurried call.
+    pub async fn machine_again(&self, node_name: &str) -> Result<Reading> {
+        self.read_machine(node_name, OptionalReads::new(false))
+            .await
+    }
+
+    async fn read_machine(&self, node_name: &str, mut optional: OptionalReads) -> Result<Reading> {
         let service = &self.service;
-        match self.cloud() {
-            Cloud::Aws => aws::machine(service, &self.families).await,
-            Cloud::Azure => azure::machine(service, node_name).await,
+        let machine = match self.cloud() {
+            Cloud::Aws => aws::machine(service, &self.families, &mut optional).await,
+            Cloud::Azure => azure::machine(service, node_name, &mut optional).await,
             Cloud::Gce => gce::machine(service, &self.families).await,
-            Cloud::OpenStack => openstack::machine(service, &self.openstack).await,
-        }
+            Cloud::OpenStack => openstack::machine(service, &self.openstack, &mut optional).await,
+        }?;
+        let gaps = optional.gaps;
+        Ok(Reading { machine, gaps })
     }
 
     /// The machine's provider ID, which is that of [`machine`](Self::machine), and its names.

@@ -6,7 +6,10 @@ use kubemoor_input::file;
 use kubemoor_model::{Address, AddressKind, IpFamily, Machine, ProviderId};
 use serde::Deserialize;
 
-use crate::{Identity, MetadataError, Result, identity::Name, service::Service, value::Value};
+use crate::{
+    Identity, MetadataError, Result, identity::Name, reading::OptionalReads, service::Service,
+    value::Value,
+};
 
 const DOCUMENT: &str = "openstack/latest/meta_data.json";
 
@@ -40,11 +43,7 @@ impl Settings {
         match file::read(path, file::SMALL) {
             Err(error) if error.kind() == ErrorKind::NotFound => Ok(None),
             Err(error) => Err(MetadataError::new(place, error.to_string())),
-            Ok(body) => Ok(Some(Value {
-                place,
-                etag: None,
-                body,
-            })),
+            Ok(body) => Ok(Some(Value::file(place, body))),
         }
     }
 
@@ -69,34 +68,43 @@ pub(crate) async fn identity(service: &Service, settings: &Settings) -> Result<I
     };
     let (provider_id, server) = settings.parse(&document)?;
     let name = Name::new(&document.place, &server.name);
+    // A server's name may be any text, of which Nova makes a valid host name.
+    let hostname = Name::new(&document.place, &server.hostname);
     Ok(Identity {
         provider_id,
-        usual: name.clone(),
-        hostname: Name::new(&document.place, &server.hostname),
+        usual: Ok(vec![name.clone(), hostname.shortened()]),
+        hostname: Ok(hostname),
         instance: name,
         private_dns: None,
     })
 }
 
 /// Only the zone and the primary IPv4 address: the rest is known to Nova and Neutron alone.
-pub(crate) async fn machine(service: &Service, settings: &Settings) -> Result<Machine> {
-    let (document, ip) = match settings.file(DOCUMENT)? {
-        Some(file) => {
+pub(crate) async fn machine(
+    service: &Service,
+    settings: &Settings,
+    optional: &mut OptionalReads,
+) -> Result<Machine> {
+    let (document, is_on_drive) = match settings.file(DOCUMENT)? {
+        Some(file) => (file, true),
+        None => (service.required(&format!("/{DOCUMENT}")).await?, false),
+    };
+    let read_ip = || async {
+        let ip = if is_on_drive {
             let ec2 = settings.file("ec2/latest/meta-data.json")?;
-            let ip = ec2.map(|ec2| internal_ip(&ec2, &ec2.json::<Ec2Document>()?.local_ipv4));
-            (file, ip)
-        }
-        None => {
-            let document = service.required(&format!("/{DOCUMENT}")).await?;
+            ec2.map(|ec2| internal_ip(&ec2, &ec2.json::<Ec2Document>()?.local_ipv4))
+        } else {
             let item = service.optional("/latest/meta-data/local-ipv4").await?;
-            (document, item.map(|item| internal_ip(&item, item.text()?)))
-        }
+            item.map(|item| internal_ip(&item, item.text()?))
+        };
+        Ok(ip.transpose()?.flatten())
     };
     let (id, server) = settings.parse(&document)?;
     let mut machine = Machine::new(id);
     machine.region = settings.region.clone();
     machine.zone = server.availability_zone;
-    machine.addresses.extend(ip.transpose()?.flatten());
+    let ip = optional.read(&[AddressKind::InternalIp], read_ip).await;
+    machine.addresses.extend(ip);
     Ok(machine)
 }
 

@@ -5,7 +5,7 @@ use std::time::Duration;
 use backon::{BackoffBuilder, ExponentialBuilder};
 use tokio::time::{Instant, sleep};
 
-use crate::{Result, error::Outlook};
+use crate::{Result, error::Outlook, service::Limits};
 
 /// A hop limit doesn't cure itself. This many lost tokens take about ten seconds.
 const LOST_TOKENS: usize = 4;
@@ -66,4 +66,15 @@ where
 pub(crate) fn within_deadline(wait: Duration) -> Duration {
     let left = DEADLINE.try_with(|end| end.saturating_duration_since(Instant::now()));
     left.map_or(wait, |left| left.min(wait))
+}
+
+/// `wait`, or half of what is left of the deadline, so that an optional item can't use it up.
+pub(crate) fn half_the_time(wait: Duration) -> Duration {
+    within_deadline(wait * 2) / 2
+}
+
+/// One attempt at something that the caller may not need, which leaves it time for the rest.
+pub(crate) async fn sparingly<T>(read: impl Future<Output = T>) -> T {
+    let deadline = Instant::now() + half_the_time(Limits::USUAL.time);
+    DEADLINE.scope(deadline, read).await
 }

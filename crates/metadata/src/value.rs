@@ -2,10 +2,10 @@
 
 use std::net::IpAddr;
 
-use kubemoor_model::{IpFamily, quoted};
+use kubemoor_model::{IpFamily, NotText, decode_text, quoted};
 use serde::de::DeserializeOwned;
 
-use crate::{MetadataError, Result};
+use crate::{MetadataError, Result, error::Outlook};
 
 const WORD_LIMIT: usize = 253;
 
@@ -14,11 +14,42 @@ pub(crate) struct Value {
     pub(crate) place: String,
     pub(crate) etag: Option<String>,
     pub(crate) body: Vec<u8>,
+    /// User data need not be text, so this fails only for those who ask for it.
+    text: Result<String, NotText>,
+    /// A service may fill in while a machine boots, but a config drive never changes.
+    is_file: bool,
 }
 
 impl Value {
+    pub(crate) fn reply(url: String, etag: Option<String>, body: Vec<u8>) -> Self {
+        Self {
+            place: url,
+            etag,
+            text: decode_text(&body).map(Into::into),
+            body,
+            is_file: false,
+        }
+    }
+
+    pub(crate) fn file(path: String, body: Vec<u8>) -> Self {
+        Self {
+            is_file: true,
+            ..Self::reply(path, None, body)
+        }
+    }
+
     pub(crate) fn error(&self, cause: impl Into<String>) -> MetadataError {
-        MetadataError::new(&self.place, cause)
+        let outlook = match self.is_file {
+            true => Outlook::Lasting,
+            false => Outlook::Passing,
+        };
+        MetadataError::new(&self.place, cause).with_outlook(outlook)
+    }
+
+    /// Says something of the body as a whole.
+    fn fault(&self, predicate: impl std::fmt::Display) -> MetadataError {
+        let subject = if self.is_file { "file" } else { "reply" };
+        self.error(format!("the {subject} {predicate}"))
     }
 
     /// Says that `text`, the body or a part of it, is not `what`.
@@ -27,13 +58,13 @@ impl Value {
     }
 
     pub(crate) fn text(&self) -> Result<&str> {
-        let text = str::from_utf8(&self.body).map_err(|_| self.error("the reply is not text"))?;
-        Ok(text.trim_start_matches('\u{feff}').trim())
+        let text = self.text.as_deref().map_err(|error| self.fault(error))?;
+        Ok(text.trim())
     }
 
     pub(crate) fn filled_text(&self) -> Result<&str> {
         match self.text()? {
-            "" => Err(self.error("the reply is empty")),
+            "" => Err(self.fault("is empty")),
             text => Ok(text),
         }
     }
@@ -59,22 +90,22 @@ impl Value {
         parsed.ok_or_else(|| self.is_not(text, &format!("an {family} address")))
     }
 
-    /// One address a line, and at least one.
+    /// One address a line.
     pub(crate) fn ips(&self, family: IpFamily) -> Result<Vec<IpAddr>> {
-        let words = self.filled_text()?.split_whitespace();
+        let words = self.text()?.split_whitespace();
         words.map(|word| self.ip_in(word, family)).collect()
     }
 
     pub(crate) fn raw_json(&self) -> Result<serde_json::Value> {
         serde_json::from_str(self.filled_text()?)
-            .map_err(|error| self.error(format!("the reply is not valid JSON: {error}")))
+            .map_err(|error| self.fault(format!("is not valid JSON: {error}")))
     }
 
     /// The body as JSON. Keys match in any case, as in Go, so `T` names its fields in lower case.
     pub(crate) fn json<T: DeserializeOwned>(&self) -> Result<T> {
         serde_path_to_error::deserialize(fold_keys(self.raw_json()?)).map_err(|error| {
             let cause: String = error.to_string().chars().take(200).collect();
-            self.error(format!("the reply is not the expected document: {cause}"))
+            self.fault(format!("is not the expected document: {cause}"))
         })
     }
 }

@@ -131,6 +131,10 @@ mod tests {
             interface(10, "in-use", &[99]),
             interface(2, "in-use", &[77]),
             interface(3, "detaching", &[88]),
+            "<item><status>in-use</status><interfaceType>efa-only</interfaceType><attachment>\
+             <deviceIndex>0</deviceIndex><networkCardIndex>1</networkCardIndex></attachment>\
+             <privateIpAddressesSet/><ipv6AddressesSet/></item>"
+                .to_owned(),
         ];
         for _ in 0..interfaces.len() {
             interfaces.rotate_left(1);

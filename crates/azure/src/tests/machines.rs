@@ -133,7 +133,7 @@ async fn listings_direct_reads_and_metadata_describe_a_machine_alike() {
         };
         assert_eq!(
             essentials(&seen.machine),
-            essentials(&metadata.machine(&machine.node_name).await.unwrap())
+            essentials(&metadata.machine(&machine.node_name).await.unwrap().machine)
         );
     }
 }

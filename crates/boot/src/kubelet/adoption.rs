@@ -17,8 +17,7 @@ const DROP_INS: [&str; 3] = [
 pub(super) fn from_drop_ins(folder: &Path) -> Result<Remembered, BootError> {
     let mut found = Remembered::default();
     for name in DROP_INS {
-        let content = files::read(&folder.join(name))?;
-        let text = String::from_utf8_lossy(&content);
+        let text = files::read_text(&folder.join(name))?;
         // To systemd a carriage return ends a line too.
         let settings = text
             .split(['\n', '\r'])
@@ -38,8 +37,8 @@ pub(super) fn from_drop_ins(folder: &Path) -> Result<Remembered, BootError> {
 
 /// The Node that the kubelet's client certificate is for, if it has one.
 pub(super) fn certified_name(path: &Path) -> Result<Option<String>, BootError> {
-    let content = files::read(path)?;
-    let mut blocks = Pem::iter_from_buffer(&content).map_while(Result::ok);
+    let text = files::read_text(path)?;
+    let mut blocks = Pem::iter_from_buffer(text.as_bytes()).map_while(Result::ok);
     Ok(blocks.find_map(|block| {
         let certificate = block.parse_x509().ok()?;
         let user = certificate

@@ -2,7 +2,7 @@
 //!
 //! It is handled as bytes, since others' lines need not be text.
 
-const BOM: &[u8] = b"\xef\xbb\xbf";
+use kubemoor_model::decode_text;
 
 /// One entry, over all its physical lines.
 struct Entry<'a> {
@@ -17,12 +17,12 @@ pub(super) struct EnvFile<'a> {
 }
 
 impl<'a> EnvFile<'a> {
-    /// Fails for UTF-16 and other content that systemd would refuse whole.
+    /// Fails for content that systemd would refuse whole.
     pub(super) fn parse(content: &'a [u8]) -> Result<Self, String> {
         if content.contains(&0) {
             return Err("the file holds NUL bytes; save it as UTF-8".into());
         }
-        let mut rest = content.strip_prefix(BOM).unwrap_or(content);
+        let mut rest = content;
         let mut entries = Vec::new();
         while !rest.is_empty() {
             let Some(length) = entry_length(rest) else {
@@ -45,14 +45,19 @@ impl<'a> EnvFile<'a> {
     }
 
     /// The value that systemd would give `key`: that of its last assignment, without quotes.
-    pub(super) fn get(&self, key: &str) -> Option<&'a str> {
+    pub(super) fn get(&self, key: &str) -> Option<String> {
         let mut assignments = self
             .entries
             .iter()
             .rev()
             .filter_map(|entry| entry.assignment);
         let (_, value) = assignments.find(|(name, _)| *name == key.as_bytes())?;
-        Some(str::from_utf8(value).ok()?.trim_matches(['"', '\'']))
+        Some(
+            decode_text(value)
+                .ok()?
+                .trim_matches(['"', '\''])
+                .to_owned(),
+        )
     }
 
     /// The content with each key set once, where it first stood, or removed for `None`.
@@ -147,7 +152,7 @@ mod tests {
             ("X=1\rA=old\rY=2\r", "X=1\rA=new\nY=2\r"),
             ("X=1", "X=1\nA=new\n"),
             ("# A=it's\nAB=1\r\n", "# A=it's\nAB=1\r\nA=new\n"),
-            ("\u{feff} A = \"old\"\r\nX=1\nA=2\nGONE=1\n", "A=new\nX=1\n"),
+            (" A = \"old\"\r\nX=1\nA=2\nGONE=1\n", "A=new\nX=1\n"),
             ("X=a \\\nA=part of X\n", "X=a \\\nA=part of X\nA=new\n"),
             ("X=\"a\nA=part of X\"\n", "X=\"a\nA=part of X\"\nA=new\n"),
             ("X=a\\", "X=a\\\n\nA=new\n"),
@@ -160,7 +165,7 @@ mod tests {
     #[test]
     fn the_last_assignment_counts() {
         let file = EnvFile::parse(b"A=1\nA='two'\r\n#A=3\n").unwrap();
-        assert_eq!((file.get("A"), file.get("B")), (Some("two"), None));
+        assert_eq!((file.get("A"), file.get("B")), (Some("two".into()), None));
     }
 
     #[test]

@@ -4,10 +4,14 @@ mod adoption;
 mod env_file;
 mod naming;
 
-use std::{path::PathBuf, time::Duration};
+use std::{
+    net::IpAddr,
+    path::{Path, PathBuf},
+    time::Duration,
+};
 
-use kubemoor_metadata::{Metadata, MetadataError, NameRule, retry};
-use kubemoor_model::{IpFamily, Machine, ProviderId};
+use kubemoor_metadata::{Metadata, MetadataError, NODE_NAME_LIMIT, NameRule, retry};
+use kubemoor_model::{AddressKind, IpFamily, Machine, NotText, ProviderId, decode_text};
 
 use crate::{
     BootError,
@@ -72,6 +76,7 @@ impl BootStep {
             Naming::First => self.check_against_certificate(&settings.node_name)?,
             Naming::Keep(_) => {}
         }
+        self.check_length(&settings.node_name, &disk)?;
         let changed = self.write(&settings)?;
         tracing::info!(
             provider_id = id.map_or("", ProviderId::as_str),
@@ -86,7 +91,13 @@ impl BootStep {
         let Some(path) = &self.env_file else {
             return Ok(Remembered::default());
         };
-        let content = files::read(path)?;
+        let (content, undecodable) = read_env_file(path)?;
+        if let Some(error) = undecodable {
+            tracing::warn!(
+                "{} {error}. Its other lines are kept as they are",
+                path.display()
+            );
+        }
         let file = parse(path, &content)?;
         let (id, name) = (file.get(PROVIDER_ID), file.get(NODE_NAME));
         let older = match &self.drop_in_dir {
@@ -94,8 +105,8 @@ impl BootStep {
             _ => Remembered::default(),
         };
         Ok(Remembered {
-            provider_id: id.map_or(older.provider_id, str::to_owned),
-            node_name: name.map_or(older.node_name, str::to_owned),
+            provider_id: id.unwrap_or(older.provider_id),
+            node_name: name.unwrap_or(older.node_name),
         })
     }
 
@@ -138,7 +149,7 @@ impl BootStep {
             None => by_rule?,
         };
         let machine = match self.node_ip {
-            true => Some(metadata.machine(&node_name).await?),
+            true => Some(with_internal_ips(metadata, &node_name).await?),
             false => None,
         };
         let settings = Settings {
@@ -159,17 +170,51 @@ impl BootStep {
             let ip = machine
                 .internal_ip(*family)
                 .ok_or_else(|| lacks(format!("{family} address")))?;
-            if !ips.contains(&ip.to_string()) {
-                ips.push(ip.to_string());
+            if !ips.contains(&ip) {
+                ips.push(ip);
             }
         }
         if ips.is_empty() {
             let any = machine
                 .internal_ip(IpFamily::V4)
                 .or(machine.internal_ip(IpFamily::V6));
-            ips.push(any.ok_or_else(|| lacks("IP".into()))?.to_string());
+            ips.push(any.ok_or_else(|| lacks("IP".into()))?);
         }
-        Ok(ips.join(","))
+        if let Some(ip) = ips.iter().find(|ip| !kubelet_takes(**ip)) {
+            return Err(BootError::Invalid {
+                place: "--node-ip".into(),
+                cause: format!(
+                    "metadata gives {ip}, and a kubelet takes no loopback, link-local, multicast \
+                     or unspecified address"
+                ),
+            });
+        }
+        Ok(Vec::from_iter(ips.iter().map(IpAddr::to_string)).join(","))
+    }
+
+    /// A new name must fit the kubelet's label. One that is in use stays, since the kubelet may be
+    /// given another value for that label, and its Node must then not be renamed.
+    fn check_length(&self, name: &str, disk: &Remembered) -> Result<(), BootError> {
+        if name.len() <= NODE_NAME_LIMIT {
+            return Ok(());
+        }
+        let cause = format!(
+            "{name} has {} characters, and a kubelet can't register with more than \
+             {NODE_NAME_LIMIT}, the limit of its label kubernetes.io/hostname",
+            name.len()
+        );
+        let certified = self.kubelet_cert.as_deref().map(adoption::certified_name);
+        let is_in_use = disk.node_name.eq_ignore_ascii_case(name)
+            || certified.transpose()?.flatten().as_deref() == Some(name);
+        if !is_in_use {
+            let place = "--node-name".into();
+            return Err(BootError::Invalid { place, cause });
+        }
+        tracing::warn!(
+            "the node name stays, but {cause}. If this machine has no Node, give it a shorter \
+             --node-name and remove the kubelet's credentials"
+        );
+        Ok(())
     }
 
     /// A kubelet that comes back under another name is locked out of its cluster.
@@ -196,7 +241,7 @@ impl BootStep {
         let mut drafts = Drafts::default();
         if let Some(path) = &self.env_file {
             // Read afresh: others may have added lines while we waited for metadata.
-            let content = files::read(path)?;
+            let (content, _) = read_env_file(path)?;
             let content = parse(path, &content)?.with(&[
                 (PROVIDER_ID, Some(id)),
                 (NODE_NAME, Some(&settings.node_name)),
@@ -217,7 +262,35 @@ impl BootStep {
     }
 }
 
-fn parse<'a>(path: &std::path::Path, content: &'a [u8]) -> Result<EnvFile<'a>, BootError> {
+/// The machine. Its internal IPs are not optional here, as they are for OpenStack's `identify`.
+async fn with_internal_ips(metadata: &Metadata, name: &str) -> Result<Machine, MetadataError> {
+    let reading = metadata.machine(name).await?;
+    let mut gaps = reading.gaps.into_iter();
+    match gaps.find(|gap| gap.addresses.contains(&AddressKind::InternalIp)) {
+        Some(gap) => Err(gap.error),
+        None => Ok(reading.machine),
+    }
+}
+
+fn kubelet_takes(ip: IpAddr) -> bool {
+    let is_link_local = match ip {
+        IpAddr::V4(ip) => ip.is_link_local(),
+        IpAddr::V6(ip) => ip.is_unicast_link_local(),
+    };
+    !(is_link_local || ip.is_loopback() || ip.is_multicast() || ip.is_unspecified())
+}
+
+/// The file in UTF-8, or else as it is and with the cause. systemd reads past a comment in another
+/// encoding, so one must not keep the kubelet from starting.
+fn read_env_file(path: &Path) -> Result<(Vec<u8>, Option<NotText>), BootError> {
+    let content = files::read(path)?;
+    Ok(match decode_text(&content) {
+        Ok(text) => (text.as_bytes().to_vec(), None),
+        Err(error) => (content, Some(error)),
+    })
+}
+
+fn parse<'a>(path: &Path, content: &'a [u8]) -> Result<EnvFile<'a>, BootError> {
     EnvFile::parse(content).map_err(|cause| BootError::Invalid {
         place: path.display().to_string(),
         cause,

@@ -6,10 +6,11 @@
 use std::collections::HashSet;
 
 use k8s_openapi::api::core::v1::Pod;
-use kubemoor_metadata::is_dns_subdomain;
 use serde_json::Value;
 
-const CONTAINER_LISTS: [&str; 3] = ["containers", "initContainers", "ephemeralContainers"];
+use super::names::{self, is_dns_label, short};
+
+const CONTAINER_LISTS: [&str; 2] = ["containers", "initContainers"];
 
 /// Fields that lead to an API object, under `spec`. A `*` stands for each item or field.
 const REFERENCES: [(&str, &str); 21] = [
@@ -61,12 +62,7 @@ pub(super) fn static_pod(pod: &Value) -> Result<(&str, &str), String> {
     }
     check_types(pod)?;
     let name = pod["metadata"]["name"].as_str().unwrap_or_default();
-    if !is_dns_subdomain(name) {
-        return Err(format!(
-            "metadata.name: {} is not a valid Pod name",
-            short(name)
-        ));
-    }
+    names::check_pod_name(name)?;
     let namespace = pod["metadata"]["namespace"]
         .as_str()
         .filter(|text| !text.is_empty());
@@ -77,12 +73,30 @@ pub(super) fn static_pod(pod: &Value) -> Result<(&str, &str), String> {
             short(namespace)
         ));
     }
-    check_spec(&pod["spec"]).map_err(|cause| format!("Pod {namespace}/{name}: {cause}"))?;
+    let checked = names::check_labels(pod).and_then(|()| check_spec(&pod["spec"]));
+    checked.map_err(|cause| format!("Pod {namespace}/{name}: {cause}"))?;
     Ok((namespace, name))
 }
 
+/// `value` without its nulls, which to the kubelet are empty values of any type.
+fn without_nulls(value: &Value) -> Value {
+    match value {
+        Value::Object(fields) => {
+            let set = fields.iter().filter(|(_, field)| !field.is_null());
+            set.map(|(key, field)| (key.clone(), without_nulls(field)))
+                .collect()
+        }
+        Value::Array(items) => items
+            .iter()
+            .filter(|item| !item.is_null())
+            .map(without_nulls)
+            .collect(),
+        _ => value.clone(),
+    }
+}
+
 fn check_types(pod: &Value) -> Result<(), String> {
-    let Err(error) = serde_path_to_error::deserialize::<_, Pod>(pod) else {
+    let Err(error) = serde_path_to_error::deserialize::<_, Pod>(without_nulls(pod)) else {
         return Ok(());
     };
     let cause = error.inner().to_string();
@@ -111,31 +125,32 @@ fn check_spec(spec: &Value) -> Result<(), String> {
     if spec["containers"].get(0).is_none() {
         return Err("spec.containers: a Pod needs a container".into());
     }
-    let mut names = HashSet::new();
-    let volumes = spec["volumes"].as_array().into_iter().flatten();
-    let volumes: HashSet<_> = volumes.map(|volume| volume["name"].as_str()).collect();
+    if spec["ephemeralContainers"].get(0).is_some() {
+        return Err("spec.ephemeralContainers: a new Pod can't have any".into());
+    }
+    let (mut volumes, mut containers) = (HashSet::new(), HashSet::new());
+    for (index, volume) in spec["volumes"].as_array().into_iter().flatten().enumerate() {
+        names::claim(volume, &mut volumes)
+            .map_err(|cause| format!("spec.volumes[{index}].{cause}"))?;
+    }
     for list in CONTAINER_LISTS {
         for (index, container) in spec[list].as_array().into_iter().flatten().enumerate() {
             let place = format!("spec.{list}[{index}]");
-            let name = container["name"].as_str().unwrap_or_default();
-            if !is_dns_label(name) || !names.insert(name) {
-                return Err(format!(
-                    "{place}.name: {} is not a valid, unique name",
-                    short(name)
-                ));
-            }
+            names::claim(container, &mut containers).map_err(|cause| format!("{place}.{cause}"))?;
             if container["image"].as_str().is_none_or(str::is_empty) {
                 return Err(format!("{place}.image: a container needs an image"));
             }
-            check_mounts(&volumes, container).map_err(|cause| format!("{place}.{cause}"))?;
+            let checked =
+                check_mounts(&volumes, container).and_then(|()| names::check_ports(container));
+            checked.map_err(|cause| format!("{place}.{cause}"))?;
         }
     }
     Ok(())
 }
 
-fn check_mounts(volumes: &HashSet<Option<&str>>, container: &Value) -> Result<(), String> {
+fn check_mounts(volumes: &HashSet<&str>, container: &Value) -> Result<(), String> {
     let mut mounts = container["volumeMounts"].as_array().into_iter().flatten();
-    match mounts.position(|mount| !volumes.contains(&mount["name"].as_str())) {
+    match mounts.position(|mount| !volumes.contains(mount["name"].as_str().unwrap_or_default())) {
         Some(index) => Err(format!(
             "volumeMounts[{index}].name: there is no such volume"
         )),
@@ -159,12 +174,4 @@ fn find(value: &Value, steps: &[&str]) -> Option<String> {
             .find_map(|(key, field)| below(format!(".{key}"), field)),
         _ => below(format!(".{step}"), value.get(step)?),
     }
-}
-
-fn is_dns_label(name: &str) -> bool {
-    name.len() <= 63 && !name.contains('.') && is_dns_subdomain(name)
-}
-
-fn short(text: &str) -> String {
-    format!("{:?}", text.chars().take(80).collect::<String>())
 }

@@ -2,6 +2,8 @@
 
 mod check;
 mod manifest;
+mod names;
+mod outline;
 mod plan;
 mod user_data;
 

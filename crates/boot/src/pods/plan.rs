@@ -8,6 +8,7 @@ use kubemoor_metadata::is_dns_subdomain;
 
 use super::{
     check, manifest,
+    names::{SAFE_NAME_LENGTH, is_pod_name},
     user_data::{self, Part},
 };
 
@@ -50,6 +51,13 @@ fn add(files: &mut Files, text: &str, tally: &mut Tally) -> Result<(), String> {
         pod.sort_all_objects();
         let (namespace, name) =
             check::static_pod(&pod).map_err(|cause| format!("{place}: {cause}"))?;
+        if name.len() > SAFE_NAME_LENGTH {
+            tracing::warn!(
+                "{place}: the kubelet refuses this Pod if its name of {} characters, a dash and \
+                 the node name come to over 253",
+                name.len()
+            );
+        }
         if files
             .insert(file_name(namespace, name), format!("{pod:#}\n"))
             .is_some()
@@ -85,7 +93,7 @@ pub(super) fn is_ours(file: &str) -> bool {
         .strip_prefix(PREFIX)
         .and_then(|rest| rest.strip_suffix(SUFFIX));
     let names = middle.and_then(|middle| middle.split_once('_'));
-    names.is_some_and(|(namespace, name)| is_dns_subdomain(namespace) && is_dns_subdomain(name))
+    names.is_some_and(|(namespace, name)| is_dns_subdomain(namespace) && is_pod_name(name))
 }
 
 #[cfg(test)]

@@ -6,21 +6,28 @@ use flate2::read::MultiGzDecoder;
 use kubemoor_model::decode_text;
 use mailparse::ParsedMail;
 
-use super::manifest::{self, SIZE_LIMIT};
+use super::{
+    manifest::SIZE_LIMIT,
+    outline::{Format, Outline},
+};
 
 const POD_TYPE: &str = "application/x-kubernetes-pod";
 /// Of a MIME archive, counted by the lines that could be boundaries.
 const PART_LIMIT: usize = 2000;
+/// Of all parts together, other programs' too, since each is unzipped to see what it is.
+const UNZIPPED_LIMIT: usize = 64 << 20;
 const GZIP_MAGIC: [u8; 2] = [0x1f, 0x8b];
-/// How the inputs of cloud-init and of Windows' launch agents start. They may quote a Pod.
-const OTHERS: [&str; 7] = [
-    "#!",
-    "#cloud-",
-    "#include",
-    "#part-handler",
-    "#ps1",
-    "## template:",
-    "<",
+/// The types that say nothing of whom a part is for. Terraform's default is the first.
+const NEUTRAL_TYPES: [&str; 9] = [
+    "text/plain",
+    "text/yaml",
+    "text/x-yaml",
+    "application/yaml",
+    "application/x-yaml",
+    "application/json",
+    "application/octet-stream",
+    "application/gzip",
+    "application/x-gzip",
 ];
 
 /// A manifest, and where in the user data it is: empty for all of it.
@@ -31,23 +38,26 @@ pub(super) struct Part {
 
 pub(super) fn manifests(data: &[u8]) -> Result<Vec<Part>, String> {
     let data = unzip(data)?;
-    let decoded = decode(&data);
-    let lossy = String::from_utf8_lossy(&data);
-    let text = decoded.as_deref().unwrap_or(&lossy).trim_start();
-    if OTHERS.iter().any(|start| text.starts_with(start)) {
-        return Ok(Vec::new());
+    match Outline::of(&data).format() {
+        Format::Foreign => Ok(Vec::new()),
+        Format::Manifest => Ok(vec![Part {
+            place: String::new(),
+            text: decode(&data)?,
+        }]),
+        Format::Archive => {
+            // The parts of an archive may be in any encoding, or be no text at all.
+            let text = decode_text(&data);
+            let archive = text.as_deref().map_or(&data[..], str::as_bytes);
+            mime_parts(archive.trim_ascii_start())
+        }
+        Format::Misheaded(mark) => Err(format!(
+            "it is a Pod's manifest, but its first line, {mark}, hands it to another program such \
+             as cloud-init; remove that line"
+        )),
+        Format::Base64 => {
+            Err("it is a Pod's manifest in base64; it was encoded once too often".into())
+        }
     }
-    if is_mime(text) {
-        let archive = decoded.as_ref().map_or(&data[..], String::as_bytes);
-        return mime_parts(archive.trim_ascii_start());
-    }
-    if !manifest::is_meant_as_one(text) {
-        return Ok(Vec::new());
-    }
-    Ok(vec![Part {
-        place: String::new(),
-        text: decoded?,
-    }])
 }
 
 fn unzip(data: &[u8]) -> Result<Cow<'_, [u8]>, String> {
@@ -72,21 +82,50 @@ fn decode(data: &[u8]) -> Result<String, String> {
     Ok(text.into_owned())
 }
 
-fn is_mime(text: &str) -> bool {
-    let mut headers = text.lines().take_while(|line| !line.trim().is_empty());
-    headers.any(|line| {
-        line.split_once(':')
-            .is_some_and(|(name, _)| name.eq_ignore_ascii_case("content-type"))
-    })
+fn mime_parts(data: &[u8]) -> Result<Vec<Part>, String> {
+    // An archive that is not for us is not ours to judge.
+    let names_our_type = Outline::of(data).mentions(POD_TYPE);
+    let mail = match parse(data) {
+        Err(_) if !names_our_type => return Ok(Vec::new()),
+        mail => mail?,
+    };
+    let (mut parts, mut mistyped, mut size) = (Vec::new(), None, 0);
+    let leaves = mail.parts().filter(|part| part.subparts.is_empty());
+    for (number, part) in (1..).zip(leaves) {
+        let (place, kind) = (format!("MIME part {number}"), &*part.ctype.mimetype);
+        let body = body(part);
+        size += body.as_ref().map_or(SIZE_LIMIT, Vec::len);
+        if size > UNZIPPED_LIMIT {
+            return Err(format!(
+                "its parts unzip to over the limit of {UNZIPPED_LIMIT} bytes"
+            ));
+        }
+        let is_pod = || body.as_ref().is_ok_and(|body| Outline::of(body).is_pod());
+        if kind == POD_TYPE || (NEUTRAL_TYPES.contains(&kind) && is_pod()) {
+            let text = body.and_then(|body| decode(&body));
+            let text = text.map_err(|cause| format!("{place}: {cause}"))?;
+            parts.push(Part { place, text });
+        } else if is_pod() {
+            mistyped = Some(format!(
+                "{place} is a Pod of the type {kind:.80}; give it the type {POD_TYPE}"
+            ));
+        }
+        if parts.iter().map(|part| part.text.len()).sum::<usize>() > SIZE_LIMIT {
+            return Err(format!(
+                "its parts are over the limit of {SIZE_LIMIT} bytes"
+            ));
+        }
+    }
+    if names_our_type || !parts.is_empty() {
+        mail.parts().try_for_each(check_closed)?;
+    }
+    match mistyped {
+        Some(cause) if parts.is_empty() => Err(cause),
+        _ => Ok(parts),
+    }
 }
 
-fn mime_parts(data: &[u8]) -> Result<Vec<Part>, String> {
-    if !String::from_utf8_lossy(data)
-        .to_ascii_lowercase()
-        .contains(POD_TYPE)
-    {
-        return Ok(Vec::new());
-    }
+fn parse(data: &[u8]) -> Result<ParsedMail<'_>, String> {
     let is_boundary = |line: &&[u8]| line.starts_with(b"--") && line.trim_ascii_end() != b"---";
     let lines = data.split(|byte| *byte == b'\n');
     if lines.filter(is_boundary).count() > PART_LIMIT {
@@ -94,29 +133,13 @@ fn mime_parts(data: &[u8]) -> Result<Vec<Part>, String> {
             "the MIME archive is over the limit of {PART_LIMIT} parts"
         ));
     }
-    let mail = mailparse::parse_mail(data)
-        .map_err(|error| format!("the MIME archive is damaged: {error}"))?;
-    mail.parts().try_for_each(check_closed)?;
-    let mut parts = Vec::new();
-    let leaves = mail.parts().filter(|part| part.subparts.is_empty());
-    for (index, part) in leaves
-        .enumerate()
-        .filter(|(_, part)| part.ctype.mimetype == POD_TYPE)
-    {
-        let place = format!("MIME part {}", index + 1);
-        let body = part
-            .get_body_raw()
-            .map_err(|_| "its transfer encoding is damaged".to_owned());
-        let text = body.and_then(|body| decode(&unzip(&body)?));
-        let text = text.map_err(|cause| format!("{place}: {cause}"))?;
-        parts.push(Part { place, text });
-        if parts.iter().map(|part| part.text.len()).sum::<usize>() > SIZE_LIMIT {
-            return Err(format!(
-                "its parts are over the limit of {SIZE_LIMIT} bytes"
-            ));
-        }
-    }
-    Ok(parts)
+    mailparse::parse_mail(data).map_err(|error| format!("the MIME archive is damaged: {error}"))
+}
+
+fn body(part: &ParsedMail) -> Result<Vec<u8>, String> {
+    let body = part.get_body_raw();
+    let body = body.map_err(|_| "its transfer encoding is damaged")?;
+    unzip(&body).map(Cow::into_owned)
 }
 
 /// The parser is lenient, and would pass a cut archive off as one with fewer Pods.
@@ -129,7 +152,11 @@ fn check_closed(part: &ParsedMail) -> Result<(), String> {
         .params
         .get("boundary")
         .map(|boundary| format!("--{boundary}--"));
-    let is_closed = end.is_some_and(|end| String::from_utf8_lossy(part.raw_bytes).contains(&end));
+    let is_closed = end.is_some_and(|end| {
+        part.raw_bytes
+            .windows(end.len())
+            .any(|bytes| bytes == end.as_bytes())
+    });
     match is_closed {
         true => Ok(()),
         false => Err("the MIME archive lacks its closing boundary".into()),

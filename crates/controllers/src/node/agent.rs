@@ -5,7 +5,7 @@ use std::{sync::Arc, time::Duration};
 use backon::BackoffBuilder;
 use jiff::Timestamp;
 use kube::Client;
-use kubemoor_metadata::Metadata;
+use kubemoor_metadata::{Gap, Metadata};
 use kubemoor_model::{Account, Claim, Machine, Permit};
 use tokio::{task::JoinSet, time::Instant};
 
@@ -23,6 +23,8 @@ use crate::{
 
 /// A passing fault isn't worth an Event.
 const QUIET_FAILURES: u32 = 2;
+/// How often an incomplete read is repeated early, before it waits for the next refresh.
+const EAGER_REREADS: usize = 8;
 
 /// What `kubemoor node` was asked to do.
 pub struct AgentSettings {
@@ -121,12 +123,20 @@ impl Trigger {
     }
 }
 
+/// Whether every optional item of metadata could be read.
+enum Completeness {
+    Whole,
+    Partial,
+}
+
 impl Agent {
     async fn look_after(&self, index: &NodeIndex) {
         let name = &self.settings.node_name;
         let changes = index.subscribe();
         index.synced().await;
         let (mut delays, mut failures) = (retry_delays().build(), 0);
+        let early = || retry_delays().with_max_times(EAGER_REREADS).build();
+        let mut rereads = early();
         loop {
             let Some(node) = index.get(name) else {
                 tracing::info!(node = name, "waiting for the kubelet to register the Node");
@@ -136,12 +146,17 @@ impl Agent {
                 continue;
             };
             let (handled, pause) = match self.bring_up_to_date(&node).await {
-                Ok(written) => {
+                Ok((written, completeness)) => {
                     (delays, failures) = (retry_delays().build(), 0);
-                    (
-                        Trigger::of(&written),
-                        jittered(self.settings.refresh_period),
-                    )
+                    let period = jittered(self.settings.refresh_period);
+                    let pause = match completeness {
+                        Completeness::Whole => {
+                            rereads = early();
+                            period
+                        }
+                        Completeness::Partial => rereads.next().unwrap_or(period).min(period),
+                    };
+                    (Trigger::of(&written), pause)
                 }
                 Err(setback) => {
                     failures += 1;
@@ -170,7 +185,10 @@ impl Agent {
         }
     }
 
-    async fn bring_up_to_date(&self, node: &NodeRecord) -> Result<Arc<NodeRecord>, Setback> {
+    async fn bring_up_to_date(
+        &self,
+        node: &NodeRecord,
+    ) -> Result<(Arc<NodeRecord>, Completeness), Setback> {
         let has_nothing_to_refresh =
             matches!(self.source, Source::NoCloud) && !node.is_uninitialized();
         if node.is_unmanaged() || has_nothing_to_refresh {
@@ -178,9 +196,9 @@ impl Agent {
             if node.is_uninitialized() {
                 tracing::info!(node = &*node.name, "lifted the taint of an unmanaged Node");
             }
-            return Ok(written);
+            return Ok((written, Completeness::Whole));
         }
-        let machine = self.read_machine(node).await?;
+        let (machine, completeness) = self.read_machine(node).await?;
         let AgentSettings {
             wait_routes,
             beta_labels,
@@ -203,16 +221,13 @@ impl Agent {
             let align = |node: &NodeRecord| plan::align_twins(node, Leading::Stable);
             written = self.cluster.amend_node(&written, align).await?;
         }
-        Ok(written)
+        Ok((written, completeness))
     }
 
-    async fn read_machine(&self, node: &NodeRecord) -> Result<Machine, Setback> {
+    async fn read_machine(&self, node: &NodeRecord) -> Result<(Machine, Completeness), Setback> {
         match &self.source {
-            Source::Metadata(metadata) => {
-                let read = metadata.machine(&node.name).await;
-                read.map_err(|error| Setback::Unreadable(error.to_string()))
-            }
-            Source::Api(inventory) => ask_api(inventory, node).await,
+            Source::Metadata(metadata) => ask_metadata(metadata, node).await,
+            Source::Api(inventory) => Ok((ask_api(inventory, node).await?, Completeness::Whole)),
             Source::NoCloud => Err(Setback::Unreadable(
                 "this machine is on no known cloud: set --cloud-provider, or label the Node \
                  kubemoor.io/managed=false"
@@ -230,6 +245,25 @@ impl Agent {
             self.events.tell(node, note).await;
         }
     }
+}
+
+async fn ask_metadata(
+    metadata: &Metadata,
+    node: &NodeRecord,
+) -> Result<(Machine, Completeness), Setback> {
+    let reading = match node.is_uninitialized() {
+        true => metadata.machine(&node.name).await,
+        false => metadata.machine_again(&node.name).await,
+    };
+    let reading = reading.map_err(|error| Setback::Unreadable(error.to_string()))?;
+    for Gap { error, .. } in &reading.gaps {
+        tracing::warn!(node = &*node.name, %error, "an optional item can't be read; the Node keeps what it has of it");
+    }
+    let completeness = match reading.gaps.is_empty() {
+        true => Completeness::Whole,
+        false => Completeness::Partial,
+    };
+    Ok((reading.keeping(&node.addresses), completeness))
 }
 
 async fn ask_api(inventory: &Inventory, node: &NodeRecord) -> Result<Machine, Setback> {

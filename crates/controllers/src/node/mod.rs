@@ -6,6 +6,8 @@
 mod addresses;
 pub(crate) mod agent;
 pub(crate) mod initialiser;
+mod labeller;
+mod labels;
 mod notices;
 mod plan;
 pub(crate) mod refresh;

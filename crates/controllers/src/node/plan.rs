@@ -7,7 +7,10 @@ use k8s_openapi::apimachinery::pkg::apis::meta::v1::Time;
 use kubemoor_model::{Address, Machine, ProviderId, labels::BETA_TWINS};
 use serde_json::{Value, json};
 
-use super::addresses::{self, NodeIpError, NodeIpRule};
+use super::{
+    addresses::{self, NodeIpError, NodeIpRule},
+    labels,
+};
 use crate::{
     cluster::{NodePatch, NodeRecord},
     keys,
@@ -45,7 +48,7 @@ pub(super) enum Refusal {
 /// The writes that make `node` describe `machine`, in order.
 ///
 /// The status goes first and the taint last, so a schedulable Node is always complete. A Node
-/// without the taint only has its addresses refreshed.
+/// without the taint has its addresses refreshed, and gets from its agent the labels that it lacks.
 pub(super) fn describe(
     node: &NodeRecord,
     machine: &Machine,
@@ -64,9 +67,13 @@ pub(super) fn describe(
         });
     }
     let status = status_patch(node, machine, writer, now)?;
-    let main = node
-        .is_uninitialized()
-        .then(|| identity_patch(node, machine, writer));
+    let main = match writer {
+        _ if node.is_uninitialized() => Some(identity_patch(node, machine, writer)),
+        Writer::Agent { .. } if labels::agent_completes(node, machine) => {
+            labels::missing_extras(node, machine)
+        }
+        _ => None,
+    };
     Ok(status.into_iter().chain(main).collect())
 }
 
@@ -191,11 +198,13 @@ fn identity_patch(node: &NodeRecord, machine: &Machine, writer: Writer<'_>) -> N
     if node.provider_id.is_none() {
         patch["spec"]["providerID"] = json!(machine.provider_id);
     }
-    if let Writer::Controller {
-        account: Some(account),
-    } = writer
-    {
-        patch["metadata"]["annotations"] = json!({keys::ACCOUNT_ANNOTATION: account});
+    let mark = match writer {
+        // The kubelet's addresses may have been right, in which case no status write marked it.
+        Writer::Agent { .. } => Some((keys::ADDRESS_KEEPER_ANNOTATION, keys::AGENT)),
+        Writer::Controller { account } => account.map(|name| (keys::ACCOUNT_ANNOTATION, name)),
+    };
+    if let Some((key, value)) = mark {
+        patch["metadata"]["annotations"] = json!({key: value});
     }
     NodePatch::Main(patch)
 }

@@ -8,6 +8,7 @@ use kubemoor_model::{Detail, ProviderId, Sighting};
 
 use super::{
     Setback, jittered,
+    labeller::Labeller,
     plan::{self, Writer},
 };
 use crate::{
@@ -37,6 +38,13 @@ type Incarnations = HashMap<Arc<str>, String>;
 
 impl Refresh {
     pub(crate) async fn run(self) {
+        // The labeller goes first, since its lookups then serve the first pass as well.
+        let mut labeller = Labeller::new(&self);
+        labeller.pass().await;
+        tokio::join!(labeller.follow(), self.repeat());
+    }
+
+    async fn repeat(&self) {
         let events = Events::new(self.cluster.clone(), "cloud-node-controller");
         let mut incarnations = Incarnations::new();
         loop {
@@ -52,6 +60,7 @@ impl Refresh {
     }
 
     pub(crate) async fn rehearse(self) {
+        Labeller::new(&self).pass().await;
         let events = Events::new(self.cluster.clone(), "cloud-node-controller");
         self.pass(&events, &mut Incarnations::new()).await;
     }
@@ -67,7 +76,7 @@ impl Refresh {
         }
     }
 
-    fn is_candidate(&self, node: &NodeRecord) -> bool {
+    pub(super) fn is_candidate(&self, node: &NodeRecord) -> bool {
         self.context
             .accounts
             .owner(node)

@@ -196,7 +196,7 @@ async fn metadata_and_the_api_agree_on_a_machine() {
         .unwrap();
     let endpoint = Some(server.server().url().parse().unwrap());
     let metadata = Metadata::new(kubemoor_model::Cloud::Gce, endpoint, &[]).unwrap();
-    let from_metadata = metadata.machine(&vms[0].node_name).await.unwrap();
+    let from_metadata = metadata.machine(&vms[0].node_name).await.unwrap().machine;
     let identity = |machine: &Machine| {
         let primary = machine.addresses.first().cloned();
         (

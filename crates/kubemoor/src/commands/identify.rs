@@ -3,7 +3,7 @@
 use std::{collections::BTreeMap, time::Duration};
 
 use clap::Args;
-use kubemoor_metadata::{Metadata, MetadataError, NameRule, is_dns_subdomain, retry};
+use kubemoor_metadata::{Gap, Metadata, MetadataError, NameRule, Reading, is_dns_subdomain, retry};
 use kubemoor_model::{Address, Cloud, ConfigError};
 use serde::Serialize;
 
@@ -50,7 +50,7 @@ pub(super) fn node_name(text: &str) -> Result<String, String> {
     if is_dns_subdomain(&name) {
         Ok(name)
     } else {
-        Err("expected up to 253 letters, digits, dashes and dots".into())
+        Err("expected up to 253 letters, digits, dashes and dots, with a letter or digit at each end of each part".into())
     }
 }
 
@@ -85,7 +85,10 @@ impl Identify {
             Some(name) => name.clone(),
             None => reader.identity().await?.node_name(self.node_name_from)?,
         };
-        let machine = reader.machine(&node_name).await?;
+        let Reading { machine, gaps } = reader.machine(&node_name).await?;
+        for Gap { error, .. } in gaps {
+            tracing::warn!(%error, "an optional item can't be read, so the report may lack an address or a label");
+        }
         // Of upstream's programs, only Azure's node manager leaves out the deprecated labels.
         let labels = machine.node_labels(reader.cloud() != Cloud::Azure);
         Ok(Report {

@@ -148,14 +148,20 @@ async fn addresses_follow_the_machine_but_not_its_failures() -> Result<()> {
         0
     );
 
-    metadata.remove("/metadata/loadbalancer");
-    metadata.server().clear_faults();
-    let private = |node: &Node| !addresses(node).to_string().contains("ExternalIP");
-    lab.wait_node(name, "the public IP to go", private).await?;
-
+    // A new Node doesn't wait for the public IP, and gets it once that can be read.
     lab.nodes().delete(name, &DeleteParams::default()).await?;
     lab.create_node(NodeFixture::new(name)).await?;
-    lab.wait_initialized(name).await?;
+    assert_ne!(
+        addresses(&lab.wait_initialized(name).await?),
+        addresses(&node)
+    );
+    metadata.server().clear_faults();
+    let whole = |now: &Node| addresses(now) == addresses(&node);
+    lab.wait_node(name, "the public IP to come", whole).await?;
+
+    metadata.remove("/metadata/loadbalancer");
+    let private = |node: &Node| !addresses(node).to_string().contains("ExternalIP");
+    lab.wait_node(name, "the public IP to go", private).await?;
     Ok(())
 }
 

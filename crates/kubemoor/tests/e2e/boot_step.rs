@@ -176,3 +176,66 @@ async fn a_config_drive_spares_the_service() -> Result<()> {
     assert_eq!(service.server().log().calls().len(), 0);
     Ok(())
 }
+
+#[tokio::test]
+async fn a_new_name_fits_the_kubelets_label_and_a_stored_one_stays() -> Result<()> {
+    let (service, disk) = on("aws/custom-dhcp-domain").await?;
+    let long = format!("ip-10-0-2-34.{}.example", "d".repeat(47));
+    service.set(HOSTNAME, &*long);
+    let step = disk.step(service.flags());
+    for flag in [
+        "--node-name-from=hostname".into(),
+        format!("--node-name={long}"),
+    ] {
+        let refused = step.clone().arg(flag).output().await?;
+        assert_eq!((refused.code, &*disk.read("node.env")), (Some(1), ""));
+        assert!(
+            refused.stderr.contains("more than 63"),
+            "{}",
+            refused.stderr
+        );
+    }
+    let private = "ip-10-0-2-34.eu-central-1.compute.internal";
+    assert_eq!(disk.boot(&step).await?, lines(AWS_ID, private));
+
+    disk.0.write("node.env", lines(AWS_ID, &long))?;
+    assert!(step.output().await?.stderr.contains("more than 63"));
+    assert_eq!(disk.boot(&step).await?, lines(AWS_ID, &long));
+    Ok(())
+}
+
+#[tokio::test]
+async fn files_in_other_encodings_lose_nothing() -> Result<()> {
+    let (service, disk) = on("aws/custom-dhcp-domain").await?;
+    let step = disk.step(service.flags());
+    let clean = format!("{}# caf\u{e9}\n", lines(AWS_ID, "old"));
+    let marked = format!("\u{feff}{clean}");
+    let utf16: Vec<u8> = marked.encode_utf16().flat_map(u16::to_le_bytes).collect();
+    for saved in [marked.as_bytes(), &utf16] {
+        disk.0.write("node.env", saved)?;
+        assert_eq!(disk.boot(&step).await?, clean);
+    }
+
+    let latin1 = |id| [lines(id, "old").as_bytes(), b"# caf\xe9\n"].concat();
+    let path = disk.0.write("node.env", latin1(""))?;
+    let said = step.output().await?.stderr;
+    assert!(
+        said.contains("node.env is not valid UTF-8 text (line 3)"),
+        "{said}"
+    );
+    assert_eq!(fs::read(path)?, latin1(AWS_ID));
+
+    let step = step.arg("--unit-drop-in-dir").arg(disk.0.path());
+    disk.0.write("node.env", "")?;
+    disk.0.write("20-aws-node-name.conf", b"# caf\xe9\n")?;
+    let said = step.output().await?.stderr;
+    assert!(
+        said.contains("20-aws-node-name.conf: the file is not valid"),
+        "{said}"
+    );
+    let older = "\u{feff}[Service]\r\nEnvironment=KUBELET_NODE_NAME=old\r\n".encode_utf16();
+    let older: Vec<u8> = older.flat_map(u16::to_be_bytes).collect();
+    disk.0.write("20-aws-node-name.conf", older)?;
+    assert_eq!(disk.boot(&step).await?, lines(AWS_ID, "old"));
+    Ok(())
+}

@@ -2,7 +2,7 @@
 
 use anyhow::Result;
 use kubemoor_lab::Scratch;
-use kubemoor_sim::{CallKind, MetadataServer, Vector};
+use kubemoor_sim::{CallKind, Effect, Fault, MetadataServer, Vector};
 use serde_json::Value;
 
 use crate::kubemoor;
@@ -70,5 +70,29 @@ async fn nothing_is_dialled_unless_dmi_names_a_cloud() -> Result<()> {
         table.contains("gce://moor-plain/us-central1-b/moor-node-a1"),
         "{table}"
     );
+    Ok(())
+}
+
+#[tokio::test]
+async fn an_optional_item_that_fails_for_good_holds_up_nothing() -> Result<()> {
+    let vector = Vector::named("azure/public-ip-from-load-balancer")?;
+    for fault in [Fault::status(503), Fault::new(Effect::Stall)] {
+        let service = MetadataServer::start(&vector).await?;
+        service.server().inject(fault.on_path("loadbalancer"));
+        let identify = kubemoor().arg("identify").args(service.flags());
+        let report = identify.output().await?;
+        assert_eq!(report.code, Some(0));
+        assert!(report.stdout.contains("InternalIP") && !report.stdout.contains("ExternalIP"));
+        assert!(report.stderr.contains("/metadata/loadbalancer"));
+
+        let disk = Scratch::new()?;
+        let file = disk.write("node.env", "")?;
+        let step = kubemoor()
+            .args(["kubelet", "--node-ip"])
+            .args(service.flags());
+        let step = step.arg("--env-file").arg(&file);
+        assert_eq!(step.output().await?.code, Some(0));
+        assert!(std::fs::read_to_string(file)?.contains("KUBEMOOR_NODE_IP=10."));
+    }
     Ok(())
 }

@@ -9,7 +9,7 @@ use kubemoor_boot::{BootStep, StaticPods};
 use kubemoor_metadata::{Metadata, MetadataError, is_dns_subdomain};
 use kubemoor_model::IpFamily;
 use kubemoor_sim::{Flavor, MetadataServer, Vector};
-use serde_json::json;
+use serde_json::{Value, json};
 
 use crate::{
     harness::{Fuzzer, check_refusal, folder},
@@ -102,6 +102,19 @@ fn contents(folder: &Path) -> BTreeMap<String, Vec<u8>> {
     read.collect()
 }
 
+/// The kubelet takes a null for any type, which the typed Pod doesn't.
+fn drop_nulls(value: &mut Value) {
+    let is_kept = |inner: &mut Value| {
+        drop_nulls(inner);
+        !inner.is_null()
+    };
+    match value {
+        Value::Object(fields) => fields.retain(|_, field| is_kept(field)),
+        Value::Array(items) => items.retain_mut(is_kept),
+        _ => {}
+    }
+}
+
 pub(crate) async fn user_data(fuzzer: &mut Fuzzer) -> Result<()> {
     let archive = format!(
         "Content-Type: multipart/mixed; boundary=\"B\"\n\n--B\nContent-Type: text/x-shellscript\n\
@@ -133,7 +146,9 @@ pub(crate) async fn user_data(fuzzer: &mut Fuzzer) -> Result<()> {
             return Err(error.to_string());
         }
         for file in contents(&pods.folder).values() {
-            let pod: Pod = serde_json::from_slice(file).unwrap();
+            let mut pod = serde_json::from_slice(file).unwrap();
+            drop_nulls(&mut pod);
+            let pod: Pod = serde_json::from_value(pod).unwrap();
             assert!(!pod.spec.unwrap().containers.is_empty());
         }
         Ok(())
@@ -186,7 +201,9 @@ pub(crate) async fn metadata(fuzzer: &mut Fuzzer) -> Result<()> {
         }
         let _ = reader.notices().await.map_err(refusal);
         let _ = reader.user_data().await.map_err(refusal);
-        let machine = reader.machine(&vector.node).await.map(|machine| {
+        let machine = reader.machine_again(&vector.node).await.map(|reading| {
+            reading.gaps.into_iter().for_each(|gap| refusal(gap.error));
+            let machine = reading.machine;
             let mut addresses = machine.addresses.iter();
             assert!(
                 addresses.all(|address| is_word(&address.address)),

@@ -4,8 +4,8 @@ use std::net::IpAddr;
 
 use kubemoor_model::IpFamily;
 
-use super::path;
-use crate::{Result, service::Service, value::Value};
+use super::{ipv4, path};
+use crate::{MetadataError, Result, service::Service};
 
 /// Several times what the largest instance type can attach.
 const INTERFACE_LIMIT: usize = 256;
@@ -31,14 +31,15 @@ pub(super) async fn in_device_order(service: &Service) -> Result<Vec<Interface>>
             return Err(listing.is_not(mac, "a MAC address"));
         }
         let folder = path(&format!("network/interfaces/macs/{mac}"));
-        let device = number(&service.required(&format!("{folder}/device-number")).await?)?;
+        // An interface that is being attached or detached may lack its number, and goes last.
+        let device = number(service, &format!("{folder}/device-number")).await?;
         let card = match entries.len() {
             1 => None,
-            _ => service.optional(&format!("{folder}/network-card")).await?,
+            _ => number(service, &format!("{folder}/network-card")).await?,
         };
         interfaces.push(Interface {
-            device,
-            card: card.as_ref().map_or(Ok(0), number)?,
+            device: device.unwrap_or(u32::MAX),
+            card: card.unwrap_or(0),
             folder,
         });
     }
@@ -47,40 +48,61 @@ pub(super) async fn in_device_order(service: &Service) -> Result<Vec<Interface>>
 }
 
 /// Every IPv4 address of each interface, or the first IPv6 address of each.
+///
+/// An interface may have none: one of the type `efa-only` carries no IP traffic.
 pub(super) async fn private_ips(
     service: &Service,
     interfaces: &[Interface],
     family: IpFamily,
 ) -> Result<Vec<IpAddr>> {
-    let (wanted, other, each) = match family {
-        IpFamily::V4 => ("local-ipv4s", "ipv6s", usize::MAX),
-        IpFamily::V6 => ("ipv6s", "local-ipv4s", 1),
-    };
-    let mut ips = Vec::new();
-    for Interface { folder, .. } in interfaces {
-        let item = format!("{folder}/{wanted}");
-        if let Some(list) = service.optional(&item).await? {
-            ips.extend(list.ips(family)?.into_iter().take(each));
-        } else if service
-            .optional(&format!("{folder}/{other}"))
-            .await?
-            .is_none()
-        {
-            // No interface lacks both families, so this one is only half described.
-            return Err(service.absent(&item));
-        }
-    }
+    let mut ips = listed(service, interfaces, family).await?;
+    let is_plain = interfaces.len() == 1 && ips.len() == 1;
     if family == IpFamily::V4
-        && ips.len() > 1
-        && let Some(primary) = service.optional(&path("local-ipv4")).await?
+        && !is_plain
+        && let Some(primary) = ipv4(service, "local-ipv4").await?
     {
-        let primary = primary.ip_in(primary.filled_text()?, family)?;
-        ips.sort_by_key(|ip| *ip != primary);
+        ips.retain(|ip| *ip != primary);
+        ips.insert(0, primary);
+    }
+    let other = match family {
+        IpFamily::V4 => IpFamily::V6,
+        IpFamily::V6 => IpFamily::V4,
+    };
+    if ips.is_empty() && listed(service, interfaces, other).await?.is_empty() {
+        // Every instance has an address of some family, so the service is still filling in.
+        let place = service.url(&path("network/interfaces/macs/"));
+        return Err(MetadataError::new(
+            place,
+            "no network interface has an address",
+        ));
     }
     Ok(ips)
 }
 
-fn number(value: &Value) -> Result<u32> {
-    let text = value.filled_text()?;
-    text.parse().map_err(|_| value.is_not(text, "a number"))
+async fn listed(
+    service: &Service,
+    interfaces: &[Interface],
+    family: IpFamily,
+) -> Result<Vec<IpAddr>> {
+    let (item, each) = match family {
+        IpFamily::V4 => ("local-ipv4s", usize::MAX),
+        IpFamily::V6 => ("ipv6s", 1),
+    };
+    let mut ips = Vec::new();
+    for Interface { folder, .. } in interfaces {
+        if let Some(list) = service.optional(&format!("{folder}/{item}")).await? {
+            ips.extend(list.ips(family)?.into_iter().take(each));
+        }
+    }
+    Ok(ips)
+}
+
+async fn number(service: &Service, item: &str) -> Result<Option<u32>> {
+    let Some(value) = service.filled(item).await? else {
+        return Ok(None);
+    };
+    let text = value.text()?;
+    text.parse()
+        .map(Some)
+        .map_err(|_| value.is_not(text, "a number"))
 }

@@ -2,9 +2,12 @@
 
 mod interfaces;
 
-use kubemoor_model::{Address, AddressKind, IpFamily, Machine, ProviderId, aws_names};
+use kubemoor_model::{Address, AddressKind, IpFamily, Machine, ProviderId, aws_names, quoted};
 
-use crate::{Identity, MetadataError, Result, identity::Name, service::Service, value::Value};
+use crate::{
+    Identity, MetadataError, Result, error::Outlook, identity::Name, is_dns_subdomain,
+    reading::OptionalReads, retry::sparingly, service::Service, value::Value,
+};
 
 const ZONE_ID_LABEL: &str = "topology.k8s.aws/zone-id";
 
@@ -66,28 +69,28 @@ async fn hostname(service: &Service) -> Result<Name> {
 
 pub(crate) async fn identity(service: &Service) -> Result<Identity> {
     let placement = Placement::read(service).await?;
-    let hostname = hostname(service).await?;
+    let hostname = sparingly(hostname(service)).await;
+    // A DHCP domain may be too long for a Node, or hold an underscore. Upstream's controller finds
+    // an instance by its private DNS name, so that comes next.
+    let usual = |name: Name| vec![name.clone(), placement.private_dns(&name), name.shortened()];
     Ok(Identity {
         provider_id: placement.provider_id(),
-        private_dns: Some(placement.private_dns(&hostname)),
-        usual: hostname.clone(),
+        private_dns: Some(hostname.clone().map(|name| placement.private_dns(&name))),
+        usual: hostname.clone().map(usual),
         hostname,
         instance: placement.instance,
     })
 }
 
-pub(crate) async fn machine(service: &Service, families: &[IpFamily]) -> Result<Machine> {
+pub(crate) async fn machine(
+    service: &Service,
+    families: &[IpFamily],
+    optional: &mut OptionalReads,
+) -> Result<Machine> {
     let placement = Placement::read(service).await?;
     let mut machine = Machine::new(placement.provider_id());
     let instance_type = service.required(&path("instance-type")).await?;
     machine.instance_type = instance_type.word("an instance type")?.to_owned();
-    if let Some(id) = service
-        .optional(&path("placement/availability-zone-id"))
-        .await?
-    {
-        let id = id.word("a zone ID")?.to_owned();
-        machine.extra_labels.insert(ZONE_ID_LABEL.to_owned(), id);
-    }
     let families = if families.is_empty() {
         &[IpFamily::V4]
     } else {
@@ -100,41 +103,66 @@ pub(crate) async fn machine(service: &Service, families: &[IpFamily]) -> Result<
             |ip: &std::net::IpAddr| Address::new(AddressKind::InternalIp, ip.to_string());
         machine.addresses.extend(ips.iter().map(internal));
         if *family == IpFamily::V4 {
-            machine
-                .addresses
-                .extend(public_ip_and_names(service, &placement).await?);
+            let rest = public_ip_and_names(service, &placement, optional).await;
+            machine.addresses.extend(rest);
         }
+    }
+    let zone_id = || word(service, "placement/availability-zone-id", "a zone ID");
+    if let Some(id) = optional.read(&[], zone_id).await {
+        machine.extra_labels.insert(ZONE_ID_LABEL.to_owned(), id);
     }
     machine.zone = placement.zone;
     machine.region = placement.region;
     Ok(machine)
 }
 
-async fn public_ip_and_names(service: &Service, placement: &Placement) -> Result<Vec<Address>> {
-    let mut addresses = Vec::new();
-    if let Some(public) = service.optional(&path("public-ipv4")).await? {
-        let ip = public.ip_in(public.filled_text()?, IpFamily::V4)?;
-        addresses.push(Address::new(AddressKind::ExternalIp, ip.to_string()));
-    }
+/// An item of one word. A VPC without DNS host names, for one, gives an empty public name.
+async fn word(service: &Service, item: &str, what: &str) -> Result<Option<String>> {
+    let found = service.filled(&path(item)).await?;
+    found
+        .map(|found| Ok(found.word(what)?.to_owned()))
+        .transpose()
+}
+
+async fn ipv4(service: &Service, item: &str) -> Result<Option<std::net::IpAddr>> {
+    let found = service.filled(&path(item)).await?;
+    found
+        .map(|found| found.ip_in(found.text()?, IpFamily::V4))
+        .transpose()
+}
+
+async fn private_name(service: &Service, placement: &Placement) -> Result<Option<String>> {
     let hostname = hostname(service).await?;
     let private = placement.private_dns(&hostname);
-    if !crate::is_dns_subdomain(&private.text) {
-        let cause = format!(
-            "{} is not a host name",
-            kubemoor_model::quoted(&hostname.text)
-        );
-        return Err(MetadataError::new(hostname.place, cause));
+    if is_dns_subdomain(&private.text) {
+        return Ok(Some(private.text));
     }
-    addresses.push(Address::new(AddressKind::InternalDns, &private.text));
-    addresses.push(Address::new(AddressKind::Hostname, private.text));
-    // A VPC without DNS host names gives an empty one.
-    if let Some(public) = service.optional(&path("public-hostname")).await?
-        && !public.text()?.is_empty()
-    {
-        let name = public.word("a host name")?;
-        addresses.push(Address::new(AddressKind::ExternalDns, name));
-    }
-    Ok(addresses)
+    let cause = format!("{} is not a host name", quoted(&hostname.text));
+    Err(MetadataError::new(hostname.place, cause).with_outlook(Outlook::Lasting))
+}
+
+async fn public_ip_and_names(
+    service: &Service,
+    placement: &Placement,
+    optional: &mut OptionalReads,
+) -> Vec<Address> {
+    use AddressKind::{ExternalDns, ExternalIp, Hostname, InternalDns};
+
+    let ip = optional
+        .read(&[ExternalIp], || ipv4(service, "public-ipv4"))
+        .await;
+    let read = || private_name(service, placement);
+    let private = optional.read(&[InternalDns, Hostname], read).await;
+    let read = || word(service, "public-hostname", "a host name");
+    let public = optional.read(&[ExternalDns], read).await;
+    let entries = [
+        (ExternalIp, ip.map(|ip| ip.to_string())),
+        (InternalDns, private.clone()),
+        (Hostname, private),
+        (ExternalDns, public),
+    ];
+    let address = |(kind, text): (_, Option<String>)| Some(Address::new(kind, text?));
+    entries.into_iter().filter_map(address).collect()
 }
 
 #[cfg(test)]

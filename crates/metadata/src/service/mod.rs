@@ -65,6 +65,12 @@ impl Service {
         self.get(path, Limits::USUAL).await
     }
 
+    /// What is at `path`, unless that is absent or empty.
+    pub(crate) async fn filled(&self, path: &str) -> Result<Option<Value>> {
+        let found = self.optional(path).await?;
+        Ok(found.filter(|value| value.text() != Ok("")))
+    }
+
     pub(crate) fn absent(&self, path: &str) -> MetadataError {
         MetadataError::new(self.url(path), "answered 404 Not Found")
     }
@@ -119,23 +125,25 @@ fn accept(reply: Reply, url: String) -> Result<Value> {
         let cause = format!("answered {}", reply.status);
         return Err(MetadataError::new(url, cause).with_outlook(outlook));
     }
-    if is_web_page(&reply.body) {
-        let cause = "answered with an HTML page: is a proxy in the way?";
-        return Err(MetadataError::new(url, cause));
+    let value = Value::reply(url, reply.header(ETAG).map(str::to_owned), reply.body);
+    // A proxy's page need not be UTF-8.
+    if is_web_page(value.text().map_or(&value.body, str::as_bytes)) {
+        return Err(value.error("answered with an HTML page: is a proxy in the way?"));
     }
-    Ok(Value {
-        place: url,
-        etag: reply.header(ETAG).map(str::to_owned),
-        body: reply.body,
-    })
+    Ok(value)
 }
 
 /// Goes by the content, as some services label plain text `text/html`.
 fn is_web_page(body: &[u8]) -> bool {
-    let start = String::from_utf8_lossy(body.get(..512).unwrap_or(body)).to_ascii_lowercase();
-    let start = start.trim_start_matches('\u{feff}').trim_start();
+    let body = body.trim_ascii_start();
+    let start = body.get(..512).unwrap_or(body).to_ascii_lowercase();
+    let has = |mark: &&str| {
+        start
+            .windows(mark.len())
+            .any(|part| part == mark.as_bytes())
+    };
     let marks = ["<!doctype html", "<html", "<head", "<body", "<h1"];
     // Windows user data starts with a tag too, and a script may print a page.
-    let is_script = start.starts_with("<powershell") || start.starts_with("<script");
-    start.starts_with('<') && !is_script && marks.iter().any(|mark| start.contains(mark))
+    let is_script = start.starts_with(b"<powershell") || start.starts_with(b"<script");
+    start.starts_with(b"<") && !is_script && marks.iter().any(has)
 }

@@ -1,5 +1,6 @@
 use std::io::Write;
 
+use base64::{Engine, prelude::BASE64_STANDARD};
 use flate2::{Compression, write::GzEncoder};
 use serde_json::{Value, json};
 
@@ -64,6 +65,8 @@ fn a_manifest_as_people_save_it_gives_the_same_files() {
         messy.replace('\n', "\r\n").into_bytes(),
         format!("{list:#}").replace("  ", "\t").into_bytes(),
         utf16.encode_utf16().flat_map(u16::to_le_bytes).collect(),
+        format!("\u{feff}{}---\n\u{feff}{}", pod("a"), pod("b")).into_bytes(),
+        mime.replace(ours, "text/plain").into_bytes(),
         gzip(clean.as_bytes()),
         gzip(mime.as_bytes()),
         mime.replace('\n', "\r\n").into_bytes(),
@@ -72,7 +75,7 @@ fn a_manifest_as_people_save_it_gives_the_same_files() {
             from_user_data(&saved).as_ref(),
             Ok(&wanted),
             "{}",
-            String::from_utf8_lossy(&saved)
+            saved.escape_ascii()
         );
     }
 }
@@ -80,11 +83,91 @@ fn a_manifest_as_people_save_it_gives_the_same_files() {
 #[test]
 fn values_mean_what_they_mean_to_kubernetes_and_unknown_fields_pass() {
     let text = pod("a")
-        + "    resources: {limits: {cpu: 1}}\n  future: {mode: 0644, a: yes, b: 'yes', c: '010', 8: x}\n";
+        + "    resources: {limits: {cpu: 1}}\n  future: {mode: 0644, a: yes, b: 'yes', c: '010', 8: x, d: 80.0, e: 0.5}\n";
     let file = from_manifest(text).unwrap().pop_first().unwrap().1;
     let written: Value = serde_json::from_str(&file).unwrap();
-    let future = json!({"mode": 420, "a": true, "b": "yes", "c": "010", "8": "x"});
+    let future =
+        json!({"mode": 420, "a": true, "b": "yes", "c": "010", "8": "x", "d": 80, "e": 0.5});
     assert_eq!(written["spec"]["future"], future);
+}
+
+#[test]
+fn a_comment_at_the_top_is_a_comment() {
+    for comment in [
+        "#cloud-agent",
+        "#cloud-configured by hand",
+        "#includes a sidecar",
+        "#include the sidecar",
+        "#ps1 runner",
+        "# cloud-config",
+        "## templates",
+    ] {
+        let data = format!("{comment}\n{}", pod("a"));
+        assert_eq!(names(&data), ["kubemoor-default_a.yaml"], "{comment}");
+        assert!(refusal(data + "  oops: [\n").contains("not valid YAML"));
+    }
+}
+
+#[test]
+fn a_pod_is_never_passed_over_in_silence() {
+    let wide = |unit: fn(u16) -> [u8; 2]| pod("a").encode_utf16().flat_map(unit).collect();
+    let listed = format!("- {}", pod("a").replace('\n', "\n  "));
+    for (data, wanted) in [
+        (
+            format!("#cloud-config\n{}", pod("a")).into_bytes(),
+            "remove that line",
+        ),
+        (
+            format!("#! ours\n---\n{}", pod("a")).into_bytes(),
+            "remove that line",
+        ),
+        (
+            [b"# caf\xe9\n", pod("a").as_bytes()].concat(),
+            "not valid UTF-8 text (line 1)",
+        ),
+        (wide(u16::to_le_bytes), "save it as UTF-8"),
+        (wide(u16::to_be_bytes), "save it as UTF-8"),
+        (BASE64_STANDARD.encode(pod("a")).into_bytes(), "base64"),
+        (
+            archive(&[("text/cloud-config", &pod("a"))]).into_bytes(),
+            "give it the type",
+        ),
+        (
+            pod("a").replace(": ", ":\u{a0}").into_bytes(),
+            "line 1 has a no-break space",
+        ),
+        (listed.into_bytes(), "expected Pod"),
+        ((pod("a") + &pod("b")).into_bytes(), "between Pods"),
+    ] {
+        let said = refusal(data);
+        assert!(said.contains(wanted), "{wanted}: {said}");
+    }
+}
+
+#[test]
+fn whatever_the_kubelet_runs_is_accepted() {
+    for metadata in [
+        "annotations: {a: , b: '', c: ~, Example.IO/d: 2020-01-01, e: inf, f: nan}",
+        "labels: {a: , b: ''}",
+        "labels:\n  annotations:\n  creationTimestamp: null\n  namespace:",
+        "labels: {a: one, a: two}",
+    ] {
+        assert_eq!(names(pod(&format!("a\n  {metadata}"))).len(), 1);
+    }
+    for rest in [
+        "    command: [a, ~]\n    env: [{name: A, value: }]\n    resources:\n    ports:\n",
+        "    resources: {limits: {cpu: 0.5, memory: 1e9}, requests: {cpu: }}\n",
+        "    ports: [{containerPort: 80.0, name: web-1, hostPort: 0}]\n",
+        "  nodeSelector: {a: }\n  volumes: [{name: v, emptyDir: , secret: }]\nstatus: {}\n",
+        "  serviceAccountName: ''\n  imagePullSecrets: []\n  ephemeralContainers: []\n",
+    ] {
+        assert_eq!(names(pod("a") + rest).len(), 1);
+    }
+    let escaped = r#"{"apiVersion":"v1","kind":"Pod","metadata":{"name":"a","annotations":{"a":"\ud83d\ude00\/"}},
+        "spec":{"containers":[{"name":"a","image":"a"}]}}"#;
+    assert_eq!(names(escaped).len(), 1);
+    assert!(is_ours(&names(pod("a-"))[0]));
+    assert_eq!(names(pod(&"a".repeat(251))).len(), 1);
 }
 
 #[test]
@@ -92,6 +175,13 @@ fn other_programs_user_data_means_no_pods() {
     for data in [
         String::new(),
         format!("#!/bin/sh\ncat <<EOF\n{}EOF\n", pod("a")),
+        format!("#!/bin/sh\n{{\ncat <<EOF\n---\n{}EOF\n}}\n", pod("a")),
+        format!("#Cloud-Boothook\ncat <<EOF\n{}EOF\n", pod("a")),
+        format!("<powershell>\n@'\n{}'@\n</powershell>", pod("a")),
+        archive(&[(
+            "text/plain",
+            &format!("#!/bin/sh\ncat <<EOF\n{}EOF", pod("a")),
+        )]),
         "#cloud-config\nwrite_files:\n- content: 'kind: Pod'\n".into(),
         "apiVersion: node.eks.aws/v1alpha1\nkind: NodeConfig\n".into(),
         r#"{"ignition": {"version": "3.4.0"}}"#.into(),
@@ -137,6 +227,18 @@ fn a_refusal_says_what_and_where() {
             "document 2: Pod default/a is defined twice",
         ),
         (with("  oops: [4711\n"), "line "),
+        (pod(&"a".repeat(252)), "may have 253"),
+        (pod("a\n  labels: {pin: '4711 '}"), "metadata.labels.pin: "),
+        (pod("a\n  annotations: {a b: '4711'}"), "the key \"a b\""),
+        (
+            with("  volumes: [{name: my_data}]\n"),
+            "spec.volumes[0].name: ",
+        ),
+        (with("    ports: [{containerPort: 70000}]\n"), "1 to 65535"),
+        (
+            with("    ports: [{containerPort: 1, name: prometheus-metrics}]\n"),
+            "up to 15",
+        ),
         (pod("../a"), "not a valid Pod name"),
         (pod("a\n  namespace: a.b"), "not a valid namespace"),
         (

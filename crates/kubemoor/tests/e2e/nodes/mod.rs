@@ -2,6 +2,7 @@
 
 mod accounts;
 mod initialisation;
+mod labels;
 mod lifecycle;
 
 use anyhow::Result;
