@@ -7,6 +7,7 @@ mod azure;
 mod boot_step;
 mod chart;
 mod clouds;
+mod distributions;
 mod frame;
 mod gce;
 mod identify;

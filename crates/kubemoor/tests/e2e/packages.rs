@@ -6,7 +6,7 @@ use anyhow::{Context, Result, ensure};
 use k8s_openapi::api::core::v1::{ConfigMap, Pod};
 use kube::{Api, api::PostParams};
 use kubemoor_lab::{Kubelet, Lab, NodeFixture, Program, Rights, Tools};
-use kubemoor_package::{DEFAULT_IMAGE, Packages};
+use kubemoor_package::{DEFAULT_IMAGE, Packages, shell_image_name};
 use kubemoor_sim::{Cloud, MetadataServer, Vector, gce::Gce};
 use serde_json::{Value, from_value, json};
 
@@ -38,7 +38,8 @@ async fn each_package_initialises_a_node_and_the_image_does_under_a_real_kubelet
         "--cloud-provider=external".to_owned(),
         format!("--hostname-override={}", vector.node),
     ];
-    let kubelet = Kubelet::start(&lab, &manifests, &[&packages.image], &flags).await?;
+    let images = [packages.image.as_path(), &packages.shell_image];
+    let kubelet = Kubelet::start(&lab, &manifests, &images, &flags).await?;
     let registration = async || Ok(lab.nodes().get(&vector.node).await?);
     kubelet.process.wait_for("the Node", registration).await?;
 
@@ -53,18 +54,69 @@ async fn each_package_initialises_a_node_and_the_image_does_under_a_real_kubelet
         [""; 0]
     );
 
-    // This Node has no agent, so only the controller can serve it.
     let gce = Gce::start().await?;
-    let machine = gce.add_machines(1).remove(0);
-    lab.create_node(NodeFixture::new(&machine.node_name).provider_id(&machine.provider_id))
-        .await?;
-    let pod = static_pod(&lab, &gce).await?;
-    fs::write(
-        manifests.join("cloud-controller-manager.yaml"),
-        pod.to_string(),
-    )?;
-    lab.wait_initialized(&machine.node_name).await?;
+    let (rendered, log) = (static_pod(&lab, &gce).await?, lab.folder().join("log"));
+    let pods = Api::<Pod>::namespaced(lab.client(), "kube-system");
+    let name = rendered["metadata"]["name"].as_str().context("no name")?;
+    let mirror = format!("{name}-{}", vector.node);
+    for pod in [
+        rendered.clone(),
+        behind_the_log_wrapper(rendered.clone(), &log)?,
+        behind_bash(rendered)?,
+    ] {
+        let file = manifests.join("cloud-controller-manager.yaml");
+        fs::write(file, pod.to_string())?;
+        let replaced = async || {
+            let found = json!(pods.get(&mirror).await?);
+            let args = |pod: &Value| pod["spec"]["containers"][0]["args"].clone();
+            ensure!(args(&found) == args(&pod), "the former pod is still there");
+            Ok(())
+        };
+        kubelet.process.wait_for("the pod", replaced).await?;
+        // This Node has no agent, so only the controller can serve it.
+        let machine = gce.add_machines(1).remove(0);
+        lab.create_node(NodeFixture::new(&machine.node_name).provider_id(&machine.provider_id))
+            .await?;
+        lab.wait_initialized(&machine.node_name).await?;
+    }
+    let log = fs::read_to_string(log)?;
+    ensure!(
+        log.contains("initialised the Node") && log.contains("SIGTERM"),
+        "{log}"
+    );
     Ok(())
+}
+
+/// The pod in the form of GCP's own: it has no command, and its first flags are the wrapper's.
+fn behind_the_log_wrapper(mut pod: Value, log: &Path) -> Result<Value> {
+    let volume = json!({"name": "log", "hostPath": {"path": log, "type": "FileOrCreate"}});
+    let volumes = pod["spec"]["volumes"].as_array_mut();
+    volumes.context("no volumes")?.push(volume);
+    let container = &mut pod["spec"]["containers"][0];
+    let mount = json!({"name": "log", "mountPath": "/var/log/controller.log"});
+    let mounts = container["volumeMounts"].as_array_mut();
+    mounts.context("no mounts")?.push(mount);
+    let wrapper = [
+        "--log-file=/var/log/controller.log",
+        "--also-stdout=false",
+        "--redirect-stderr=true",
+        "/cloud-controller-manager",
+    ];
+    let flags: Vec<String> = from_value(container["args"].take())?;
+    container["args"] = wrapper.map(String::from).into_iter().chain(flags).collect();
+    container["command"] = Value::Null;
+    Ok(pod)
+}
+
+/// The pod in the form of OpenShift's, whose script ends by becoming the controller.
+fn behind_bash(mut pod: Value) -> Result<Value> {
+    let container = &mut pod["spec"]["containers"][0];
+    let flags: Vec<String> = from_value(container["args"].take())?;
+    let script = format!("exec /bin/gcp-cloud-controller-manager {}", flags.join(" "));
+    container["image"] = json!(shell_image_name(DEFAULT_IMAGE));
+    container["command"] = json!(["/bin/bash", "-c"]);
+    container["args"] = json!([script]);
+    Ok(pod)
 }
 
 async fn succeeds(program: Program) -> Result<()> {

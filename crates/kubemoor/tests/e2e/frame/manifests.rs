@@ -1,6 +1,7 @@
-//! Upstream's manifests, with only the image changed: its program names, flags and RBAC.
+//! What the charts allow beyond the start that the distributions' cases cover: a Node's end under
+//! their RBAC, an agent that asks the cloud's API, and a config in a Secret that changes.
 
-use std::{os::unix::fs::symlink, time::Duration};
+use std::time::Duration;
 
 use anyhow::{Result, ensure};
 use k8s_openapi::{ByteString, api::core::v1::Secret};
@@ -9,12 +10,11 @@ use kube::{
     api::{ObjectMeta, PostParams},
 };
 use kubemoor_lab::{
-    Lab, NodeFixture, Port, Program, Rights, SHUTDOWN_TAINT, UNINITIALIZED_TAINT, consistently,
-    has_taint,
+    Lab, NodeFixture, Rights, SHUTDOWN_TAINT, UNINITIALIZED_TAINT, consistently, has_taint,
 };
 use kubemoor_sim::{AwsCloud, AzureCloud, Cloud, Machine, gce::Gce};
 
-use super::serving::get;
+use crate::kubemoor;
 
 /// Spares the test the wait, and the Lease a slow machine.
 pub(crate) const FOR_THE_TEST: [&str; 5] = [
@@ -25,12 +25,6 @@ pub(crate) const FOR_THE_TEST: [&str; 5] = [
     "--leader-elect-renew-deadline=50m",
 ];
 
-fn named(lab: &Lab, name: &str) -> Result<Program> {
-    let link = lab.folder().join(name);
-    symlink(env!("CARGO_BIN_EXE_kubemoor"), &link)?;
-    Ok(Program::new(link))
-}
-
 async fn register(lab: &Lab, cloud: &dyn Cloud) -> Result<Machine> {
     let machine = cloud.add_machines(1).remove(0);
     let node = NodeFixture::new(&machine.node_name).provider_id(&machine.provider_id);
@@ -39,12 +33,13 @@ async fn register(lab: &Lab, cloud: &dyn Cloud) -> Result<Machine> {
 }
 
 /// Takes a Node through its life, and checks that RBAC refused nothing on the way.
-async fn run_chart(lab: &Lab, cloud: &dyn Cloud, program: Program, rights: Rights) -> Result<()> {
-    let (setup, port) = (cloud.controller_setup(lab.folder())?, Port::reserve()?);
+async fn follow_a_node(lab: &Lab, cloud: &dyn Cloud, rights: Rights, flags: &[&str]) -> Result<()> {
+    let setup = cloud.controller_setup(lab.folder())?;
     let user = lab.user(cloud.provider(), rights).await?;
-    let manager = program
+    let manager = kubemoor()
+        .args(["controller", &user.flag(), "--secure-port=0"])
         .args(setup.flags())
-        .args([user.flag(), format!("--secure-port={}", port.number())])
+        .args(flags)
         .args(FOR_THE_TEST)
         .envs(setup.env)
         .spawn()?;
@@ -53,7 +48,6 @@ async fn run_chart(lab: &Lab, cloud: &dyn Cloud, program: Program, rights: Right
     let name = register(lab, cloud).await?.node_name;
     lab.wait_initialized(&witness.node_name).await?;
     lab.wait_initialized(&name).await?;
-    assert_eq!(get(&port, "/healthz", None).await?.0, 200);
 
     cloud.stop_machine(&name)?;
     lab.set_ready(&name, false).await?;
@@ -73,35 +67,20 @@ async fn run_chart(lab: &Lab, cloud: &dyn Cloud, program: Program, rights: Right
 }
 
 #[tokio::test]
-async fn each_clouds_manifest_runs_unchanged() -> Result<()> {
+async fn each_charts_rights_cover_a_nodes_whole_life() -> Result<()> {
     let lab = Lab::start().await?;
-    let aws = named(&lab, "aws-cloud-controller-manager")?
-        .args(["--v=2", "--configure-cloud-routes=false"]);
-    run_chart(
-        &lab,
-        &AwsCloud::start().await?,
-        aws,
-        Rights::aws_controller(),
-    )
-    .await?;
-
-    let gcp = named(&lab, "gcp-cloud-controller-manager")?
-        .args([
-            "--use-service-account-credentials",
-            "--allocate-node-cidrs=true",
-        ])
-        .args([
-            "--configure-cloud-routes=true",
-            "--cluster-cidr=10.64.0.0/14",
-        ]);
-    run_chart(&lab, &Gce::start().await?, gcp, Rights::gcp_controller()).await?;
+    let aws = AwsCloud::start().await?;
+    follow_a_node(&lab, &aws, Rights::aws_controller(), &[]).await?;
+    let (gce, flags) = (Gce::start().await?, ["--use-service-account-credentials"]);
+    follow_a_node(&lab, &gce, Rights::gcp_controller(), &flags).await?;
 
     // Azure's chart has an agent too, which here asks the API in place of instance metadata.
     let azure = AzureCloud::start().await?;
     let setup = azure.controller_setup(lab.folder())?;
     let user = lab.user("agent", Rights::node_manager()).await?;
     let machine = azure.add_machines(1).remove(0);
-    let _agent = named(&lab, "cloud-node-manager")?
+    let _agent = kubemoor()
+        .args(["node", "--cloud-provider=azure"])
         .args([&user.flag(), "--v=2", "--use-instance-metadata=false"])
         .arg(format!("--node-name={}", machine.node_name.to_uppercase()))
         .arg(format!("--cloud-config={}", setup.config.display()))
@@ -112,16 +91,7 @@ async fn each_clouds_manifest_runs_unchanged() -> Result<()> {
     let node = lab.wait_initialized(&machine.node_name).await?;
     assert_eq!(node.spec.unwrap().provider_id, Some(machine.provider_id));
 
-    // The chart's `--controllers=*,-cloud-node` is left out, as only one machine has an agent.
-    let chart = named(&lab, "cloud-controller-manager")?
-        .args(["--allocate-node-cidrs=true", "--cluster-cidr=10.244.0.0/16"])
-        .args(["--cluster-name=kubernetes", "--configure-cloud-routes=true"])
-        .args([
-            "--leader-elect=true",
-            "--route-reconciliation-period=10s",
-            "--v=2",
-        ]);
-    run_chart(&lab, &azure, chart, Rights::azure_controller()).await
+    follow_a_node(&lab, &azure, Rights::azure_controller(), &[]).await
 }
 
 #[tokio::test]
@@ -129,7 +99,8 @@ async fn azure_json_in_a_secret_is_waited_for_and_followed() -> Result<()> {
     let (lab, azure) = (Lab::start().await?, AzureCloud::start().await?);
     let setup = azure.controller_setup(lab.folder())?;
     let user = lab.user("manager", Rights::azure_controller()).await?;
-    let manager = named(&lab, "cloud-controller-manager")?
+    let manager = kubemoor()
+        .args(["controller", "--cloud-provider=azure"])
         .args([
             &user.flag(),
             "--cloud-config=",
