@@ -17,6 +17,13 @@ pub struct Endpoint {
 
 impl Endpoint {
     pub(crate) fn parse(text: &str, default_port: u16) -> Result<Self, &'static str> {
+        match Self::split(text, default_port)? {
+            Self { port: 0, .. } => Err("expected a port from 1 to 65535"),
+            endpoint => Ok(endpoint),
+        }
+    }
+
+    fn split(text: &str, default_port: u16) -> Result<Self, &'static str> {
         const EXPECTED: &str = "expected HOST or HOST:PORT";
         if let Ok(address) = text.parse::<SocketAddr>() {
             let (host, port) = (address.ip().to_string(), address.port());

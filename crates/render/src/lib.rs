@@ -13,6 +13,7 @@ mod controller;
 mod endpoint;
 mod flags;
 mod kubeadm;
+mod limits;
 mod manifests;
 mod network;
 mod removed;
@@ -31,6 +32,7 @@ pub use apimodel::from_apimodel;
 pub use endpoint::Endpoint;
 pub use flags::{Component, Flags};
 pub use kubeadm::from_kubeadm;
+pub use limits::{check_host_path, check_image};
 pub use report::{Note, NoteKind};
 pub use version::Version;
 

@@ -11,8 +11,8 @@ use anyhow::Context;
 use clap::{ArgGroup, Args, error::ErrorKind};
 use kubemoor_model::{Cloud, ConfigError};
 use kubemoor_render::{
-    Component, DEFAULT_IMAGE, Endpoint, File, Note, Options, Rendering, Version, from_apimodel,
-    from_kubeadm,
+    Component, DEFAULT_IMAGE, Endpoint, File, Note, Options, Rendering, Version, check_host_path,
+    check_image, from_apimodel, from_kubeadm,
 };
 use serde::Serialize;
 
@@ -50,7 +50,7 @@ pub(crate) struct Flags {
     cluster_name: Option<String>,
 
     /// The cloud config's path on the control-plane machines, if the input gives none
-    #[arg(long, value_name = "PATH", value_parser = absolute_path)]
+    #[arg(long, value_name = "PATH", value_parser = host_path)]
     cloud_config: Option<String>,
 
     /// Where the agent reaches the API server before kube-proxy runs
@@ -58,7 +58,7 @@ pub(crate) struct Flags {
     api_server: Option<Endpoint>,
 
     /// kubemoor's image; customCcmImage outranks it for the controller
-    #[arg(long, value_name = "IMAGE", default_value = DEFAULT_IMAGE, value_parser = word)]
+    #[arg(long, value_name = "IMAGE", default_value = DEFAULT_IMAGE, value_parser = image)]
     image: String,
 
     #[command(flatten)]
@@ -219,9 +219,10 @@ fn word(text: &str) -> Result<String, &'static str> {
     }
 }
 
-fn absolute_path(text: &str) -> Result<String, &'static str> {
-    match text.starts_with('/') {
-        true => Ok(text.to_owned()),
-        false => Err("expected a path that starts with /"),
-    }
+fn image(text: &str) -> Result<String, &'static str> {
+    check_image(text).and_then(|()| word(text))
+}
+
+fn host_path(text: &str) -> Result<String, &'static str> {
+    check_host_path(text).map(|()| text.to_owned())
 }

@@ -16,6 +16,7 @@ use crate::{
     File, Options, Rendering,
     controller::{CLUSTER_NAME, Controller},
     flags::FlagSet,
+    limits,
     manifests::{self, Agent, HostPath, StaticPod},
     network::{Allocator, ROUTES, asks_cloud},
     report::{NoteKind, Report},
@@ -40,6 +41,10 @@ pub fn from_apimodel(input: &[u8], options: &Options) -> Result<Rendering, Confi
     let mut secrets = Secrets::default();
     secrets.collect(&input)?;
     withhold_secrets(&mut model, &secrets, &mut report);
+    limits::kubelet(&model.kubelet)?;
+    for (_, pool) in &model.pools {
+        limits::kubelet(pool)?;
+    }
 
     let cloud_config = options.cloud_config.as_deref().unwrap_or(AZURE_JSON);
     let (version, external) = (model.version, model.external);
@@ -151,6 +156,15 @@ fn add_controller(
         agents_everywhere: !model.has_windows,
     };
     controller.complete(&mut model.controller, &model.manager, report);
+    if model.custom_image.is_none() {
+        limits::inherited(&mut model.controller, &model.manager, options, report);
+    }
+    limits::cluster_name(
+        Cloud::Azure,
+        &model.cluster_name,
+        model.network.routes,
+        report,
+    );
     switch::note_what_is_left(Cloud::Azure, model.version, report);
 
     // The kubeconfig and azure.json both name other files in the folder.

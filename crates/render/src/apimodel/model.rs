@@ -5,7 +5,7 @@ use serde_json::Value;
 
 use super::{field::Field, network};
 use crate::{
-    Component, Options, Version, controller,
+    Component, Options, Version, check_image, controller,
     flags::FlagSet,
     network::Network,
     report::{NoteKind, Report},
@@ -127,10 +127,11 @@ fn custom_image(config: &Field, version: Version) -> Result<Option<String>, Conf
     let field = config.get("customCcmImage")?;
     match field.text()? {
         Some(_) if version < Version::FIRST_EXTERNAL => Err(too_old(&field, version)),
-        Some(image) if image.contains(char::is_whitespace) || image.contains("://") => {
-            Err(field.wrong("expected an image's name, such as registry.example/kubemoor:1"))
+        Some(image) => {
+            check_image(image).map_err(|cause| field.wrong(cause))?;
+            Ok(Some(image.into()))
         }
-        image => Ok(image.map(String::from)),
+        None => Ok(None),
     }
 }
 

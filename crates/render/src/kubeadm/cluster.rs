@@ -7,6 +7,7 @@ use crate::{
     Endpoint, Version,
     endpoint::KUBEADM_PORT,
     flags::FlagSet,
+    limits,
     network::{ALLOCATE, Allocator, CLUSTER_CIDR, Network, ROUTES, asks_cloud, parse_cidrs},
     report::{NoteKind, Report},
     switch::{CLOUD_CONFIG, CLOUD_PROVIDER},
@@ -51,15 +52,23 @@ pub(super) fn check_provider(set: &FlagSet, cloud: Cloud) -> Result<(), ConfigEr
     }
 }
 
+/// Refuses a name, labels or IPs with which the document's kubelet could not register.
+pub(super) fn check_identity(document: &Document, kubelet: &FlagSet) -> Result<(), ConfigError> {
+    let path = ["nodeRegistration", "name"];
+    let name = document.get(&path)?.as_str().unwrap_or_default();
+    limits::node_name(name, kubelet).map_err(|cause| document.wrong(&path, cause))?;
+    limits::kubelet(kubelet)
+}
+
 /// The path that the first of `sets` to have one gives.
 pub(super) fn cloud_config(sets: &[&FlagSet]) -> Result<Option<String>, ConfigError> {
     for set in sets {
         match set.get(CLOUD_CONFIG) {
             None | Some("") => {}
-            Some(path) if path.starts_with('/') => return Ok(Some(path.into())),
-            Some(_) => {
-                let cause = "cloud-config: expected a path that starts with /";
-                return Err(ConfigError::new(&set.field, cause));
+            Some(path) => {
+                let wrong = |cause| ConfigError::new(&set.field, format!("cloud-config: {cause}"));
+                limits::check_host_path(path).map_err(wrong)?;
+                return Ok(Some(path.into()));
             }
         }
     }

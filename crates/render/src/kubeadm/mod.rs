@@ -15,6 +15,7 @@ use crate::{
     Component, File, Options, Rendering, Version,
     controller::{self, CLUSTER_NAME, Controller},
     flags::FlagSet,
+    limits,
     manifests::{self, Agent, HostPath, StaticPod},
     network::{ALLOCATE, Allocator, Network, is_ipv6},
     report::{NoteKind, Report},
@@ -55,7 +56,9 @@ pub fn from_kubeadm(
 
     let mut users_kubelets = Vec::new();
     for document in init.iter_mut().chain(&mut join) {
-        users_kubelets.push(switch.component(document, Component::Kubelet)?);
+        let kubelet = switch.component(document, Component::Kubelet)?;
+        cluster::check_identity(document, &kubelet)?;
+        users_kubelets.push(kubelet);
     }
     let mut files = match &mut cluster {
         Some(cluster) => switch.control_plane(cluster, init.as_ref(), &users_kubelets)?,
@@ -190,6 +193,8 @@ impl Switch<'_> {
             agents_everywhere: true,
         };
         controller.complete(&mut flags, &manager, report);
+        limits::inherited(&mut flags, &manager, options, report);
+        limits::cluster_name(self.cloud, &name, network.routes, report);
         switch::note_what_is_left(self.cloud, self.version, report);
 
         let paths = [Some(KUBECONFIG), cloud_config.as_deref()]

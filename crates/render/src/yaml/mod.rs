@@ -33,7 +33,8 @@ impl Stream {
         if !text.ends_with('\n') {
             text.push('\n');
         }
-        let mut roots = tree::documents(&text)?;
+        let mut roots = tree::documents(&text)
+            .map_err(|error| ConfigError::new(error.place, error.cause + &yaml::hint(&text)))?;
         roots.retain(|root| matches!(root.shape, Shape::Mapping(_)));
         let documents = serde_saphyr::from_multiple_with_options(&text, yaml::options());
         let mut documents: Vec<Value> = documents.map_err(|error| {
