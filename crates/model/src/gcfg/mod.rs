@@ -7,11 +7,11 @@ mod syntax;
 #[cfg(test)]
 mod tests;
 
-use std::{collections::BTreeMap, str::FromStr};
+use std::{borrow::Cow, collections::BTreeMap, str::FromStr};
 
 use syntax::{Block, Entry};
 
-use crate::{ConfigError, nearest};
+use crate::{ConfigError, decode_text, nearest};
 
 /// The largest file, in bytes.
 pub const SIZE_LIMIT: usize = 1 << 20;
@@ -40,12 +40,17 @@ impl File {
     /// Parses `bytes`. `path` is only for messages.
     pub fn parse(path: &str, bytes: &[u8]) -> Result<Self, ConfigError> {
         let text = decode(path, bytes)?;
-        let blocks = syntax::parse(text)
+        let blocks = syntax::parse(&text)
             .map_err(|(line, cause)| ConfigError::new(place(path, line), cause))?;
         Ok(Self {
             path: path.to_owned(),
             blocks,
         })
+    }
+
+    /// Whether the file has no key at all.
+    pub fn is_empty(&self) -> bool {
+        self.blocks.iter().all(|block| block.entries.is_empty())
     }
 
     /// The section `[name]`, which is empty if the file lacks it.
@@ -192,16 +197,12 @@ fn place(path: &str, line: usize) -> String {
     format!("{path}, line {line}")
 }
 
-fn decode<'a>(path: &str, bytes: &'a [u8]) -> Result<&'a str, ConfigError> {
+fn decode<'a>(path: &str, bytes: &'a [u8]) -> Result<Cow<'a, str>, ConfigError> {
     if bytes.len() > SIZE_LIMIT {
         let cause = format!("is over the limit of {SIZE_LIMIT} bytes");
         return Err(ConfigError::new(path, cause));
     }
-    let not_text = |offset| {
-        let breaks = bytes.iter().take(offset).filter(|byte| **byte == b'\n');
-        ConfigError::new(place(path, breaks.count() + 1), "is not UTF-8 text")
-    };
-    let text = str::from_utf8(bytes).map_err(|error| not_text(error.valid_up_to()))?;
+    let text = decode_text(bytes).map_err(|error| ConfigError::new(path, error.to_string()))?;
     // The first line, perhaps a comment, would swallow the whole file.
     if !text.contains('\n') && text.trim_end().contains('\r') {
         return Err(ConfigError::new(
@@ -209,8 +210,11 @@ fn decode<'a>(path: &str, bytes: &'a [u8]) -> Result<&'a str, ConfigError> {
             "its lines end in CR; save it with LF or CRLF",
         ));
     }
-    match text.find('\0') {
-        Some(offset) => Err(not_text(offset)),
-        None => Ok(text.trim_start_matches('\u{feff}')),
+    match text.split_once('\0') {
+        Some((before, _)) => Err(ConfigError::new(
+            place(path, before.matches('\n').count() + 1),
+            "holds a NUL byte; save the file as UTF-8",
+        )),
+        None => Ok(text),
     }
 }

@@ -182,6 +182,7 @@ impl Scanner<'_> {
     }
 }
 
+/// A no-break space comes with text that is copied from a web page.
 fn is_blank(c: &char) -> bool {
-    matches!(c, ' ' | '\t' | '\r')
+    matches!(c, ' ' | '\t' | '\r' | '\u{a0}')
 }

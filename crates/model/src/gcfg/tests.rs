@@ -9,6 +9,7 @@ fn values_are_unquoted_as_gcfg_does() {
     for (written, meant) in [
         ("plain text  ; comment", "plain text"),
         ("a=b#c", "a=b"),
+        ("\u{a0}pasted\u{a0}", "pasted"),
         (r#"" keeps ; and # " "#, " keeps ; and # "),
         (r#""a\\b\"c\n\t""#, "a\\b\"c\n\t"),
         (r#"{\"id\":"1"}"#, r#"{"id":1}"#),
@@ -44,6 +45,20 @@ fn reads_a_file_from_a_windows_editor() {
 }
 
 #[test]
+fn utf_16_is_read_and_other_encodings_are_named() {
+    let units = || "\u{feff}[global]\r\nzone = é\r\n".encode_utf16();
+    for order in [u16::to_le_bytes, u16::to_be_bytes] {
+        let file = File::parse("cloud.conf", &Vec::from_iter(units().flat_map(order))).unwrap();
+        assert_eq!(file.section("global").text("zone"), Ok(Some("é")));
+    }
+    let latin = File::parse("cloud.conf", b"[global]\nkey = hunter\xe9");
+    assert_eq!(
+        latin.err().unwrap().to_string(),
+        "cloud.conf: is not valid UTF-8 text (line 2); save it as UTF-8"
+    );
+}
+
+#[test]
 fn errors_give_the_line_and_no_value() {
     for (bytes, line) in [
         (&b"key = hunter2"[..], 1),
@@ -54,7 +69,6 @@ fn errors_give_the_line_and_no_value() {
         (b"[global]\nkey = \"hunter2\\q\"", 2),
         (b"[global]\nkey = a\\\nhunter2\\q", 3),
         (b"[global]\nkey: hunter2", 2),
-        (b"[global]\nkey = hunter2\xff", 2),
         (b"[global]\nkey = hunter2\0", 2),
     ] {
         let error = File::parse("cloud.conf", bytes).err().unwrap();
