@@ -56,6 +56,8 @@ pub struct Settings {
     pub can_ip_forward: bool,
     /// Whether its interface has an internal IPv6 address too.
     pub dual_stack: bool,
+    /// Whether its interface has an alias range for pods.
+    pub alias_range: bool,
     /// Its network tags. At first it has one, which the names of numbered instances start with.
     pub tags: Vec<String>,
 }
@@ -73,6 +75,7 @@ impl Instance {
                 status: "RUNNING",
                 can_ip_forward: true,
                 dual_stack: false,
+                alias_range: true,
                 tags: vec![format!("{}-node", layout.project)],
             },
             rendered: RefCell::default(),
@@ -154,8 +157,11 @@ impl Instance {
             "subnetwork": format!("{LINK_BASE}projects/{host}/regions/{REGION}/subnetworks/nodes"),
             "networkIP": self.address().to_string(),
             "accessConfigs": [{"name": "external-nat", "type": "ONE_TO_ONE_NAT"}],
-            "aliasIpRanges": [{"ipCidrRange": format!("{alias}/24"), "subnetworkRangeName": "pods"}],
         });
+        if self.settings.alias_range {
+            nic["aliasIpRanges"] =
+                json!([{"ipCidrRange": format!("{alias}/24"), "subnetworkRangeName": "pods"}]);
+        }
         // A stopped instance gives its ephemeral address back, but keeps the access config.
         if self.settings.status == "RUNNING" {
             let public = Ipv4Addr::from_bits(Ipv4Addr::new(198, 18, 0, 2).to_bits() + self.serial);

@@ -68,7 +68,9 @@ pub(super) fn path(layout: Layout, name: &str) -> String {
 
 /// A link without a project is read in the route's own.
 fn full_link(layout: Layout, link: &str) -> Option<String> {
-    let path = link.strip_prefix(LINK_BASE).unwrap_or(link);
+    let path = link
+        .split_once("/compute/v1/")
+        .map_or(link, |(_, path)| path);
     match path.split('/').next()? {
         "projects" => Some(format!("{LINK_BASE}{path}")),
         "global" | "zones" => Some(format!(
