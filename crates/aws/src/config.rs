@@ -3,12 +3,15 @@
 use kubemoor_model::{
     ConfigError, IpFamily,
     gcfg::{File, Known, Section},
-    nearest,
 };
 use regex::Regex;
-use url::Url;
 
-use crate::{api::parse_endpoint, balancer::Settings, cluster::ClusterId, region::Region};
+use crate::{
+    balancer::Settings,
+    cluster::ClusterId,
+    overrides::{self, Override},
+    region::Region,
+};
 
 const GLOBAL: Known = Known {
     section: "Global",
@@ -33,29 +36,6 @@ const GLOBAL: Known = Known {
         "ClusterServiceSharedLoadBalancerHealthProbePath",
     ],
 };
-
-const OVERRIDE: Known = Known {
-    section: "ServiceOverride",
-    has_subsections: true,
-    keys: &[
-        "Service",
-        "Region",
-        "URL",
-        "SigningRegion",
-        "SigningName",
-        "SigningMethod",
-    ],
-};
-
-/// What upstream lets a file override, and STS.
-const SERVICES: [&str; 6] = [
-    "EC2",
-    "STS",
-    "ec2imds",
-    "Elastic Load Balancing",
-    "Elastic Load Balancing v2",
-    "KMS",
-];
 
 const TOPOLOGY_PATTERN: &str = "SupportedTopologyInstanceTypePattern";
 const TYPES_WITH_TOPOLOGY: &str = r"^(hpc|trn|p)[0-9]+[a-z]*(-[a-z0-9]+)?(\.[0-9a-z]*)$";
@@ -83,75 +63,79 @@ pub(crate) struct Role {
     pub(crate) source_arn: Option<String>,
 }
 
-/// Another address for a service.
-pub(crate) struct Override {
-    /// In lower case.
-    pub(crate) service: String,
-    pub(crate) region: String,
-    pub(crate) url: Url,
-    pub(crate) signing_region: String,
-    pub(crate) signing_name: Option<String>,
-}
-
 impl Config {
     /// `path` is only for messages.
     pub(crate) fn parse(path: &str, bytes: &[u8]) -> Result<Self, ConfigError> {
         let file = File::parse(path, bytes)?;
         let global = file.section(GLOBAL.section);
         let balancers = Settings::read(&global)?;
-        let mut warnings = file.warnings(&[GLOBAL, OVERRIDE]);
+        let mut warnings = file.warnings(&[GLOBAL, overrides::SECTION]);
         warnings.extend(balancers.fault.clone());
         let pattern = global
             .text(TOPOLOGY_PATTERN)?
             .unwrap_or(TYPES_WITH_TOPOLOGY);
         Ok(Self {
             region: region(&global, &mut warnings)?,
-            vpc: resource_id(&global, "VPC", "vpc-")?,
-            route_table: resource_id(&global, "RouteTableID", "rtb-")?,
+            vpc: vpc(&global, &mut warnings)?,
+            route_table: route_table(&global, &mut warnings)?,
             cluster_id: cluster_id(&global)?,
             role: role(&global)?,
-            families: families(&global)?,
+            families: families(&global, &mut warnings)?,
             topology_types: Regex::new(pattern)
                 .map_err(|_| global.error(TOPOLOGY_PATTERN, "must be a regular expression"))?,
             balancers,
-            overrides: overrides(&file, &mut warnings)?,
+            overrides: overrides::read(&file, &mut warnings)?,
             warnings,
         })
     }
 }
 
 fn region(global: &Section, warnings: &mut Vec<String>) -> Result<Option<Region>, ConfigError> {
-    let read = |key, parse: fn(&str) -> Option<Region>, cause| {
-        let text = global.text(key)?;
-        text.map(|text| parse(text).ok_or_else(|| global.error(key, cause)))
-            .transpose()
+    let written = global.text("Region")?;
+    let Some(zone) = global.text("Zone")? else {
+        let bad = || global.error("Region", "must be a region, such as eu-west-1");
+        return written
+            .map(|name| Region::named(name).ok_or_else(bad))
+            .transpose();
     };
-    let of_zone = read(
-        "Zone",
-        Region::of_zone,
-        "must be a zone, such as eu-west-1a",
-    )?;
-    let named = read(
-        "Region",
-        Region::named,
-        "must be a region, such as eu-west-1",
-    )?;
-    if let (Some(of_zone), Some(named)) = (&of_zone, &named)
-        && of_zone != named
-    {
-        let cause = format!("is ignored, as Zone is in {of_zone}");
+    let region = Region::of_zone(zone)
+        .ok_or_else(|| global.error("Zone", "must be a zone, such as eu-west-1a"))?;
+    if written.is_some_and(|name| Region::named(name).as_ref() != Some(&region)) {
+        let cause = format!("is ignored, as Zone is in {region}");
         warnings.push(global.error("Region", cause).to_string());
     }
-    Ok(of_zone.or(named))
+    Ok(Some(region))
 }
 
-fn resource_id(global: &Section, key: &str, prefix: &str) -> Result<Option<String>, ConfigError> {
-    match global.text(key)?.map(str::trim) {
-        Some(id) if !id.starts_with(prefix) => {
-            Err(global.error(key, format!("must be an ID that starts with {prefix}")))
-        }
-        id => Ok(id.map(str::to_owned)),
+fn vpc(global: &Section, warnings: &mut Vec<String>) -> Result<Option<String>, ConfigError> {
+    let id = global.text("VPC")?.map(str::trim);
+    if id.is_none_or(|id| id.starts_with("vpc-")) {
+        return Ok(id.map(str::to_owned));
     }
+    // Upstream reads the key only beside one of these two.
+    if global
+        .text("SubnetID")?
+        .or(global.text("RoleARN")?)
+        .is_some()
+    {
+        return Err(global.error("VPC", "must be an ID that starts with vpc-"));
+    }
+    let cause = "is ignored, as it is no ID that starts with vpc-";
+    warnings.push(global.error("VPC", cause).to_string());
+    Ok(None)
+}
+
+/// A bad ID stops only the routes, as it does upstream.
+fn route_table(
+    global: &Section,
+    warnings: &mut Vec<String>,
+) -> Result<Option<String>, ConfigError> {
+    let id = global.text("RouteTableID")?.map(str::trim);
+    if id.is_some_and(|id| !id.starts_with("rtb-")) {
+        let cause = "is no ID that starts with rtb-, so no route can be written";
+        warnings.push(global.error("RouteTableID", cause).to_string());
+    }
+    Ok(id.map(str::to_owned))
 }
 
 fn cluster_id(global: &Section) -> Result<Option<ClusterId>, ConfigError> {
@@ -187,63 +171,24 @@ fn arn<'a>(global: &Section<'a>, key: &str) -> Result<Option<(&'a str, &'a str)>
     }
 }
 
-fn families(global: &Section) -> Result<Vec<IpFamily>, ConfigError> {
+fn families(global: &Section, warnings: &mut Vec<String>) -> Result<Vec<IpFamily>, ConfigError> {
     let values = global.list("NodeIPFamilies");
     let names = values.iter().flat_map(|value| value.split(','));
-    let mut families = Vec::new();
+    let (mut families, mut unknown) = (Vec::new(), None);
     for name in names.filter(|name| !name.trim().is_empty()) {
         let cause = "must be ipv4 or ipv6; repeat the key for both";
-        let family = name
-            .parse()
-            .map_err(|_| global.error("NodeIPFamilies", cause))?;
-        if !families.contains(&family) {
-            families.push(family);
+        match name.parse() {
+            Ok(family) if families.contains(&family) => {}
+            Ok(family) => families.push(family),
+            Err(_) => unknown = Some(global.error("NodeIPFamilies", cause)),
         }
     }
+    // Upstream passes over an unknown family, and with no other gives Nodes no address.
     if families.is_empty() {
-        families.push(IpFamily::V4);
+        return unknown.map_or(Ok(vec![IpFamily::V4]), Err);
     }
+    warnings.extend(unknown.map(|error| error.to_string()));
     Ok(families)
-}
-
-fn overrides(file: &File, warnings: &mut Vec<String>) -> Result<Vec<Override>, ConfigError> {
-    let mut overrides = Vec::<Override>::new();
-    for (_, section) in file.subsections(OVERRIDE.section) {
-        let required = |key| {
-            let text = section
-                .text(key)?
-                .map(str::trim)
-                .filter(|text| !text.is_empty());
-            text.ok_or_else(|| section.error(key, "is required in a ServiceOverride"))
-        };
-        let new = Override {
-            service: required("Service")?.to_lowercase(),
-            region: required("Region")?.to_lowercase(),
-            url: parse_endpoint(required("URL")?).map_err(|cause| section.error("URL", cause))?,
-            signing_region: required("SigningRegion")?.to_owned(),
-            signing_name: section.text("SigningName")?.map(str::to_owned),
-        };
-        if !SERVICES
-            .iter()
-            .any(|known| known.eq_ignore_ascii_case(&new.service))
-        {
-            let hint =
-                nearest(&new.service, SERVICES).map(|name| format!("; did you mean {name}?"));
-            let cause = format!(
-                "is none that kubemoor calls, so the override is ignored{}",
-                hint.unwrap_or_default()
-            );
-            warnings.push(section.error("Service", cause).to_string());
-        }
-        let rival = overrides
-            .iter()
-            .find(|old| (&old.service, &old.region) == (&new.service, &new.region));
-        if rival.is_some_and(|rival| rival.url != new.url) {
-            return Err(section.error("Service", "already has another URL for this region"));
-        }
-        overrides.push(new);
-    }
-    Ok(overrides)
 }
 
 #[cfg(test)]
@@ -269,7 +214,7 @@ mod tests {
             config.cluster_id,
             ClusterId::agreed(None, Some("shop")).unwrap()
         );
-        assert_eq!(config.overrides[0].service, "ec2");
+        assert_eq!(overrides::of_service(&config.overrides, "EC2").len(), 1);
         assert_eq!(
             config.warnings,
             [
@@ -280,10 +225,54 @@ mod tests {
     }
 
     #[test]
-    fn an_override_of_an_unknown_service_is_a_warning() {
-        let config =
-            parse("[ServiceOverride \"1\"]\nService=EC-2\nRegion=r\nSigningRegion=r\nURL=http://a");
-        assert!(config.unwrap().warnings[0].ends_with("did you mean EC2?"));
+    fn every_key_of_upstream_is_known() {
+        let config = parse(
+            r#"[Global]
+            Zone = eu-west-1a
+            Region = eu-west-1
+            VPC = vpc-1
+            SubnetID = subnet-1
+            RouteTableID = rtb-1
+            RoleARN = arn:aws:iam::111122223333:role/controller
+            SourceARN = arn:aws:eks:eu-west-1:111122223333:cluster/shop
+            KubernetesClusterTag = shop
+            KubernetesClusterID = shop
+            DisableSecurityGroupIngress = false
+            ElbSecurityGroup = sg-1
+            NodeIPFamilies = ipv4
+            ClusterServiceLoadBalancerHealthProbeMode = Shared
+            ClusterServiceSharedLoadBalancerHealthProbePort = 0
+            ClusterServiceSharedLoadBalancerHealthProbePath = /livez
+            SupportedTopologyInstanceTypePattern = ^p5
+            NLBSecurityGroupMode = Managed
+            [ServiceOverride "1"]
+            Service = ec2
+            Region = eu-west-1
+            URL = https://ec2.example
+            SigningRegion = home
+            SigningMethod = v4
+            SigningName = compute"#,
+        )
+        .unwrap();
+        assert_eq!(config.warnings, [""; 0]);
+    }
+
+    #[test]
+    fn a_bad_value_that_upstream_starts_with_does_not_stop_us() {
+        for (text, warnings) in [
+            ("VPC=main", 1),
+            ("RouteTableID=main", 1),
+            ("Zone=eu-west-1a\nRegion=EU (Ireland)", 1),
+            ("NodeIPFamilies=ipv4\nNodeIPFamilies=ipv5", 1),
+            ("ClusterServiceLoadBalancerHealthProbeMode=shared", 1),
+            ("ClusterServiceSharedLoadBalancerHealthProbePort=-1", 0),
+            ("DisableStrictZoneCheck=true", 1),
+            ("[ServiceOverride \"1\"]\nService=s3\nURL=s3.example", 1),
+        ] {
+            let config = parse(&format!("[Global]\n{text}")).unwrap();
+            assert_eq!(config.warnings.len(), warnings, "{text}");
+            assert_eq!((config.vpc, config.families), (None, vec![IpFamily::V4]));
+        }
     }
 
     #[test]
@@ -305,7 +294,7 @@ mod tests {
         for (text, key) in [
             ("Zone=west", "Zone"),
             ("Region=a.example/", "Region"),
-            ("VPC=main", "VPC"),
+            ("VPC=main\nSubnetID=subnet-1", "VPC"),
             ("RoleARN=admin", "RoleARN"),
             ("NodeIPFamilies=dual", "NodeIPFamilies"),
             (

@@ -13,6 +13,7 @@ use crate::{
     cluster::{Clues, ClusterFinder},
     config::Config,
     machines::Instances,
+    overrides,
     region::Region,
     routes::Routes,
     tagging::InstanceTags,
@@ -53,10 +54,8 @@ pub async fn connect(options: Options<'_>) -> Result<Account, ConnectError> {
         Some(text) => Some(
             parse_endpoint(text).map_err(|cause| ConfigError::new("--metadata-endpoint", cause))?,
         ),
-        None => config
-            .overrides
-            .iter()
-            .find(|o| o.service == "ec2imds")
+        None => overrides::of_service(&config.overrides, overrides::METADATA)
+            .first()
             .map(|o| o.url.clone()),
     };
     let sdk = Sdk::load(metadata_url.as_ref()).await?;
@@ -86,7 +85,7 @@ pub async fn connect(options: Options<'_>) -> Result<Account, ConnectError> {
     let endpoint = |service| Endpoint::choose(service, &region, &config.overrides, sdk.settings());
     let (ec2, sts) = (endpoint(Service::EC2)?, endpoint(Service::STS)?);
     let caller = Arc::new(Caller::new(sdk.cloud_client(), options.metrics));
-    let mut keyring = Keyring::new(sdk.credential_chain(&region).await);
+    let mut keyring = Keyring::new(sdk.credential_source(&region));
     if let Some(role) = config.role.clone() {
         let sts = Sts::new(QueryClient::new(caller.clone(), sts.clone(), keyring));
         keyring = Keyring::new(AssumedRole { sts, role });

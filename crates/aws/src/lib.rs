@@ -10,6 +10,7 @@ mod cluster;
 mod config;
 mod connect;
 mod machines;
+mod overrides;
 mod region;
 mod routes;
 mod tagging;

@@ -12,7 +12,7 @@ use aws_sigv4::{
     sign::v4::SigningParams,
 };
 use aws_smithy_runtime_api::box_error::BoxError;
-use kubemoor_model::{CloudError, ErrorClass, Permit};
+use kubemoor_model::{CloudError, ErrorClass, Permit, decode_text};
 use kubemoor_transport::{Access, Call, Caller, Pages, Quota, Reply};
 use quick_xml::{Reader, events::Event};
 use serde::de::DeserializeOwned;
@@ -172,7 +172,7 @@ fn decode<T: DeserializeOwned>(action: &str, body: &[u8]) -> Result<T, CloudErro
             format!("{action}: the reply {cause}"),
         )
     };
-    let text = str::from_utf8(body).map_err(|_| unreadable("is not UTF-8 text"))?;
+    let text = &*decode_text(body).map_err(|_| unreadable("is not text"))?;
     if !has_root(text, &format!("{action}Response")) {
         return Err(unreadable("is not an answer to this call"));
     }

@@ -5,7 +5,7 @@ use kubemoor_model::ConfigError;
 use url::Url;
 
 use crate::{
-    config::Override,
+    overrides::{Override, of_service},
     region::{HostKind, Region},
 };
 
@@ -65,9 +65,7 @@ impl Endpoint {
             signing_region: region.to_string(),
             signing_name: service.prefix.to_owned(),
         };
-        let mut own = overrides
-            .iter()
-            .filter(|o| o.service.eq_ignore_ascii_case(service.id));
+        let mut own = of_service(overrides, service.id).into_iter();
         if let Some(chosen) = own.clone().find(|o| o.region == region.as_str()) {
             return Ok(Self {
                 signing_region: chosen.signing_region.clone(),
@@ -124,4 +122,34 @@ pub(crate) fn parse_endpoint(text: &str) -> Result<Url, &'static str> {
         return Err("must not hold a user name or password");
     }
     Ok(url)
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::config::Config;
+
+    #[test]
+    fn the_old_name_of_load_balancing_sets_the_address_and_signing_of_both_kinds() {
+        let text = "[ServiceOverride \"1\"]\nService=elasticloadbalancing\nRegion=eu-west-1\n\
+                    URL=https://elb.example\nSigningRegion=home\nSigningName=balancing";
+        let overrides = Config::parse("cloud.conf", text.as_bytes())
+            .unwrap()
+            .overrides;
+        let (region, sdk) = (
+            Region::named("eu-west-1").unwrap(),
+            SdkConfig::builder().build(),
+        );
+        for service in [Service::ELB, Service::ELB_V2] {
+            let chosen = Endpoint::choose(service, &region, &overrides, &sdk).unwrap();
+            assert_eq!(
+                [
+                    chosen.url.as_str(),
+                    &chosen.signing_region,
+                    &chosen.signing_name
+                ],
+                ["https://elb.example/", "home", "balancing"]
+            );
+        }
+    }
 }

@@ -50,7 +50,11 @@ pub(super) fn explain(action: &str, access: Access<'_>, reply: &Reply) -> CloudE
 
 /// Whether other credentials might do better.
 pub(super) fn blames_credentials(code: &str) -> bool {
-    has_expired(code) || matches!(code, "AuthFailure" | "InvalidClientTokenId")
+    has_expired(code)
+        || matches!(
+            code,
+            "AuthFailure" | "InvalidClientTokenId" | "SignatureDoesNotMatch"
+        )
 }
 
 fn has_expired(code: &str) -> bool {

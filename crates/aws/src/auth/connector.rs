@@ -17,7 +17,10 @@ use reqwest::Client;
 use url::{Host, Url};
 
 const BODY_LIMIT: usize = 1 << 20;
-const LOCAL_TIMEOUT: Duration = Duration::from_secs(2);
+/// What upstream's SDK gives a call to instance metadata.
+const METADATA_TIMEOUT: Duration = Duration::from_secs(5);
+/// What upstream gives any other call. An agent may itself have to ask AWS before it answers.
+const AGENT_TIMEOUT: Duration = Duration::from_secs(30);
 const TOKEN_PATH: &str = "/latest/api/token";
 const TOKEN_HEADER: &str = "x-aws-ec2-metadata-token";
 
@@ -36,15 +39,17 @@ impl Connector {
 
     async fn exchange(self, request: HttpRequest) -> Result<HttpResponse, ConnectorError> {
         let url = Url::parse(request.uri()).map_err(|error| ConnectorError::user(error.into()))?;
-        let for_token = url.path() == TOKEN_PATH;
-        let direct = for_token || request.headers().contains_key(TOKEN_HEADER) || is_local(&url);
+        let for_metadata = url.path() == TOKEN_PATH || request.headers().contains_key(TOKEN_HEADER);
         let method = request
             .method()
             .parse()
             .map_err(|error| ConnectorError::user(Box::new(error)))?;
-        let mut builder = match direct {
-            true => self.direct.request(method, url).timeout(LOCAL_TIMEOUT),
-            false => self.cloud.request(method, url),
+        let mut builder = if for_metadata {
+            self.direct.request(method, url).timeout(METADATA_TIMEOUT)
+        } else if is_local(&url) {
+            self.direct.request(method, url).timeout(AGENT_TIMEOUT)
+        } else {
+            self.cloud.request(method, url)
         };
         for (name, value) in request.headers() {
             builder = builder.header(name, value);

@@ -9,42 +9,23 @@ use std::{
 };
 
 use async_trait::async_trait;
-use aws_credential_types::{
-    Credentials,
-    provider::{ProvideCredentials, SharedCredentialsProvider},
-};
-use kubemoor_model::{CloudError, ErrorClass, with_causes};
-use tokio::{
-    sync::Mutex,
-    time::{Instant, timeout},
-};
+use aws_credential_types::Credentials;
+use kubemoor_model::{CloudError, ErrorClass};
+use tokio::{sync::Mutex, time::Instant};
 
 use crate::{api::Sts, config::Role};
 
 const RENEW_AHEAD: Duration = Duration::from_secs(300);
 /// The least time between fetches, so that waiting calls share one failure.
 const REST: Duration = Duration::from_secs(1);
-const CHAIN_TIMEOUT: Duration = Duration::from_secs(60);
+/// Keys that state no end may still be replaced in their file.
+const REREAD_AFTER: Duration = Duration::from_secs(300);
+const LONGEST_HOLD: Duration = Duration::from_secs(24 * 3600);
 
 /// Where credentials come from.
 #[async_trait]
 pub(crate) trait Source: Send + Sync + 'static {
     async fn fetch(&self) -> Result<Credentials, CloudError>;
-}
-
-#[async_trait]
-impl Source for SharedCredentialsProvider {
-    async fn fetch(&self) -> Result<Credentials, CloudError> {
-        let cause = match timeout(CHAIN_TIMEOUT, self.provide_credentials()).await {
-            Ok(Ok(credentials)) => return Ok(credentials),
-            Ok(Err(error)) => with_causes(&error),
-            Err(_) => format!("no answer in {CHAIN_TIMEOUT:?}"),
-        };
-        Err(CloudError::new(
-            ErrorClass::Denied,
-            format!("cannot get AWS credentials: {cause}"),
-        ))
-    }
 }
 
 /// The config's `RoleARN`.
@@ -79,8 +60,7 @@ pub(crate) struct Keyring {
 
 struct Held {
     outcome: Result<Credentials, CloudError>,
-    /// Never, for credentials that don't expire.
-    renew_at: Option<Instant>,
+    renew_at: Instant,
 }
 
 impl Keyring {
@@ -95,14 +75,16 @@ impl Keyring {
     /// Credentials to sign with. A failed renewal leaves the old ones in use while they last.
     pub(crate) async fn current(&self) -> Result<Credentials, CloudError> {
         let mut held = self.held.lock().await;
-        let distrusted = self.distrusted.swap(false, Ordering::Relaxed);
+        let distrusted = self.distrusted.load(Ordering::Relaxed);
         if let Some(held) = held.as_ref()
             && !distrusted
-            && held.renew_at.is_none_or(|time| Instant::now() < time)
+            && Instant::now() < held.renew_at
         {
             return held.outcome.clone();
         }
         let fetched = self.source.fetch().await;
+        // The mark stays until now, as a caller may give up during the fetch.
+        self.distrusted.store(false, Ordering::Relaxed);
         let outcome = match (fetched, held.take().map(|old| old.outcome)) {
             (Err(error), Some(Ok(old)))
                 if time_left(&old) != Some(Duration::ZERO) && !distrusted =>
@@ -112,14 +94,14 @@ impl Keyring {
             }
             (fetched, _) => fetched,
         };
-        let wait = match &outcome {
-            Ok(credentials) => time_left(credentials).map(|left| left - RENEW_AHEAD.min(left / 2)),
-            Err(_) => Some(REST),
+        let wait = match outcome.as_ref().map(time_left) {
+            Ok(Some(left)) => left - RENEW_AHEAD.min(left / 2),
+            Ok(None) => REREAD_AFTER,
+            Err(_) => REST,
         };
-        let renew_at = wait.and_then(|wait| Instant::now().checked_add(wait.max(REST)));
         *held = Some(Held {
             outcome: outcome.clone(),
-            renew_at,
+            renew_at: Instant::now() + wait.clamp(REST, LONGEST_HOLD),
         });
         outcome
     }
@@ -170,7 +152,7 @@ mod tests {
         let keyring = Keyring::new(Counting(AtomicU32::new(0)));
         let key = async || keyring.current().await.unwrap().access_key_id().to_owned();
         let fall_due =
-            async || keyring.held.lock().await.as_mut().unwrap().renew_at = Some(Instant::now());
+            async || keyring.held.lock().await.as_mut().unwrap().renew_at = Instant::now();
         assert_eq!([key().await, key().await], ["0", "0"]);
         fall_due().await;
         assert_eq!(key().await, "1");

@@ -3,7 +3,9 @@
 mod connector;
 mod keyring;
 mod metadata;
+mod origin;
 mod sdk;
+mod shared_files;
 
 pub(crate) use keyring::{AssumedRole, Keyring};
 pub(crate) use sdk::Sdk;

@@ -1,6 +1,6 @@
 //! Each source of credentials, against a simulator that checks signatures.
 
-use std::{collections::HashMap, sync::Arc};
+use std::{collections::HashMap, sync::Arc, time::Duration};
 
 use anyhow::{Context, Result};
 use k8s_openapi::api::core::v1::Node;
@@ -79,18 +79,40 @@ async fn files_web_identity_containers_and_roles_all_sign_in() -> Result<()> {
         with_config(program, lab.folder(), &cloud.config(more))
     };
 
-    let AwsKey { id, secret, .. } = AwsKey::permanent();
-    let profile = format!("[ccm]\naws_access_key_id = {id}\naws_secret_access_key = {secret}\n");
-    let profile = write("credentials", &profile)?;
+    // A file as Windows PowerShell saves it, whose keys are replaced while the controller runs.
+    let profile = lab.folder().join("credentials");
+    let save = |AwsKey {
+                    id,
+                    secret,
+                    session,
+                }| {
+        let token = session.map(|(token, _)| format!("aws_session_token = {token}"));
+        let text = format!(
+            "\u{feff}[ccm]\r\naws_access_key_id = {id}\r\naws_secret_access_key = {secret}\r\n{}",
+            token.unwrap_or_default()
+        );
+        std::fs::write(
+            &profile,
+            Vec::from_iter(text.encode_utf16().flat_map(u16::to_le_bytes)),
+        )
+    };
+    save(cloud.issue_session())?;
     let by_file = |program: Program| {
         program
             .env("AWS_SHARED_CREDENTIALS_FILE", &profile)
             .env("AWS_PROFILE", "ccm")
     };
+    let process = by_file(ours("")?).spawn()?;
+    join(&lab, &cloud.add_machines(1)[0]).await?;
+    save(AwsKey::permanent())?;
+    cloud.expire_sessions();
+    join(&lab, &cloud.add_machines(1)[0]).await?;
+    process.terminate().await?;
     initialises_a_node(&lab, &cloud, by_file(ours("")?)).await?;
 
     let token = write("token", "pod.account.token")?;
-    let by_token = ours("")?
+    // Web identity comes before the shared files.
+    let by_token = by_file(ours("")?)
         .env("AWS_WEB_IDENTITY_TOKEN_FILE", token)
         .env("AWS_ROLE_ARN", ROLE);
     initialises_a_node(&lab, &cloud, by_token).await?;
@@ -101,11 +123,13 @@ async fn files_web_identity_containers_and_roles_all_sign_in() -> Result<()> {
 
     let agent = Open([("/v1/credentials".to_owned(), grant(cloud.issue_session())?)].into());
     let agent = Server::start(Listen::HTTP, Arc::new(agent)).await?;
+    agent.inject(Fault::new(Effect::Delay(Duration::from_secs(6))));
     let by_agent = ours("")?.env(
         "AWS_CONTAINER_CREDENTIALS_FULL_URI",
         format!("{}/v1/credentials", agent.url()),
     );
     initialises_a_node(&lab, &cloud, by_agent).await?;
+    assert_eq!(agent.log().calls().len(), 1);
 
     let source = "arn:aws:eks:eu-west-1:111122223333:cluster/shop";
     let role = format!("RoleARN = {ROLE}\nSourceARN = {source}");
@@ -134,6 +158,10 @@ async fn with_no_config_metadata_gives_the_rest_and_agrees_with_the_api() -> Res
         grant(cloud.issue_session())?.into(),
     );
     let metadata = MetadataServer::start(&vector).await?;
+    let slow = Fault::new(Effect::Delay(Duration::from_millis(2500)));
+    metadata
+        .server()
+        .inject(slow.on_path("security-credentials/nodes"));
     let ours = controller(&lab)
         .env("AWS_ENDPOINT_URL_EC2", cloud.server().url())
         .env("AWS_REGION", "us-east-2");

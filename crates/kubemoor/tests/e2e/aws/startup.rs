@@ -50,7 +50,9 @@ async fn one_hop_too_far_the_message_names_the_cure() -> Result<()> {
 async fn a_bad_setting_is_named() -> Result<()> {
     let (folder, closed) = (tempfile::tempdir()?, Port::reserve()?);
     let complete = "[Global]\nZone=eu-west-1a\nVPC=vpc-1\nKubernetesClusterID=shop\n";
-    let good = controller(folder.path(), &closed, complete)?.env("AWS_ACCESS_KEY_ID", "id");
+    let good = controller(folder.path(), &closed, complete)?
+        .env("AWS_ACCESS_KEY_ID", "id")
+        .env("AWS_SECRET_ACCESS_KEY", "secret");
     for (program, words) in [
         (
             controller(folder.path(), &closed, "[Global]\nNodeIPFamilies=dual")?,
