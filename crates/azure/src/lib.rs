@@ -17,7 +17,7 @@ use std::sync::Arc;
 use kubemoor_model::{Account, Cloud, ConnectError};
 use kubemoor_transport::{CallMetrics, Caller, cloud_client, metadata_client};
 
-pub use crate::config::asks_to_disable;
+pub use crate::config::{asks_to_disable, may_be_cut};
 use crate::{
     arm::Arm, auth::SignIn, balancer::AzureBalancers, config::Config, machines::AzureMachines,
     pod_ranges::MaskTags, routes::AzureRoutes,

@@ -8,6 +8,7 @@ use url::Url;
 use super::reply::{judge, parse};
 use crate::config::{Environment, Settings, read_small_file};
 
+const PUBLIC: &str = "AzurePublicCloud";
 const STACK: &str = "AzureStackCloud";
 const STACK_FILE_VARIABLE: &str = "AZURE_ENVIRONMENT_FILEPATH";
 const DISCOVERY: &str = "endpoints_get";
@@ -21,7 +22,7 @@ struct KnownCloud {
 
 const KNOWN_CLOUDS: [KnownCloud; 3] = [
     KnownCloud {
-        names: &["AzurePublicCloud", "AzureCloud"],
+        names: &[PUBLIC, "AzureCloud"],
         arm: "https://management.azure.com",
         authority: "https://login.microsoftonline.com/",
         audience: "https://management.core.windows.net/",
@@ -69,7 +70,7 @@ enum Source {
 
 impl CloudSetting {
     pub(crate) fn read(settings: &Settings, env: Environment<'_>) -> Result<Self, ConfigError> {
-        let name = settings.text("cloud")?;
+        let name = cloud_name(settings)?;
         let names_stack = name.is_some_and(|name| name.eq_ignore_ascii_case(STACK));
         let is_stack = names_stack && !settings.flag("disableAzureStackCloud")?;
         let mut endpoint = url_setting(settings, "resourceManagerEndpoint")?;
@@ -139,8 +140,27 @@ impl CloudSetting {
     }
 }
 
+/// Upstream takes every unknown name for the public cloud. We do so only where that is plainly
+/// meant, as a sovereign cloud's credentials must not be sent there.
+fn cloud_name(settings: &Settings) -> Result<Option<&str>, ConfigError> {
+    let name = settings.text("cloud")?;
+    let folded = name.unwrap_or_default().to_lowercase();
+    let names = KNOWN_CLOUDS.iter().flat_map(|cloud| cloud.names).copied();
+    let means_public = folded.contains("public")
+        || folded == "azure"
+        || nearest(&folded, names.chain([STACK])) == Some(PUBLIC);
+    if known(name).is_none() && means_public && !settings.has("resourceManagerEndpoint") {
+        settings.warn(
+            "cloud",
+            "no such cloud is known, so AzurePublicCloud is used",
+        );
+        return Ok(Some(PUBLIC));
+    }
+    Ok(name)
+}
+
 fn known(name: Option<&str>) -> Option<&'static KnownCloud> {
-    let name = name.unwrap_or("AzurePublicCloud");
+    let name = name.unwrap_or(PUBLIC);
     KNOWN_CLOUDS.iter().find(|cloud| {
         cloud
             .names

@@ -1,6 +1,6 @@
 //! What a reply from Resource Manager means.
 
-use kubemoor_model::{CloudError, ErrorClass};
+use kubemoor_model::{CloudError, ErrorClass, decode_text};
 use kubemoor_transport::{Access, Call, Reply};
 use serde::{Deserialize, Deserializer, de::DeserializeOwned};
 
@@ -44,7 +44,8 @@ pub(super) fn judge(call: Call<'_>, reply: &Reply) -> Result<(), CloudError> {
     if reply.status.is_success() {
         return Ok(());
     }
-    let failure = serde_json::from_slice(&reply.body).map(|body: Envelope| body.error);
+    let text = decode_text(&reply.body).unwrap_or_default();
+    let failure = serde_json::from_str(&text).map(|body: Envelope| body.error);
     let failure = failure.unwrap_or_default();
     let status = reply.status.as_u16();
     let class = match (status, call.access) {
@@ -72,8 +73,12 @@ pub(crate) fn means_over_limit(code: &str) -> bool {
 }
 
 pub(crate) fn parse<T: DeserializeOwned>(operation: &str, reply: &Reply) -> Result<T, CloudError> {
+    let text = decode_text(&reply.body).map_err(|_| {
+        let message = format!("the reply to {operation} is not text");
+        CloudError::new(ErrorClass::Transient, message)
+    })?;
     // Not serde's own message, which may quote a token.
-    serde_json::from_slice(&reply.body).map_err(|error| {
+    serde_json::from_str(&text).map_err(|error| {
         let (line, column) = (error.line(), error.column());
         let message = format!(
             "the reply to {operation} is not the expected JSON, at line {line}, column {column}"

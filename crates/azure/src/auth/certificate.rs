@@ -10,6 +10,7 @@ use base64::{
     prelude::{BASE64_STANDARD, BASE64_URL_SAFE_NO_PAD},
 };
 use jiff::Timestamp;
+use kubemoor_model::decode_text;
 use p12_keystore::{KeyStore, KeyStoreEntry, Pkcs12ImportPolicy};
 use rustls::pki_types::{CertificateDer, PrivateKeyDer, pem::PemObject};
 use serde_json::json;
@@ -35,8 +36,11 @@ impl Certificate {
     }
 
     fn parse(bytes: &[u8], password: &str) -> Result<Self, &'static str> {
-        let (key, mut issuers) = if contains(bytes, b"-----BEGIN ") {
-            from_pem(bytes)?
+        // PKCS#12 is binary, so bytes that are not text are no error yet.
+        let text = decode_text(bytes);
+        let pem = text.as_deref().map_or(bytes, str::as_bytes);
+        let (key, mut issuers) = if contains(pem, b"-----BEGIN ") {
+            from_pem(pem)?
         } else {
             from_pkcs12(bytes, password)?
         };
@@ -88,7 +92,6 @@ impl Certificate {
 }
 
 fn from_pem(bytes: &[u8]) -> Result<Contents, &'static str> {
-    let bytes = bytes.strip_prefix("\u{feff}".as_bytes()).unwrap_or(bytes);
     let key = PrivateKeyDer::from_pem_slice(bytes)
         .map_err(|_| "holds no unencrypted private key; for a key with a password, use PKCS#12")?;
     let certificates = CertificateDer::pem_slice_iter(bytes).map(|der| der.map(|der| der.to_vec()));

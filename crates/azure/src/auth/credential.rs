@@ -6,7 +6,7 @@ use secrecy::{ExposeSecret, SecretString};
 use super::certificate::Certificate;
 use crate::{
     arm::is_name,
-    config::{Environment, Settings, read_small_file},
+    config::{Environment, Settings, read_token_file},
 };
 
 /// The tenant that stands for Active Directory Federation Services.
@@ -37,10 +37,39 @@ pub(crate) enum Proof {
 }
 
 impl Credential {
+    /// Each key that upstream would act on and we can't, with the cause.
+    pub(crate) fn unsupported(
+        settings: &Settings,
+        env: Environment<'_>,
+    ) -> Result<Vec<(&'static str, &'static str)>, ConfigError> {
+        let (mut refused, data_plane) = (Vec::new(), "aadMSIDataPlaneIdentityPath");
+        // Workload identity comes first, and upstream then reads neither key.
+        if federated_token_file(settings, env)?.is_some() {
+            return Ok(refused);
+        }
+        let has_other = settings.flag("useManagedIdentityExtension")?
+            || env("AZURE_CLIENT_SECRET").is_some()
+            || settings.has("aadClientSecret")
+            || settings.has("aadClientCertPath");
+        if settings.has(data_plane) && !has_other {
+            let cause = "this credential is not supported; use workload identity, a managed identity, a client secret or a certificate";
+            refused.push((data_plane, cause));
+        }
+        if let Some(network_tenant) = settings.text("networkResourceTenantID")? {
+            let tenant = env("AZURE_TENANT_ID").or(settings.text("tenantId")?.map(str::to_owned));
+            if !tenant.is_some_and(|tenant| tenant.eq_ignore_ascii_case(network_tenant)) {
+                let cause = "network resources in another tenant are not supported";
+                refused.push(("networkResourceTenantID", cause));
+            }
+        }
+        Ok(refused)
+    }
+
     pub(crate) fn read(settings: &Settings, env: Environment<'_>) -> Result<Self, ConfigError> {
         let proof = if let Some(path) = federated_token_file(settings, env)? {
             Proof::FederatedToken { path }
         } else if settings.flag("useManagedIdentityExtension")? {
+            refuse_other_identity_services(env)?;
             let identity = settings.text("userAssignedIdentityID")?;
             return Ok(Self::ManagedIdentity(identity.map(str::to_owned)));
         } else if let Some(secret) = env("AZURE_CLIENT_SECRET") {
@@ -83,6 +112,20 @@ impl Credential {
     }
 }
 
+/// Upstream's SDK takes these to mean Azure Arc, App Service or the like, and not a VM's identity.
+fn refuse_other_identity_services(env: Environment<'_>) -> Result<(), ConfigError> {
+    let has_partner = env("IDENTITY_HEADER")
+        .or_else(|| env("IMDS_ENDPOINT"))
+        .is_some();
+    let variable = match (env("IDENTITY_ENDPOINT"), env("MSI_ENDPOINT")) {
+        (Some(_), _) if has_partner => "IDENTITY_ENDPOINT",
+        (_, Some(_)) => "MSI_ENDPOINT",
+        _ => return Ok(()),
+    };
+    let cause = "only a VM's managed identity is supported; unset it, or use another credential";
+    Err(ConfigError::new(variable, cause))
+}
+
 fn identifier(
     settings: &Settings,
     key: &str,
@@ -107,13 +150,13 @@ fn federated_token_file(
     const KEY: &str = "aadFederatedTokenFile";
     const VARIABLE: &str = "AZURE_FEDERATED_TOKEN_FILE";
     if let Some(path) = env(VARIABLE) {
-        read_small_file(&path).map_err(|cause| ConfigError::new(VARIABLE, cause))?;
+        read_token_file(&path).map_err(|cause| ConfigError::new(VARIABLE, cause))?;
         return Ok(Some(path));
     }
     if !settings.flag("useFederatedWorkloadIdentityExtension")? {
         return Ok(None);
     }
     let path = identifier(settings, KEY, env, VARIABLE)?;
-    read_small_file(&path).map_err(|cause| settings.error(KEY, cause))?;
+    read_token_file(&path).map_err(|cause| settings.error(KEY, cause))?;
     Ok(Some(path))
 }

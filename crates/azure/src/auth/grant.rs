@@ -16,11 +16,12 @@ use super::{
 };
 use crate::{
     arm::{Endpoints, finish, one_line, parse, same_origin},
-    config::read_small_file,
+    config::read_token_file,
 };
 
 const ASSERTION_TYPE: &str = "urn:ietf:params:oauth:client-assertion-type:jwt-bearer";
-const METADATA_TIMEOUT: Duration = Duration::from_secs(15);
+/// What upstream's SDK gives each try, at the authority and at instance metadata.
+const TOKEN_TIMEOUT: Duration = Duration::from_secs(60);
 const TOKEN: Call<'_> = Call {
     operation: "token_get",
     access: Access::Read,
@@ -81,7 +82,7 @@ pub(super) async fn for_managed_identity(
             .get(&url)
             .query(&query)
             .header("Metadata", "true");
-        finish(request.timeout(METADATA_TIMEOUT))
+        finish(request.timeout(TOKEN_TIMEOUT))
     };
     let reply = metadata.send(TOKEN, build, |reply| {
         // The service answers so while it is being updated.
@@ -117,7 +118,10 @@ pub(super) async fn for_application(
         form.push(("client_assertion_type", ASSERTION_TYPE));
         form.push(("client_assertion", proof.expose_secret()));
     }
-    let build = || async { finish(caller.client().post(url.clone()).form(&form)) };
+    let build = || async {
+        let request = caller.client().post(url.clone()).form(&form);
+        finish(request.timeout(TOKEN_TIMEOUT))
+    };
     let reply = caller
         .send(TOKEN, build, |reply| judge(TOKEN, reply, Some(&proof)))
         .await?;
@@ -128,9 +132,7 @@ pub(super) async fn for_application(
 fn present(application: &Application, token_endpoint: &Url) -> Result<SecretString, String> {
     match &application.proof {
         Proof::Secret(secret) => Ok(secret.clone()),
-        Proof::FederatedToken { path } => Ok(String::from_utf8_lossy(&read_small_file(path)?)
-            .trim()
-            .into()),
+        Proof::FederatedToken { path } => read_token_file(path),
         Proof::Certificate { path, password } => Certificate::load(path, password.expose_secret())?
             .assertion(&application.client_id, token_endpoint.as_str())
             .map(SecretString::from),
@@ -200,7 +202,7 @@ fn judge(call: Call<'_>, reply: &Reply, sent: Option<&SecretString>) -> Result<(
         408 | 500.. => ErrorClass::Transient,
         _ => ErrorClass::Denied,
     };
-    let refusal: Refusal = serde_json::from_slice(&reply.body).unwrap_or_default();
+    let refusal: Refusal = parse(call.operation, reply).unwrap_or_default();
     let mut said = format!("{} {}", refusal.error, refusal.error_description);
     if let Some(secret) = sent
         .map(ExposeSecret::expose_secret)

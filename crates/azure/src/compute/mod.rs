@@ -31,7 +31,16 @@ pub(crate) struct Vm {
     zones: Vec<String>,
     sku: Option<Sku>,
     #[serde(deserialize_with = "or_default")]
+    pub(crate) tags: VmTags,
+    #[serde(deserialize_with = "or_default")]
     pub(crate) properties: VmProperties,
+}
+
+/// The one tag of a VM that becomes a label of its Node.
+#[derive(Default, Deserialize)]
+pub(crate) struct VmTags {
+    #[serde(rename = "Platform_Interconnect_Group")]
+    pub(crate) interconnect_group: Option<String>,
 }
 
 #[derive(Default, Deserialize)]

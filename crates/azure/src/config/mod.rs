@@ -8,10 +8,13 @@ use std::time::Duration;
 
 use http::HeaderValue;
 use kubemoor_input::file;
-use kubemoor_model::ConfigError;
+use kubemoor_model::{ConfigError, decode_text};
+use secrecy::SecretString;
 pub(crate) use settings::Settings;
 
 use crate::{arm::CloudSetting, auth::Credential, balancer::BalancerSetting, routes::TableSetting};
+
+const DISABLE: &str = "disableCloudProvider";
 
 /// Reads an environment variable. An empty one counts as unset.
 pub(crate) type Environment<'a> = &'a (dyn Fn(&str) -> Option<String> + Sync);
@@ -53,6 +56,10 @@ impl Config {
         }
         let settings = &settings;
         refuse_unsupported(settings, env)?;
+        if settings.flag(DISABLE)? {
+            let cause = "it counts only when a running controller's file gains it, as upstream";
+            settings.warn(DISABLE, cause);
+        }
         let user_agent = settings
             .text("userAgent")?
             .map(HeaderValue::from_str)
@@ -80,25 +87,7 @@ impl Config {
 /// Names every such key at once, so that one edit of the file is enough.
 fn refuse_unsupported(settings: &Settings, env: Environment<'_>) -> Result<(), ConfigError> {
     let mut refused = BalancerSetting::unsupported(settings)?;
-    for key in ["aadMSIDataPlaneIdentityPath", "auxiliaryTokenProvider"] {
-        if settings.has(key) {
-            let cause = "this credential is not supported; use workload identity, a managed identity, a client secret or a certificate";
-            refused.push((key, cause));
-        }
-    }
-    if let Some(network_tenant) = settings.text("networkResourceTenantID")? {
-        let tenant = env("AZURE_TENANT_ID").or(settings.text("tenantId")?.map(str::to_owned));
-        if !tenant.is_some_and(|tenant| tenant.eq_ignore_ascii_case(network_tenant)) {
-            let cause = "network resources in another tenant are not supported";
-            refused.push(("networkResourceTenantID", cause));
-        }
-    }
-    if settings.flag("disableCloudProvider")? {
-        refused.push((
-            "disableCloudProvider",
-            "it is not supported; stop the controller instead",
-        ));
-    }
+    refused.extend(Credential::unsupported(settings, env)?);
     let Some(((key, cause), rest)) = refused.split_first() else {
         return Ok(());
     };
@@ -129,8 +118,23 @@ pub(crate) fn read_small_file(path: &str) -> Result<Vec<u8>, String> {
     }
 }
 
+/// Reads a file that holds one token.
+pub(crate) fn read_token_file(path: &str) -> Result<SecretString, String> {
+    let bytes = read_small_file(path)?;
+    let text = decode_text(&bytes).map_err(|error| format!("{path} {error}"))?;
+    match text.trim() {
+        "" => Err(format!("{path} is empty")),
+        token => Ok(token.into()),
+    }
+}
+
+/// Whether a config is well formed without showing that it is whole: YAML with no braces around it.
+pub fn may_be_cut(config: &[u8]) -> bool {
+    Settings::parse("", config).is_ok() && !syntax::is_braced(config)
+}
+
 /// Whether a config has `disableCloudProvider`, upstream's way to stop a running controller.
 pub fn asks_to_disable(config: &[u8]) -> bool {
-    let flag = Settings::parse("", config).and_then(|file| file.flag("disableCloudProvider"));
+    let flag = Settings::parse("", config).and_then(|file| file.flag(DISABLE));
     flag.unwrap_or(false)
 }

@@ -11,6 +11,7 @@ use serde::{
     de::{MapAccess, Visitor},
 };
 use serde_json::Value;
+use serde_saphyr::DuplicateKeyPolicy;
 
 const SIZE_LIMIT: usize = 1 << 20;
 const NOT_AN_OBJECT: &str = "expected one JSON or YAML object of keys and values";
@@ -28,7 +29,7 @@ pub(super) fn parse(path: &str, bytes: &[u8]) -> Result<Vec<(String, Value)>, Co
     }
     let at_line = |line: u64| format!("{path}, line {line}");
     if !json.trim_ascii().starts_with(b"{") {
-        return match yaml::document(&text) {
+        return match from_yaml(&text) {
             Ok(Entries(entries)) => Ok(entries),
             Err(error) => Err(match (error.location(), yaml::excess(&error)) {
                 (_, Some(excess)) => ConfigError::new(path, excess),
@@ -46,7 +47,7 @@ pub(super) fn parse(path: &str, bytes: &[u8]) -> Result<Vec<(String, Value)>, Co
     // Upstream reads every file as YAML, so single quotes and bare words work between braces.
     // But YAML also takes the debris of broken JSON for keys.
     let is_word = |key: &str| key.chars().all(|c| c.is_alphanumeric() || "_-".contains(c));
-    yaml::document(&text)
+    from_yaml(&text)
         .ok()
         .map(|Entries(entries)| entries)
         .filter(|entries| entries.iter().all(|(key, _)| is_word(key)))
@@ -55,6 +56,18 @@ pub(super) fn parse(path: &str, bytes: &[u8]) -> Result<Vec<(String, Value)>, Co
             let cause = said.split(" at line ").next().unwrap_or_default();
             ConfigError::new(at_line(error.line() as u64), format!("bad JSON: {cause}"))
         })
+}
+
+/// Whether the file, comments aside, begins with a brace, which then has to be closed.
+pub(super) fn is_braced(bytes: &[u8]) -> bool {
+    decode_text(bytes).is_ok_and(|text| blank_out_extras(&text).trim_ascii().starts_with(b"{"))
+}
+
+/// A repeated key is no error, as upstream lets the last one count.
+fn from_yaml(text: &str) -> Result<Entries, Box<serde_saphyr::Error>> {
+    let mut options = yaml::options();
+    options.duplicate_keys = DuplicateKeyPolicy::LastWins;
+    serde_saphyr::from_str_with_options(text, options).map_err(Box::new)
 }
 
 /// Replaces comments and trailing commas with spaces, so that lines keep their numbers.

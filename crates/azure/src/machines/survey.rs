@@ -20,6 +20,8 @@ use crate::{
     compute::{Container, Vm},
 };
 
+const INTERCONNECT_LABEL: &str = "topology.kubernetes.azure.com/interconnect-group";
+
 /// More would spend the read quota on what is most likely the same refusal.
 const DIRECT_READS_AFTER_REFUSAL: usize = 10;
 
@@ -229,6 +231,9 @@ fn describe(container: &Container, vm: &Vm, power: Power, ips: Option<Ips>) -> O
             machine.instance_type = vm.size().unwrap_or_default().to_owned();
             machine.region = vm.region();
             machine.zone = zone;
+            if let Some(group) = vm.tags.interconnect_group.clone() {
+                (machine.extra_labels).insert(INTERCONNECT_LABEL.to_owned(), group);
+            }
             detail = Detail::Identity;
         }
     }
@@ -241,4 +246,31 @@ fn describe(container: &Container, vm: &Vm, power: Power, ips: Option<Ips>) -> O
         incarnation,
         account: None,
     })
+}
+
+#[cfg(test)]
+mod tests {
+    use serde_json::json;
+
+    use super::*;
+
+    #[test]
+    fn the_interconnect_tag_becomes_the_label_that_the_agent_gives() {
+        let vm = json!({
+            "id": "/subscriptions/s/resourceGroups/g/providers/Microsoft.Compute/virtualMachines/a",
+            "location": "eastus",
+            "zones": ["1"],
+            "tags": {"team": "docks", "Platform_Interconnect_Group": "rack-7"},
+        });
+        let vm: Vm = serde_json::from_value(vm).unwrap();
+        let container = Container::group("s", "g");
+        let ips = Ips {
+            private: [10, 0, 0, 4].into(),
+            public: None,
+            spare: Vec::new(),
+        };
+        let seen = describe(&container, &vm, Power::Running, Some(ips)).unwrap();
+        let labels = json!(seen.machine.extra_labels);
+        assert_eq!(labels, json!({INTERCONNECT_LABEL: "rack-7"}));
+    }
 }

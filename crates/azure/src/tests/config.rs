@@ -1,7 +1,7 @@
 use serde_json::{Value, json};
 
-use super::changed;
-use crate::config::{Config, Settings};
+use super::{as_utf_16, changed};
+use crate::config::{Config, Settings, may_be_cut};
 
 const SECRET: &str = "s3cr3t//#";
 const PLAIN: &str = r#"{
@@ -22,15 +22,11 @@ fn with(changes: Value) -> String {
 
 #[test]
 fn every_way_of_writing_the_file_gives_the_same_settings() {
-    let utf16 = "\u{feff}"
-        .encode_utf16()
-        .chain(PLAIN.encode_utf16())
-        .flat_map(u16::to_le_bytes);
     let yaml = "# ours\n---\nsubscriptionId: AB-1\nRESOURCEGROUP: Shop-RG # here\ntenantId: t\naadClientId: c\naadClientSecret: 's3cr3t//#'\n";
     let files: [Vec<u8>; 8] = [
         PLAIN.into(),
         format!("\u{feff}{}", PLAIN.replace('\n', "\r\n")).into(),
-        utf16.collect(),
+        as_utf_16(PLAIN),
         PLAIN.replace("subscriptionId", "SubscriptionID").into(),
         format!("// top\n{}", PLAIN.replace("\"t\",", "\"t\", /* a \"b\" */ # c").replace("\n}", ", // d\n}")).into(),
         PLAIN.replace('"', "'").into(),
@@ -92,19 +88,15 @@ fn a_bad_file_is_refused_with_its_place_and_without_its_secret() {
             "expected true or false",
         ),
         (
-            with(json!({"cloud": "AzurePublicClod"})),
-            "did you mean AzurePublicCloud?",
+            with(json!({"cloud": "AzureChinaClod"})),
+            "did you mean AzureChinaCloud?",
         ),
         (
             with(json!({"resourceManagerEndpoint": "127.0.0.1:9"})),
             "expected a URL",
         ),
         (
-            with(json!({"auxiliaryTokenProvider": {"vaultName": "v"}})),
-            "key auxiliaryTokenProvider",
-        ),
-        (
-            with(json!({"aadMSIDataPlaneIdentityPath": "/x"})),
+            with(json!({"aadMSIDataPlaneIdentityPath": "/x", "aadClientSecret": ""})),
             "key aadMSIDataPlaneIdentityPath",
         ),
         (
@@ -135,4 +127,98 @@ fn only_unknown_and_repeated_keys_get_a_warning() {
             "azure.json: unknown key aadClientSecret is ignored; did you mean aadClientSecret?",
         ]
     );
+}
+
+/// The top-level keys of cloud-provider-azure, from 1.30 to 1.36.
+const UPSTREAMS_KEYS: &str = "
+    aadClientCertPassword aadClientCertPath aadClientId aadClientSecret aadFederatedTokenFile
+    aadMSIDataPlaneIdentityPath attachDetachDiskRateLimit auxiliaryTokenProvider
+    availabilitySetRateLimit availabilitySetsCacheTTLInSeconds cloud cloudConfigType
+    cloudProviderBackoff cloudProviderBackoffDuration cloudProviderBackoffExponent
+    cloudProviderBackoffJitter cloudProviderBackoffRetries cloudProviderRateLimit
+    cloudProviderRateLimitBucket cloudProviderRateLimitBucketWrite cloudProviderRateLimitQPS
+    cloudProviderRateLimitQPSWrite clusterServiceLoadBalancerHealthProbeMode
+    clusterServiceSharedLoadBalancerHealthProbePath clusterServiceSharedLoadBalancerHealthProbePort
+    containerServiceRateLimit deploymentRateLimit disableAPICallCache disableAvailabilitySetNodes
+    disableAzureStackCloud disableOutboundSNAT diskRateLimit enableIPTagMutationForExistingPublicIP
+    enableMigrateToIPBasedBackendPoolAPI enableMinimumRetryAfter enableVmssFlexNodes
+    excludeMasterFromStandardLB extendedLocationName extendedLocationType identitySystem
+    interfaceRateLimit listVmssVirtualMachinesWithoutInstanceView
+    loadBalancerBackendPoolConfigurationType loadBalancerBackendPoolUpdateIntervalInSeconds
+    loadBalancerCacheTTLInSeconds loadBalancerName loadBalancerRateLimit loadBalancerResourceGroup
+    loadBalancerSku location maximumLoadBalancerRuleCount multipleStandardLoadBalancerConfigurations
+    networkResourceSubscriptionID networkResourceTenantID nodeInstanceNotFoundGracePeriodInSeconds
+    nonVmssUniformNodesCacheTTLInSeconds nsgCacheTTLInSeconds plsCacheTTLInSeconds
+    preConfiguredBackendPoolLoadBalancerTypes primaryAvailabilitySetName primaryScaleSetName
+    privateDNSRateLimit privateDNSZoneGroupRateLimit privateEndpointRateLimit
+    privateLinkServiceRateLimit privateLinkServiceResourceGroup publicIPAddressRateLimit
+    publicIPCacheTTLInSeconds putVMSSVMBatchSize resourceGroup resourceManagerEndpoint
+    routeRateLimit routeTableCacheTTLInSeconds routeTableName routeTableRateLimit
+    routeTableResourceGroup routeUpdateIntervalInSeconds routeUpdateWaitingInSeconds
+    securityGroupName securityGroupRateLimit securityGroupResourceGroup serviceGatewayEnabled
+    snapshotRateLimit storageAccountRateLimit subnetName subnetsRateLimit subscriptionId systemTags
+    tags tagsMap tenantId useFederatedWorkloadIdentityExtension useInstanceMetadata
+    useManagedIdentityExtension userAgent userAssignedIdentityID virtualMachineRateLimit
+    virtualMachineScaleSetRateLimit virtualMachineSizesRateLimit virtualNetworkRateLimit
+    vmCacheTTLInSeconds vmType vmssCacheTTLInSeconds vmssFlexCacheTTLInSeconds
+    vmssFlexVMCacheTTLInSeconds vmssVirtualMachinesCacheTTLInSeconds vnetName vnetResourceGroup";
+
+#[test]
+fn every_key_of_upstream_is_known() {
+    let file: Value = UPSTREAMS_KEYS
+        .split_whitespace()
+        .map(|key| (key, Value::Null))
+        .collect();
+    let (_, warnings) = Settings::parse_checked("azure.json", file.to_string().as_bytes()).unwrap();
+    assert_eq!(warnings, [""; 0]);
+}
+
+#[test]
+fn what_upstream_passes_over_or_converts_does_not_stop_us() {
+    for changes in [
+        json!({"auxiliaryTokenProvider": {"vaultName": "v"}}),
+        json!({"aadMSIDataPlaneIdentityPath": "/x"}),
+        json!({"disableCloudProvider": true}),
+        json!({"enableMigrateToIPBasedBackendPoolAPI": true}),
+        json!({"clusterServiceSharedLoadBalancerHealthProbePort": -1}),
+        json!({"preConfiguredBackendPoolLoadBalancerTypes": "none"}),
+        json!({"extendedLocationType": "edge", "extendedLocationName": "losangeles"}),
+        json!({"cloud": "AzurePublic"}),
+        json!({"cloud": "AzurePubicCloud"}),
+        json!({"cloud": "AZUREPUBLICCLOUD", "loadBalancerSku": "Standard", "loadBalancerName": ""}),
+    ] {
+        assert_eq!(parse(with(changes.clone())).err(), None, "{changes}");
+    }
+    let yaml = b"vnetName: old\nvnetName: 2024\ntagsMap: {cost: 7, share: 0.5, kept: true, bare: }";
+    let settings = Settings::parse("azure.json", yaml).unwrap();
+    assert_eq!(settings.name("vnetName"), Ok(Some("2024")));
+    assert_eq!(
+        json!(settings.text_map("tagsMap").unwrap()),
+        json!({"cost": "7", "share": "0.5", "kept": "true", "bare": ""})
+    );
+}
+
+#[test]
+fn another_identity_service_than_the_vms_is_refused_by_name() {
+    let file = with(json!({"useManagedIdentityExtension": true}));
+    for variables in [
+        &["MSI_ENDPOINT"][..],
+        &["IDENTITY_ENDPOINT", "IMDS_ENDPOINT"],
+    ] {
+        let env = |name: &str| variables.contains(&name).then(|| "set".to_owned());
+        let refusal = Config::parse("azure.json", file.as_bytes(), &env).err();
+        assert_eq!(refusal.unwrap().place, variables[0]);
+    }
+}
+
+#[test]
+fn no_cut_of_a_file_passes_for_a_whole_one() {
+    let yaml =
+        "# ours\nsubscriptionId: a\nresourceGroup: b\nuseManagedIdentityExtension: true\ntags: a=b";
+    for whole in [PLAIN, &PLAIN.replace('"', "'"), yaml] {
+        assert_eq!(parse(whole).err(), None);
+        for cut in (0..whole.len()).map(|length| &whole[..length]) {
+            assert!(may_be_cut(cut.as_bytes()) || parse(cut).is_err(), "{cut}");
+        }
+    }
 }

@@ -54,6 +54,12 @@ fn changed(mut config: Value, changes: Value) -> Value {
     config
 }
 
+/// `text` as Windows PowerShell saves it.
+fn as_utf_16(text: &str) -> Vec<u8> {
+    let units = "\u{feff}".encode_utf16().chain(text.encode_utf16());
+    units.flat_map(u16::to_le_bytes).collect()
+}
+
 async fn start() -> (AzureCloud, Account) {
     let cloud = AzureCloud::start().await.unwrap();
     let account = connect_with(&cloud, Value::Null);

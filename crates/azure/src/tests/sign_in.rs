@@ -10,7 +10,7 @@ use kubemoor_sim::{AzureCloud, CallKind, Cloud, Fault, MetadataServer, Response,
 use p12_keystore::{Certificate, KeyStore, KeyStoreEntry, PrivateKey, PrivateKeyChain};
 use serde_json::json;
 
-use super::{NO_METADATA, changed, connect_with, start, try_connect};
+use super::{NO_METADATA, as_utf_16, changed, connect_with, start, try_connect};
 
 #[tokio::test]
 async fn signs_in_when_first_needed_and_again_after_a_401() {
@@ -68,7 +68,7 @@ async fn workload_identity_renews_with_the_rotated_file_before_the_token_expires
     let cloud = AzureCloud::start().await.unwrap();
     let file = tempfile::NamedTempFile::new().unwrap();
     let rotate = |token: &str| {
-        fs::write(&file, format!("{token}\n")).unwrap();
+        fs::write(&file, as_utf_16(&format!("{token}\r\n"))).unwrap();
         cloud.trust_federated_token(token);
     };
     rotate("first");
@@ -132,7 +132,7 @@ async fn a_certificate_signs_in_from_pem_and_from_pkcs12() {
 
     let file = tempfile::NamedTempFile::new().unwrap();
     let settings = |password| json!({"aadClientSecret": "", "aadClientCertPath": file.path(), "aadClientCertPassword": password});
-    for content in [pem.into_bytes(), pkcs12] {
+    for content in [as_utf_16(&pem), pem.into_bytes(), pkcs12] {
         fs::write(&file, content).unwrap();
         connect_with(&cloud, settings("pw"))
             .machines

@@ -184,3 +184,17 @@ async fn exclusion_never_empties_a_pool() {
         assert_eq!(site.made, []);
     }
 }
+
+#[tokio::test]
+async fn a_tag_with_the_reserved_value_keeps_its_spaces() {
+    let mut site = Site::start(&BY_INTERFACE).await;
+    site.want("web", "TCP/80");
+    let mut service = (*site.intent.services[&super::subject("web")].service).clone();
+    let key = "service.beta.kubernetes.io/azure-pip-tags";
+    (service.annotations).insert(key.into(), "a = b ,z=Null ".into());
+    site.insert(service);
+    site.settle().await;
+    let resources = site.cloud.balancer_resources();
+    let tagged = resources.values().find(|it| it["tags"]["a"] == "b");
+    assert_eq!(tagged.unwrap()["tags"]["z"], "Null ");
+}
