@@ -20,6 +20,7 @@ use crate::{
 };
 
 const METADATA_PATIENCE: Duration = Duration::from_secs(14);
+const UNIVERSE_VARIABLE: &str = "GOOGLE_CLOUD_UNIVERSE_DOMAIN";
 const PUBLIC_UNIVERSE: &str = "googleapis.com";
 
 /// What [`connect`] needs.
@@ -121,7 +122,8 @@ async fn locate(
                     domain => Some(domain?),
                 }
             }
-            _ => None,
+            (_, SignIn::ApplicationDefault, Some(_)) => None,
+            _ => std::env::var(UNIVERSE_VARIABLE).ok(),
         };
         let stated = stated.filter(|domain| !domain.is_empty());
         Ok(stated.unwrap_or_else(|| PUBLIC_UNIVERSE.to_owned()))
@@ -136,7 +138,7 @@ fn bases(api_endpoint: Option<&str>, universe: &str) -> Result<(String, String),
         Some(endpoint) => Ok((endpoint.to_owned(), endpoint.to_owned())),
         None if is_domain(universe) => Ok((on("compute"), on("www"))),
         None => Err(ConfigError::new(
-            "universe_domain in the credentials",
+            format!("{UNIVERSE_VARIABLE}, or universe_domain in the credentials"),
             "must be a domain name",
         )),
     }

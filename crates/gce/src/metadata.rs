@@ -4,13 +4,13 @@ use std::time::Duration;
 
 use http::StatusCode;
 use kubemoor_metadata::Endpoint;
-use kubemoor_model::{Cloud, CloudError, ConfigError, ErrorClass};
+use kubemoor_model::{Cloud, CloudError, ConfigError, ErrorClass, decode_text};
 use kubemoor_transport::{Access, Call, CallMetrics, Caller, Reply, metadata_client};
 
 use crate::{api::finish, names::last_segment};
 
-/// Four tries and the waits between them fit into 15 s.
-const TRY_TIMEOUT: Duration = Duration::from_millis(2500);
+/// What upstream's client gives each try.
+const TRY_TIMEOUT: Duration = Duration::from_secs(5);
 
 pub(crate) struct MetadataServer {
     caller: Caller,
@@ -63,7 +63,7 @@ impl MetadataServer {
         is_valid: fn(&str) -> bool,
     ) -> Result<String, CloudError> {
         let name = self.read(path).await.and_then(|body| {
-            let text = String::from_utf8_lossy(&body);
+            let text = decode_text(&body).unwrap_or_default();
             let name = Some(last_segment(text.trim())).filter(|name| is_valid(name));
             let malformed = || CloudError::new(ErrorClass::Invalid, format!("{path} is malformed"));
             name.map(str::to_owned).ok_or_else(malformed)

@@ -1,6 +1,6 @@
 //! What the Compute API's failures mean.
 
-use kubemoor_model::{CloudError, ErrorClass};
+use kubemoor_model::{CloudError, ErrorClass, decode_text};
 use kubemoor_transport::Reply;
 use serde::Deserialize;
 
@@ -32,7 +32,8 @@ pub(super) fn judge(method: Method, reply: &Reply) -> Result<(), CloudError> {
     if reply.status.is_success() {
         return Ok(());
     }
-    let Envelope { error } = serde_json::from_slice(&reply.body).unwrap_or_default();
+    let text = decode_text(&reply.body).unwrap_or_default();
+    let Envelope { error } = serde_json::from_str(&text).unwrap_or_default();
     let reason = error.errors.first().map_or("", |first| &first.reason);
     Err(failure(
         method,

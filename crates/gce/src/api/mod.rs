@@ -6,7 +6,7 @@ mod operations;
 use std::time::Duration;
 
 use http::HeaderMap;
-use kubemoor_model::{CloudError, ErrorClass};
+use kubemoor_model::{CloudError, ErrorClass, decode_text};
 use kubemoor_transport::{Access, Call, Caller, Pages, describe_failure};
 use reqwest::{Request, RequestBuilder};
 use serde::{
@@ -196,12 +196,13 @@ impl Compute {
             self.credentials.discard(&token).await;
         }
         let body = reply?.body;
-        let value = serde_json::from_slice(&body).map(|value| (value, body.len()));
-        value.map_err(|error| {
-            let cause = excerpt(&error.to_string());
+        let unreadable = |cause: &str| {
             let message = format!("{} gave a reply that can't be read: {cause}", method.name);
             CloudError::new(ErrorClass::Transient, message)
-        })
+        };
+        let text = decode_text(&body).map_err(|_| unreadable("it is not text"))?;
+        let value = serde_json::from_str(&text).map(|value| (value, body.len()));
+        value.map_err(|error| unreadable(&excerpt(&error.to_string())))
     }
 
     fn build(&self, outgoing: &Outgoing<'_>, token: &HeaderMap) -> Result<Request, CloudError> {

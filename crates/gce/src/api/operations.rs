@@ -14,9 +14,10 @@ use crate::names::last_segment;
 
 const LIST: Method = Method::new("operations.list", "operations_list");
 const WAIT: Method = Method::new("operations.wait", "operations_wait");
-/// The server holds a wait for up to two minutes.
-const WAIT_TIMEOUT: Duration = Duration::from_secs(150);
-/// It may also return at once.
+/// The server holds a wait for up to two minutes, which looks the same as a dead connection. So a
+/// wait is given up sooner, and sent again.
+const WAIT_TIMEOUT: Duration = Duration::from_secs(45);
+/// The server may also answer at once.
 const WAIT_SPACING: Duration = Duration::from_secs(1);
 const PATIENCE: Duration = Duration::from_secs(600);
 /// How often a write that got no answer is sent again.

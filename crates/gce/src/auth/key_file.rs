@@ -6,7 +6,6 @@
 use std::{
     env,
     path::{Path, PathBuf},
-    sync::{Mutex, MutexGuard, PoisonError},
     time::Duration,
 };
 
@@ -18,13 +17,14 @@ use google_cloud_auth::credentials::{
 };
 use kubemoor_input::file;
 use kubemoor_model::{CloudError, ConfigError, ErrorClass, decode_text, with_causes};
+use parking_lot::Mutex;
 use serde_json::Value;
 
 use super::Token;
 use crate::api::excerpt;
 
 const SCOPES: [&str; 1] = ["https://www.googleapis.com/auth/cloud-platform"];
-const SIGN_IN_TIMEOUT: Duration = Duration::from_secs(30);
+const SIGN_IN_TIMEOUT: Duration = Duration::from_secs(60);
 /// The library renews on its own and tells no expiry, so it is asked again this soon.
 const RECHECK: Duration = Duration::from_secs(2);
 
@@ -32,9 +32,14 @@ pub(crate) struct KeyFile {
     path: PathBuf,
     /// The domain of a sovereign cloud, if the file names one.
     pub(crate) universe: Option<String>,
-    /// Empty after a failure, which the library would repeat for ever. The file is then read
-    /// again, so a rotated key needs no restart.
-    loaded: Mutex<Option<Credentials>>,
+    /// Empty after a failure, which the library would repeat for ever.
+    loaded: Mutex<Option<Loaded>>,
+}
+
+/// The file's content, and what the library made of it.
+struct Loaded {
+    json: Value,
+    credentials: Credentials,
 }
 
 impl KeyFile {
@@ -54,51 +59,61 @@ impl KeyFile {
     }
 
     pub(crate) fn open(path: PathBuf) -> Result<Self, ConfigError> {
-        let (credentials, universe) = load(&path)?;
+        let loaded = read(&path).and_then(Loaded::new);
+        let loaded = loaded.map_err(|cause| ConfigError::new(path.display().to_string(), cause))?;
         Ok(Self {
             path,
-            universe,
-            loaded: Mutex::new(Some(credentials)),
+            universe: loaded.json["universe_domain"].as_str().map(str::to_owned),
+            loaded: Mutex::new(Some(loaded)),
         })
     }
 
     pub(super) async fn fetch(&self) -> Result<Token, CloudError> {
-        let denied = |cause| CloudError::new(ErrorClass::Denied, cause);
-        let loaded = self.loaded().take();
-        let credentials = match loaded {
-            Some(credentials) => credentials,
-            None => load(&self.path).map_err(|e| denied(e.to_string()))?.0,
+        let failure = |class, cause: &str| {
+            CloudError::new(
+                class,
+                format!("{}: {}", self.path.display(), excerpt(cause)),
+            )
         };
-        let headers = credentials.headers(http::Extensions::new());
-        let (class, cause) = match tokio::time::timeout(SIGN_IN_TIMEOUT, headers).await {
+        let loaded = (self.current()).map_err(|cause| failure(ErrorClass::Denied, &cause))?;
+        let headers = loaded.credentials.headers(http::Extensions::new());
+        let (class, cause) = match tokio::time::timeout(loaded.timeout(), headers).await {
             Ok(Ok(CacheableResource::New { data, .. })) => {
-                *self.loaded() = Some(credentials);
+                *self.loaded.lock() = Some(loaded);
                 return Ok(Token::new(data, RECHECK));
             }
             Ok(Err(error)) if error.is_transient() => (ErrorClass::Transient, with_causes(&error)),
             Ok(Err(error)) => (ErrorClass::Denied, with_causes(&error)),
             _ => (ErrorClass::Transient, "no answer".to_owned()),
         };
-        let (path, cause) = (self.path.display(), excerpt(&cause));
-        Err(CloudError::new(class, format!("{path}: {cause}")))
+        Err(failure(class, &cause))
+    }
+
+    /// What the file holds now. While it is half written, the last content that worked serves.
+    fn current(&self) -> Result<Loaded, String> {
+        let old = self.loaded.lock().take();
+        match (read(&self.path), old) {
+            (Ok(json), Some(old)) if json == old.json => Ok(old),
+            (read, old) => read.and_then(Loaded::new).or_else(|cause| old.ok_or(cause)),
+        }
     }
 
     pub(super) fn forget(&self) {
-        *self.loaded() = None;
-    }
-
-    fn loaded(&self) -> MutexGuard<'_, Option<Credentials>> {
-        self.loaded.lock().unwrap_or_else(PoisonError::into_inner)
+        *self.loaded.lock() = None;
     }
 }
 
-fn load(path: &Path) -> Result<(Credentials, Option<String>), ConfigError> {
-    let loaded = read(path).and_then(|json| {
-        let universe = json.get("universe_domain").and_then(Value::as_str);
-        let universe = universe.map(str::to_owned);
-        Ok((build(json)?, universe))
-    });
-    loaded.map_err(|cause| ConfigError::new(path.display().to_string(), cause))
+impl Loaded {
+    fn new(json: Value) -> Result<Self, String> {
+        let credentials = build(json.clone())?;
+        Ok(Self { json, credentials })
+    }
+
+    /// The library sets no deadline on its calls. A federation's executable brings its own.
+    fn timeout(&self) -> Duration {
+        let own = self.json["credential_source"]["executable"]["timeout_millis"].as_u64();
+        SIGN_IN_TIMEOUT + Duration::from_millis(own.unwrap_or_default())
+    }
 }
 
 fn read(path: &Path) -> Result<Value, String> {
@@ -141,4 +156,51 @@ fn build(json: Value) -> Result<Credentials, String> {
         cause if cause.contains("invalid ") => "a field holds the wrong kind of value".to_owned(),
         cause => cause,
     })
+}
+
+#[cfg(test)]
+mod tests {
+    use kubemoor_lab::Scratch;
+    use kubemoor_sim::{
+        Cloud, Effect, Fault,
+        gce::{Gce, SECRET},
+    };
+    use serde_json::json;
+
+    use super::*;
+
+    fn login(gce: &Gce) -> String {
+        let login = json!({
+            "type": "authorized_user",
+            "client_id": "id",
+            "client_secret": "secret",
+            "refresh_token": SECRET,
+            "token_uri": format!("{}/oauth/token", gce.server().url()),
+        });
+        login.to_string()
+    }
+
+    #[tokio::test]
+    async fn a_renewed_file_is_used_at_once_and_a_half_written_one_is_not() {
+        let [old, new] = [Gce::start().await.unwrap(), Gce::start().await.unwrap()];
+        let folder = Scratch::new().unwrap();
+        let file = KeyFile::open(folder.write("key.json", login(&old)).unwrap()).unwrap();
+        for text in [login(&old), String::new(), login(&new), login(&new)] {
+            folder.write("key.json", text).unwrap();
+            assert!(file.fetch().await.is_ok());
+        }
+        assert_eq!(
+            [old, new].map(|gce| gce.server().log().calls().len()),
+            [1, 1]
+        );
+    }
+
+    #[tokio::test(start_paused = true)]
+    async fn a_token_endpoint_that_never_answers_is_given_up_on() {
+        let (gce, folder) = (Gce::start().await.unwrap(), Scratch::new().unwrap());
+        gce.server().inject(Fault::new(Effect::Stall));
+        let file = KeyFile::open(folder.write("key.json", login(&gce)).unwrap()).unwrap();
+        let error = file.fetch().await.err().unwrap();
+        assert!(error.message.ends_with("no answer"), "{error}");
+    }
 }

@@ -4,7 +4,7 @@ use std::{sync::Arc, time::Duration};
 
 use http::{HeaderMap, HeaderValue, header};
 use jiff::Timestamp;
-use kubemoor_model::{CloudError, ErrorClass};
+use kubemoor_model::{CloudError, ErrorClass, decode_text};
 use kubemoor_transport::{Access, Call, Caller, Quota, Reply};
 use secrecy::{ExposeSecret, SecretString};
 use serde::{Deserialize, de::DeserializeOwned};
@@ -133,7 +133,7 @@ impl Exchange {
 
 /// The parser's message is left out, as it may quote the token.
 fn decode<T: DeserializeOwned>(body: &[u8]) -> Result<T, CloudError> {
-    serde_json::from_slice(body).map_err(|_| unusable())
+    serde_json::from_str(&decode_text(body).map_err(|_| unusable())?).map_err(|_| unusable())
 }
 
 fn bearer(token: &SecretString, lifetime: Duration) -> Result<Token, CloudError> {

@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use kubemoor_model::{ConnectError, Verdict};
 use kubemoor_sim::{
-    CallKind, Cloud, Fault,
+    CallKind, Cloud, Effect, Fault,
     gce::{Gce, SECRET},
 };
 
@@ -43,6 +43,14 @@ async fn one_token_serves_all_calls_until_it_is_rejected_or_old() {
     gce.server().log().reset();
     assert_eq!(machines.verify(&vms).await, all_running);
     assert_eq!(gce.server().log().count(CallKind::Read), 10);
+}
+
+#[tokio::test]
+async fn a_slow_metadata_server_is_waited_for() {
+    let gce = Gce::start().await.unwrap();
+    let slow = Fault::new(Effect::Delay(Duration::from_millis(2700)));
+    gce.server().inject(slow.on_kind(CallKind::SignIn));
+    assert_eq!(account(&gce, "").await.machines.probe().await, Ok(None));
 }
 
 #[tokio::test]
