@@ -6,7 +6,7 @@ use kubemoor_metadata::Endpoint;
 use kubemoor_model::{Cloud, ConfigError, Permit};
 
 use super::{
-    Connector, Setting,
+    Connector, Reloading, Setting,
     source::{SecretKey, Source},
 };
 use crate::{api_server::ApiServer, cli::values};
@@ -44,7 +44,7 @@ pub(crate) struct CloudFlags {
     #[arg(long, value_name = "URL")]
     metadata_endpoint: Option<Endpoint>,
 
-    /// With no --cloud-config, true reads azure.json from a Secret; false stops all reloading
+    /// Reload a changed config [default: only JSON]; with no --cloud-config, true reads azure.json from a Secret
     #[arg(long, value_name = "BOOL", value_parser = values::boolean)]
     #[arg(num_args = 0..=1, require_equals = true, default_missing_value = "true")]
     enable_dynamic_reloading: Option<bool>,
@@ -87,7 +87,7 @@ impl CloudFlags {
         let clouds: Vec<_> = settings.iter().map(|setting| setting.cloud).collect();
         for setting in &mut settings {
             setting.has_siblings = clouds.iter().filter(|it| **it == setting.cloud).count() > 1;
-            setting.reloads = self.enable_dynamic_reloading != Some(false);
+            setting.reloading = Reloading::of_flag(self.enable_dynamic_reloading);
         }
         Ok(settings)
     }

@@ -3,11 +3,11 @@
 use std::{sync::Arc, time::Duration};
 
 use kubemoor_azure::asks_to_disable;
-use kubemoor_model::{Account, Cloud, ConnectError};
+use kubemoor_model::{Account, Cloud, ConfigError, ConnectError};
 use kubemoor_transport::CallMetrics;
 use tokio::{sync::mpsc, time::sleep};
 
-use super::{Connector, Setting};
+use super::{Connector, Reloading, Setting};
 
 /// Longer than it takes to notice a change, which a retry would otherwise keep interrupting.
 const FIRST_RETRY: Duration = Duration::from_secs(5);
@@ -31,7 +31,7 @@ pub(super) async fn follow(
     let Setting {
         cloud,
         ref source,
-        reloads,
+        reloading,
         ..
     } = setting;
     let tell = async |update| updates.send((slot, update)).await.is_ok();
@@ -42,22 +42,31 @@ pub(super) async fn follow(
             return;
         }
     };
+    // The text at start, and then the last that connected.
+    let mut trusted = text.clone();
     let mut disabled = false;
     let mut pause = FIRST_RETRY;
     loop {
-        let update = if disabled {
-            Update::Disabled
-        } else {
-            let connected = connector.connect(&setting, &text, metrics.clone()).await;
-            connected.map_or_else(Update::Failed, Update::Connected)
+        let update = match reloading.admit(cloud, &text) {
+            Err(veto) if text != trusted => {
+                Update::Failed(ConfigError::new(source.to_string(), veto.to_string()).into())
+            }
+            _ if disabled => Update::Disabled,
+            _ => {
+                let connected = connector.connect(&setting, &text, metrics.clone()).await;
+                connected.map_or_else(Update::Failed, Update::Connected)
+            }
         };
+        if matches!(update, Update::Connected(_)) {
+            trusted.clone_from(&text);
+        }
         // Even a config error can pass by itself, as when a file that the config names appears.
         let failed = matches!(update, Update::Failed(_));
         if !tell(update).await {
             return;
         }
         tokio::select! {
-            changed = source.changed_from(&text), if reloads => {
+            changed = source.changed_from(&text), if reloading != Reloading::Never => {
                 tracing::info!("the cloud config in {source} changed");
                 disabled = cloud == Cloud::Azure && asks_to_disable(&changed);
                 text = changed;

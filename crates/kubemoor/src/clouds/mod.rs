@@ -4,18 +4,19 @@ mod accounts;
 mod connect;
 mod flags;
 mod follow;
+mod reloading;
 mod source;
 
 use kubemoor_model::{Cloud, ConfigError};
 
-use self::source::Source;
 pub(crate) use self::{accounts::Accounts, connect::Connector, flags::CloudFlags};
+use self::{reloading::Reloading, source::Source};
 
 /// One account, as the command line names it.
 pub(crate) struct Setting {
     pub(crate) cloud: Cloud,
     source: Source,
-    reloads: bool,
+    reloading: Reloading,
     /// Another setting is for the same cloud.
     has_siblings: bool,
 }
@@ -25,7 +26,7 @@ impl Setting {
         Self {
             cloud,
             source,
-            reloads: true,
+            reloading: Reloading::default(),
             has_siblings: false,
         }
     }

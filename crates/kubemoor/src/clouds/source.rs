@@ -19,7 +19,7 @@ const FILE_PERIOD: Duration = Duration::from_secs(1);
 const SECRET_PERIOD: Duration = Duration::from_secs(3);
 const SECRET_TIMEOUT: Duration = Duration::from_secs(20);
 
-/// How long new text must stay as it is. Half of an INI file is a valid INI file.
+/// How long new text must stay as it is, as a file may be read while it is being written.
 const SETTLE: Duration = Duration::from_millis(500);
 const REPEAT_COMPLAINT_AFTER: Duration = Duration::from_secs(60);
 

@@ -30,6 +30,7 @@ async fn a_changed_or_late_account_restarts_the_controllers_under_the_same_lease
         .arg(format!("--cloud=gce={}", late.display()))
         .arg(format!("--secure-port={}", port.number()))
         .arg("--authorization-always-allow-paths=/metrics")
+        .arg("--enable-dynamic-reloading=true")
         .args([
             "--leader-elect-lease-duration=1h",
             "--leader-elect-renew-deadline=50m",
@@ -59,6 +60,9 @@ async fn a_changed_or_late_account_restarts_the_controllers_under_the_same_lease
     shows_loaded("first.conf", 0).await?;
     still_works("with-the-old-config").await?;
 
+    swap_in("emptied", "; the generator failed\n")?;
+    manager.wait_for_log("it now holds no setting").await?;
+
     swap_in("v3", &gce_config("project-two", &closed))?;
     manager
         .wait_for_log("connected to GCE project project-two")
@@ -71,6 +75,54 @@ async fn a_changed_or_late_account_restarts_the_controllers_under_the_same_lease
     let term = record(&lab, LEASE).await?;
     assert_eq!(term.holder_identity, first_term.holder_identity);
     assert_eq!(term.acquire_time, first_term.acquire_time);
+    Ok(())
+}
+
+#[tokio::test]
+async fn without_the_flag_only_json_is_reloaded() -> Result<()> {
+    let (lab, closed) = (Lab::start().await?, Port::reserve()?);
+    let folder = Scratch::new()?;
+    let yaml = |subscription: &str| {
+        let endpoint = closed.url("https");
+        format!(
+            "subscriptionId: {subscription}, resourceGroup: g, useManagedIdentityExtension: true, \
+             resourceManagerEndpoint: '{endpoint}'"
+        )
+    };
+    let block = |subscription| yaml(subscription).replace(", ", "\n");
+    let ini = folder.write("gce.conf", gce_config("project-one", &closed))?;
+    let azure = folder.write("azure.json", block("first"))?;
+    let manager = kubemoor()
+        .args([
+            "controller",
+            "--secure-port=0",
+            "--leader-elect=false",
+            "--kubeconfig",
+        ])
+        .arg(lab.kubeconfig())
+        .arg(format!("--metadata-endpoint={}", closed.url("http")))
+        .arg(format!("--cloud=gce={}", ini.display()))
+        .arg(format!("--cloud=azure={}", azure.display()))
+        .spawn()?;
+    lab.create_node(on_prem("after-the-start")).await?;
+    lab.wait_initialized("after-the-start").await?;
+
+    fs::write(&ini, gce_config("project-two", &closed))?;
+    fs::write(&azure, block("second"))?;
+    manager.wait_for_log("a cut INI file").await?;
+    manager.wait_for_log("a cut YAML file").await?;
+    fs::write(&azure, "")?;
+    manager.wait_for_log("the file is empty").await?;
+    fs::write(&azure, format!("{{{}}}", yaml("third")))?;
+    manager
+        .wait_for_log("connected to Azure subscription third")
+        .await?;
+
+    let log = manager.terminate().await?.stderr;
+    assert!(
+        !log.contains("project-two") && !log.contains("subscription second"),
+        "{log}"
+    );
     Ok(())
 }
 
