@@ -19,6 +19,10 @@ pub(crate) struct Logging {
     /// The form of log lines
     #[arg(long, global = true, value_name = "FORMAT", default_value = "text")]
     logging_format: Format,
+
+    /// The same under the name that Azure's controller has, which takes all but `json` as text.
+    #[arg(long, global = true, hide = true, default_value = "")]
+    log_format: String,
 }
 
 #[derive(Clone, Copy, ValueEnum)]
@@ -28,6 +32,13 @@ enum Format {
 }
 
 impl Logging {
+    fn format(&self) -> Format {
+        match self.log_format.as_str() {
+            "json" => Format::Json,
+            _ => self.logging_format,
+        }
+    }
+
     pub(crate) fn start(&self) {
         let level = match self.verbosity {
             0..=3 => Level::INFO,
@@ -42,7 +53,7 @@ impl Logging {
             .with_target(false)
             .log_internal_errors(false);
         // This fails only if logging has started already.
-        let _ = match self.logging_format {
+        let _ = match self.format() {
             Format::Text => tracing::subscriber::set_global_default(logs.with(lines)),
             Format::Json => {
                 let lines = lines.json().flatten_event(true).with_span_list(false);
@@ -53,7 +64,7 @@ impl Logging {
 
     /// Says why the command failed.
     pub(crate) fn last_words(&self, error: &str) {
-        match self.logging_format {
+        match self.format() {
             Format::Text => drop(writeln!(
                 io::stderr(),
                 "error: {}",

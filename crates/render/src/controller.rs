@@ -11,6 +11,7 @@ use crate::{
 
 pub(crate) const CLUSTER_NAME: &str = "--cluster-name";
 pub(crate) const ROUTE_PERIOD: &str = "--route-reconciliation-period";
+const CONTROLLERS: &str = "--controllers";
 
 /// The controller manager's flags that tuned the cloud loops, and so move with them.
 const INHERITED: [&str; 2] = [ROUTE_PERIOD, "--concurrent-service-syncs"];
@@ -48,7 +49,10 @@ impl Controller<'_> {
         }
         // As upstream does there, since Azure's API is slow to ask and quick to throttle.
         if self.cloud == Cloud::Azure && self.agents_everywhere {
-            set.default_to("--controllers", "*,-cloud-node");
+            set.default_to(CONTROLLERS, "*,-cloud-node");
+        }
+        if network.allocator == Allocator::CloudController && self.cloud != Cloud::Gce {
+            name_allocator(set, report);
         }
         set.default_to("--authentication-kubeconfig", self.kubeconfig);
         set.default_to("--authorization-kubeconfig", self.kubeconfig);
@@ -66,6 +70,16 @@ impl Controller<'_> {
         network.assign(set, Allocator::CloudController, report);
         let why = "every control-plane machine runs a controller";
         set.fix("--leader-elect", "true", why, report);
+    }
+}
+
+/// Unless the allocator is named, the controller ignores the flags for pod CIDRs that upstream's
+/// does on Azure and AWS. This spelling is one that Azure's takes too.
+fn name_allocator(set: &mut FlagSet, report: &mut Report) {
+    set.default_to(CONTROLLERS, "*");
+    if set.get(CONTROLLERS).is_some_and(|list| list.contains('*')) {
+        let why = "the cloud controller alone allocates pod CIDRs";
+        set.fix_item(CONTROLLERS, "node-ipam", why, report);
     }
 }
 

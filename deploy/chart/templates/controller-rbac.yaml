@@ -55,6 +55,8 @@ rules:
       {{- if has "azure" $providers }}
       - aks-managed-resource-locker
       {{- end }}
+  # The CAs of client certificates with which /metrics may be read.
+  - {apiGroups: [""], resources: [configmaps], verbs: [get], resourceNames: [extension-apiserver-authentication]}
   {{- if has "gce" $providers }}
   {{- if $writes }}
   - {apiGroups: [""], resources: [configmaps], verbs: [create]}

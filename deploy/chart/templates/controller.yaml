@@ -2,9 +2,11 @@
 {{- $own := .Values.controller }}
 {{- $volumes := list }}
 {{- $mounts := list }}
+{{- $readsHost := false }}
 {{- range $index, $account := $clouds.accounts }}
   {{- $name := printf "cloud-%d" $index }}
   {{- if .hostPath }}
+    {{- $readsHost = true }}
     {{- $volumes = append $volumes (dict "name" $name "hostPath" (dict "path" .path "type" "File")) }}
     {{- $mounts = append $mounts (dict "name" $name "mountPath" .path "readOnly" true) }}
   {{- else if .secretName }}
@@ -73,6 +75,10 @@ spec:
             {{- end }}
             {{- end }}
             {{- end }}
+            {{- /* The kubelet swaps a Secret's file whole, while a host's can be caught half written. */}}
+            {{- if and $volumes (not $readsHost) }}
+            - --enable-dynamic-reloading=true
+            {{- end }}
             - {{ printf "--cluster-name=%s" .Values.clusterName | quote }}
             {{- if .Values.clusterCIDR }}
             - {{ printf "--cluster-cidr=%s" .Values.clusterCIDR | quote }}
@@ -96,6 +102,11 @@ spec:
             - --v=2
             {{- range $own.extraArgs }}
             - {{ quote . }}
+            {{- end }}
+            {{- /* AWS needs the allocator's name. It comes last, as a controller's first mention decides. */}}
+            {{- $hasStar := regexMatch "(^| )--controllers[= ][^ ]*[*]" (join " " $own.extraArgs) }}
+            {{- if and .Values.allocateNodeCIDRs (or $hasStar (not $chosen)) }}
+            - --controllers=*,nodeipam
             {{- end }}
           {{- with concat (include "kubemoor.apiServerEnv" . | fromYamlArray) $own.env }}
           env:

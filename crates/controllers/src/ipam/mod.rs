@@ -1,5 +1,6 @@
 //! Pod CIDRs: cut from the cluster CIDR, or taken from the cloud.
 
+mod deference;
 mod plan;
 mod pool;
 pub(crate) mod run;
@@ -22,4 +23,6 @@ pub struct IpamSettings {
     pub mask_v6: u8,
     /// Whether a cloud has a say in the blocks of its machines.
     pub asks_cloud: bool,
+    /// Whether to wait for a second allocator that may be at work, and give way to it.
+    pub defers: bool,
 }

@@ -138,7 +138,12 @@ impl Round<'_> {
 
     /// Takes the cloud's ranges in the families of the Service CIDRs, as upstream does.
     fn adopt(&self, node: &NodeRecord, assigned: &[IpNet]) -> Result<Grant, Note> {
-        let family = |cidr: &IpNet| IpFamily::of(cidr.addr());
+        if !node.pod_cidrs.is_empty() {
+            return Ok(Grant {
+                cidrs: node.pod_cidrs.to_vec(),
+                searches: Vec::new(),
+            });
+        }
         let mut families: Vec<_> = self
             .allocator
             .settings
@@ -158,18 +163,12 @@ impl Round<'_> {
                 })?,
             );
         }
-        if node.pod_cidrs.is_empty() {
-            if let Some(cidr) = cidrs
-                .iter()
-                .find(|cidr| self.taken.overlap(**cidr).is_some())
-            {
-                return Err(failed(format!(
-                    "its machine's range {cidr} overlaps another Node's or the Services'"
-                )));
-            }
-        } else if let Some(cidr) = node.pod_cidrs.iter().find(|cidr| !assigned.contains(cidr)) {
+        if let Some(cidr) = cidrs
+            .iter()
+            .find(|cidr| self.taken.overlap(**cidr).is_some())
+        {
             return Err(failed(format!(
-                "it has {cidr}, which its machine lacks, and that cannot be changed"
+                "its machine's range {cidr} overlaps another Node's or the Services'"
             )));
         }
         Ok(Grant {
@@ -177,6 +176,33 @@ impl Round<'_> {
             searches: Vec::new(),
         })
     }
+}
+
+fn family(cidr: &IpNet) -> IpFamily {
+    IpFamily::of(cidr.addr())
+}
+
+/// Whether `node` has a pod CIDR from another allocator, and not from its machine's `range`.
+pub(super) fn is_foreign_to(node: &NodeRecord, range: &PodRange) -> bool {
+    let PodRange::Assigned(assigned) = range else {
+        return false;
+    };
+    node.pod_cidrs.iter().any(|cidr| !assigned.contains(cidr))
+}
+
+/// What to tell a Node whose machine has another IPv4 range than it does. A machine without one
+/// is no fault, and an IPv6 range comes with any IPv6 address, whoever allocates.
+pub(super) fn mismatch(node: &NodeRecord, range: &PodRange) -> Option<Note> {
+    let PodRange::Assigned(assigned) = range else {
+        return None;
+    };
+    let is_v4 = |cidr: &&IpNet| family(cidr) == IpFamily::V4;
+    let (held, own) = (
+        node.pod_cidrs.iter().find(is_v4)?,
+        assigned.iter().find(is_v4)?,
+    );
+    let why = format!("it has {held} and its machine has {own}, but a pod CIDR cannot be changed");
+    (held != own).then(|| failed(why))
 }
 
 pub(super) fn not_available(why: String) -> Note {

@@ -17,6 +17,7 @@ use tracing::instrument::WithSubscriber;
 
 use super::{
     IpamSettings,
+    deference::Deference,
     plan::{self, Allocator},
     write,
 };
@@ -24,7 +25,7 @@ use crate::{
     accounts::Owner,
     cluster::{Cluster, ClusterError, Events, NodeRecord, Note},
     inspect::{Pass, Unknown},
-    routes::condition::Network,
+    keys::NETWORK_UNAVAILABLE,
     run::{Context, DEFAULT_WRITERS, resume_panic},
     scope_worker::retry_delay,
 };
@@ -41,8 +42,18 @@ struct Progress {
     /// What the cloud said, until it is acted on.
     range: Option<PodRange>,
     busy: bool,
+    /// The Node has pod CIDRs that its cloud does not route, and those never change.
+    left_alone: bool,
     failures: u32,
     retry: Option<Instant>,
+}
+
+impl Progress {
+    fn back_off(&mut self) {
+        self.busy = false;
+        self.failures += 1;
+        self.retry = Some(Instant::now() + retry_delay(self.failures));
+    }
 }
 
 /// Who decides a Node's blocks.
@@ -64,6 +75,7 @@ struct Ipam {
     cluster: Cluster,
     events: Events,
     asks_cloud: bool,
+    deference: Option<Deference>,
     /// Then `NetworkUnavailable` is the route controller's alone, or the two could take turns.
     routes_run: bool,
     /// By Node UID.
@@ -86,6 +98,7 @@ pub(crate) async fn run(
     let changes = context.index.subscribe();
     let mut ipam = Ipam::new(context, cluster, &settings, routes_run);
     if ipam.cuts_blocks() {
+        ipam.deference = settings.defers.then(Deference::default);
         let mut nodes = ipam.context.index.snapshot();
         nodes.retain(|node| ipam.decider(node).is_some());
         write::fence(&ipam.cluster, nodes).await;
@@ -93,9 +106,10 @@ pub(crate) async fn run(
     let mut allocator = Allocator::new(settings);
     loop {
         let passed = Instant::now();
-        ipam.pass(&mut allocator, passed);
+        let held_until = ipam.pass(&mut allocator, passed);
         let retries = ipam.progress.values().filter_map(|progress| progress.retry);
         let mut next = retries
+            .chain(held_until)
             .filter(|retry| passed < *retry)
             .min()
             .unwrap_or(passed + IDLE_PASS);
@@ -126,7 +140,7 @@ pub(crate) async fn rehearse(pass: &Pass, settings: IpamSettings, routes_run: bo
         while let Some(done) = ipam.tasks.join_next().await.and_then(resume_panic) {
             if let Done::Read(_, answers) = &done
                 && let Some(error) = answers.iter().find_map(|(_, answer)| answer.as_ref().err())
-                && !matches!(error.class, ErrorClass::NotFound | ErrorClass::Invalid)
+                && !is_final(error)
             {
                 pass.cannot_read(Unknown::cloud("some pod ranges", error));
             }
@@ -147,6 +161,7 @@ impl Ipam {
             context,
             cluster,
             asks_cloud: settings.asks_cloud,
+            deference: None,
             routes_run,
             progress: HashMap::new(),
             reading: HashSet::new(),
@@ -156,7 +171,8 @@ impl Ipam {
         }
     }
 
-    fn pass(&mut self, allocator: &mut Allocator, now: Instant) {
+    /// Returns when the first Node that is left to another allocator stops waiting for it.
+    fn pass(&mut self, allocator: &mut Allocator, now: Instant) -> Option<Instant> {
         let nodes = self.context.index.snapshot();
         let mut wanting: Vec<_> = nodes
             .iter()
@@ -166,11 +182,20 @@ impl Ipam {
         let uids: HashSet<_> = wanting.iter().map(|(node, _)| &node.uid).collect();
         self.progress.retain(|uid, _| uids.contains(uid));
 
+        let held_until = self.deference.as_mut().and_then(|deference| {
+            deference.observe(&nodes, now);
+            deference.holds_until(wanting.iter().map(|(node, _)| &***node), now)
+        });
+        if held_until.is_some() {
+            wanting.retain(|(node, _)| !node.pod_cidrs.is_empty());
+        }
+
         let mut round = allocator.round(&nodes);
         let mut unread = BTreeMap::<usize, Vec<_>>::new();
         for (node, decider) in wanting {
             let progress = self.progress.entry(node.uid.clone()).or_default();
-            if progress.busy || progress.retry.is_some_and(|retry| now < retry) {
+            let is_waiting = progress.retry.is_some_and(|retry| now < retry);
+            if progress.busy || progress.left_alone || is_waiting {
                 continue;
             }
             let range = match (decider, progress.range.take()) {
@@ -181,6 +206,13 @@ impl Ipam {
                     continue;
                 }
             };
+            if plan::is_foreign_to(node, &range) {
+                progress.left_alone = true;
+                if let Some(note) = plan::mismatch(node, &range) {
+                    self.tell(node.clone(), note);
+                }
+                continue;
+            }
             match round.grant(node, &range) {
                 Ok(grant) => {
                     progress.busy = true;
@@ -200,6 +232,7 @@ impl Ipam {
             self.read(number, nodes);
         }
         self.take_stock(allocator, &nodes);
+        held_until
     }
 
     /// `None` if the Node needs nothing, or must first get a provider ID.
@@ -215,9 +248,10 @@ impl Ipam {
         });
         match with_a_say {
             Some((number, inventory)) => {
+                let condition = node.condition(NETWORK_UNAVAILABLE);
                 let lacks_condition = !self.routes_run
                     && assigns_blocks(inventory.account.cloud)
-                    && !Network::IMPLICIT.holds_for(node);
+                    && condition.is_none_or(|condition| condition.status != "False");
                 (lacks_cidr || lacks_condition).then_some(Decider::Cloud(number))
             }
             None => {
@@ -259,6 +293,9 @@ impl Ipam {
     }
 
     fn write(&mut self, node: Arc<NodeRecord>, cidrs: Vec<IpNet>, routed: bool) {
+        if let Some(deference) = &mut self.deference {
+            deference.note_offered(&node, &cidrs);
+        }
         let (cluster, writers) = (self.cluster.clone(), self.writers.clone());
         self.tasks.spawn(
             async move {
@@ -281,9 +318,7 @@ impl Ipam {
 
     fn fail(&mut self, node: Arc<NodeRecord>, note: Note) {
         if let Some(progress) = self.progress.get_mut(&node.uid) {
-            progress.busy = false;
-            progress.failures += 1;
-            progress.retry = Some(Instant::now() + retry_delay(progress.failures));
+            progress.back_off();
             self.tell(node, note);
         }
     }
@@ -302,6 +337,12 @@ impl Ipam {
                     match (answer, self.progress.get_mut(&node.uid)) {
                         (Ok(range), Some(progress)) => progress.range = Some(range),
                         (Ok(_), None) => {}
+                        // Only its condition waits for the answer, which is no cause for an Event.
+                        (Err(error), Some(progress)) if !node.pod_cidrs.is_empty() => {
+                            tracing::warn!(node = &*node.name, %error, "cannot read its pod range");
+                            progress.left_alone = is_final(&error);
+                            progress.back_off();
+                        }
                         (Err(error), _) => self.fail(node, plan::not_available(error.to_string())),
                     }
                 }
@@ -332,6 +373,11 @@ impl Ipam {
             self.tell(node, note);
         }
     }
+}
+
+/// Whether the cloud has answered, though not with a range.
+fn is_final(error: &CloudError) -> bool {
+    matches!(error.class, ErrorClass::NotFound | ErrorClass::Invalid)
 }
 
 /// Whether that cloud's allocator gives out the blocks themselves, rather than their sizes.

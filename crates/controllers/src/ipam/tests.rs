@@ -3,7 +3,9 @@ use std::sync::Arc;
 use ipnet::IpNet;
 use kubemoor_model::PodRange;
 use proptest::{prelude::*, test_runner::RngSeed};
+use tokio::time::Instant;
 
+use super::deference::Deference;
 use super::{
     IpamSettings,
     plan::{Allocator, overlaps},
@@ -24,6 +26,7 @@ fn allocator(cluster: &str, services: &str) -> Allocator {
         service_cidrs: cidrs(services),
         mask_v4: 24,
         mask_v6: 64,
+        defers: false,
         asks_cloud: false,
     })
 }
@@ -179,5 +182,58 @@ proptest! {
                 seen.push(*cidr);
             }
         }
+    }
+}
+
+#[test]
+fn no_block_is_given_while_another_allocator_gives_them() {
+    let (mut deference, start) = (Deference::default(), Instant::now());
+    let holds = |deference: &mut Deference, nodes: &[Arc<NodeRecord>], second| {
+        let now = start + std::time::Duration::from_secs(second);
+        deference.observe(nodes, now);
+        let end = deference.holds_until(nodes.iter().map(Arc::as_ref), now);
+        end.map(|end| (end - start).as_secs())
+    };
+    let (block, waiting) = (cidrs("10.0.0.0/24"), |number| node(number, vec![]));
+    assert_eq!(holds(&mut deference, &[waiting(0)], 0), Some(3));
+    assert_eq!(holds(&mut deference, &[waiting(0), waiting(1)], 3), None);
+
+    deference.note_offered(&waiting(0), &block);
+    assert_eq!(
+        holds(
+            &mut deference,
+            &[node(0, block.clone()), waiting(1), waiting(2)],
+            4
+        ),
+        None
+    );
+
+    // Another allocator serves the second Node, and then stops.
+    assert_eq!(
+        holds(&mut deference, &[node(1, block), waiting(2)], 5),
+        Some(35)
+    );
+    assert_eq!(holds(&mut deference, &[waiting(2), waiting(3)], 35), None);
+}
+
+#[test]
+fn a_node_with_another_allocators_block_is_told_only_of_a_differing_alias_range() {
+    for (held, assigned, is_foreign, is_told) in [
+        ("10.4.0.0/24", "10.4.0.0/24,fd00::/112", false, false),
+        ("10.4.0.0/24", "", true, false),
+        ("10.4.0.0/24,fd01::/64", "fd00::/112", true, false),
+        ("10.4.0.0/24", "10.5.0.0/24", true, true),
+    ] {
+        let (node, range) = (node(0, cidrs(held)), PodRange::Assigned(cidrs(assigned)));
+        assert_eq!(
+            super::plan::is_foreign_to(&node, &range),
+            is_foreign,
+            "{assigned}"
+        );
+        assert_eq!(
+            super::plan::mismatch(&node, &range).is_some(),
+            is_told,
+            "{assigned}"
+        );
     }
 }

@@ -11,6 +11,7 @@ use kubemoor_model::ConfigError;
 use super::{
     election::ElectionFlags,
     network::{Network, NetworkFlags},
+    predecessor::Predecessor,
     selection::{self, Controller},
     tagging::TaggingFlags,
     unbuilt::{ControllerManager, Unbuilt},
@@ -24,6 +25,11 @@ use crate::{
 
 #[derive(Args)]
 pub(crate) struct ControllerFlags {
+    // These two look at other groups' values, which clap removes as it reads them.
+    #[command(flatten)]
+    predecessor: Predecessor,
+    #[command(flatten)]
+    pub(crate) unbuilt: Unbuilt<ControllerManager>,
     #[command(flatten)]
     pub(crate) clouds: CloudFlags,
     #[command(flatten)]
@@ -38,8 +44,6 @@ pub(crate) struct ControllerFlags {
     pub(crate) election: ElectionFlags,
     #[command(flatten)]
     pub(crate) serving: ServingFlags,
-    #[command(flatten)]
-    pub(crate) unbuilt: Unbuilt<ControllerManager>,
 }
 
 #[derive(Args)]
@@ -75,8 +79,8 @@ struct Choice {
     #[arg(long, value_name = "N", value_parser = values::count)]
     concurrent_node_syncs: Option<usize>,
 
-    /// The most Nodes to refresh at once [default: as above]
-    #[arg(long, value_name = "N", value_parser = values::count)]
+    /// The most Nodes to refresh at once; 0 is the default [default: as above]
+    #[arg(long, value_name = "N")]
     concurrent_node_status_updates: Option<usize>,
 
     /// The most load balancers to work on at once [default: 200]
@@ -99,9 +103,14 @@ impl ControllerFlags {
     pub(crate) fn choose(&self, clouds: &[Setting]) -> Result<Chosen, ConfigError> {
         let mut selected = selection::select(&self.controllers.controllers)?;
         let providers: Vec<_> = clouds.iter().map(|setting| setting.cloud).collect();
-        let network =
-            self.network
-                .settings(&mut selected, &self.clouds.cluster_name, &providers)?;
+        let names_allocator = Controller::PodCidrs.is_named_in(&self.controllers.controllers);
+        let network = self.network.settings(
+            &mut selected,
+            names_allocator,
+            self.predecessor.0,
+            &self.clouds.cluster_name,
+            &providers,
+        )?;
         let tags = selected.contains(&Controller::Tagging);
         let tagging = self.tagging.settings(tags, &providers)?;
         Ok(Chosen {
@@ -145,7 +154,9 @@ impl ControllerFlags {
                 .filter(|_| runs(Controller::Routes)),
             nodes: runs(Controller::Nodes).then_some(NodeSettings {
                 concurrent_syncs: flags.concurrent_node_syncs,
-                concurrent_status_updates: flags.concurrent_node_status_updates,
+                concurrent_status_updates: flags
+                    .concurrent_node_status_updates
+                    .filter(|most| *most > 0),
             }),
             lifecycle: runs(Controller::Lifecycle).then_some(LifecycleSettings {
                 monitor_period: flags.node_monitor_period,
@@ -153,5 +164,47 @@ impl ControllerFlags {
                 delete_unmatched_after: flags.delete_unmatched_nodes_after,
             }),
         }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use clap::{Command, FromArgMatches};
+    use kubemoor_model::Cloud;
+
+    use super::*;
+
+    fn parse(line: &str) -> ControllerFlags {
+        let command = ControllerFlags::augment_args(Command::new("test").no_binary_name(true));
+        let line = format!("--allocate-node-cidrs --cluster-cidr=10.0.0.0/8 {line}");
+        let matches = crate::cli::go_flags::adapt(command).get_matches_from(line.split(' '));
+        ControllerFlags::from_arg_matches(&matches).unwrap()
+    }
+
+    #[test]
+    fn a_second_cloud_in_an_aws_manifest_starts_no_allocator() {
+        let clouds = [Cloud::Aws, Cloud::Gce].map(|it| Setting::from_file("", it, "").unwrap());
+        for (line, allocates) in [
+            ("--cloud-provider=aws --cloud=gce=", false),
+            (
+                "--cloud-provider=aws --cloud=gce= --controllers=*,node-ipam-controller",
+                true,
+            ),
+            (
+                "--cloud-provider=aws --cloud=gce= --controllers=-nodeipam,node-ipam",
+                false,
+            ),
+            ("--cloud-provider=gce --cloud=aws=", true),
+            ("--cloud=aws= --cloud=gce=", true),
+        ] {
+            let chosen = parse(line).choose(&clouds).unwrap();
+            assert_eq!(chosen.network.ipam.is_some(), allocates, "{line}");
+        }
+    }
+
+    #[test]
+    fn a_refusal_can_depend_on_another_groups_flag() {
+        let flags = parse("--enable-multi-networking --cidr-allocator-type=CloudAllocator");
+        assert_eq!(flags.unbuilt.refused().count(), 1);
     }
 }

@@ -59,8 +59,9 @@ pub(super) fn respell(root: &Command, args: Vec<OsString>) -> Vec<OsString> {
             let (name, value) = flag.split_at(flag.find('=').unwrap_or(flag.len()));
             let name = name.replace('_', "-");
             if name == "version" && !value.is_empty() {
-                // Go's takes a boolean, or `raw`.
-                let wanted = value.strip_prefix('=').map(values::boolean) != Some(Ok(false));
+                // Go's takes a boolean, `raw`, or a version to report while it runs as usual.
+                let is_off = value.strip_prefix('=').map(values::boolean) == Some(Ok(false));
+                let wanted = !is_off && !value.starts_with("=v");
                 words.extend(wanted.then(|| "--version".into()));
                 continue;
             }

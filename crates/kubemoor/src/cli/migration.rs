@@ -109,25 +109,13 @@ impl Migration {
             let spellings = [&leader.name, leader.name.trim_end_matches("-controller")];
             spellings
                 .iter()
-                .any(|name| names(controller).contains(name))
+                .any(|name| controller.names().contains(name))
         };
         match leaders.iter().rfind(names_it).map(|it| &*it.component) {
             None => Gate::MainLease,
             Some("*" | "cloud-controller-manager") => Gate::BothLeases,
             Some(_) => Gate::Never,
         }
-    }
-}
-
-/// Upstream's names for `controller`. The first is the one that its health check has.
-pub(crate) fn names(controller: Controller) -> &'static [&'static str] {
-    match controller {
-        Controller::Nodes => &["cloud-node-controller", "cloud-node"],
-        Controller::Lifecycle => &["cloud-node-lifecycle-controller", "cloud-node-lifecycle"],
-        Controller::Routes => &["node-route-controller", "route"],
-        Controller::PodCidrs => &["node-ipam-controller", "nodeipam", "node-ipam"],
-        Controller::Services => &["service-lb-controller", "service"],
-        Controller::Tagging => &["tagging"],
     }
 }
 

@@ -4,11 +4,15 @@ pub(crate) mod controller;
 pub(crate) mod election;
 mod go_flags;
 pub(crate) mod metadata;
+pub(crate) mod migration;
 pub(crate) mod network;
+mod predecessor;
 mod program;
 pub(crate) mod selection;
 mod tagging;
 pub(crate) mod unbuilt;
+#[cfg(test)]
+mod upstream_tests;
 pub(crate) mod values;
 
 use std::ffi::OsString;
@@ -30,7 +34,11 @@ pub(crate) struct Cli {
 pub(crate) fn parse(args: Vec<OsString>) -> Result<Cli, clap::Error> {
     let grammar = go_flags::adapt(Cli::command());
     let args = go_flags::respell(&grammar, program::expand(args));
-    Cli::from_arg_matches_mut(&mut grammar.try_get_matches_from(args)?)
+    let mut matches = grammar.clone().try_get_matches_from(&args)?;
+    if let Some(grammar) = predecessor::with_azures_defaults(grammar, &matches) {
+        matches = grammar.try_get_matches_from(args)?;
+    }
+    Cli::from_arg_matches_mut(&mut matches)
 }
 
 #[cfg(test)]

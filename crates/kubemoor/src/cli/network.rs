@@ -2,13 +2,15 @@
 
 use std::time::Duration;
 
-use clap::{Args, ValueEnum};
+use clap::Args;
 use ipnet::IpNet;
 use kubemoor_controllers::{IpamSettings, RouteSettings};
 use kubemoor_model::{Cloud, ConfigError};
 
 use super::{selection::Controller, values};
 
+pub(super) const CLOUD_ALLOCATOR: &str = "CloudAllocator";
+const RANGE_ALLOCATOR: &str = "RangeAllocator";
 const DEFAULT_MASK_V4: u8 = 24;
 const DEFAULT_MASK_V6: u8 = 64;
 /// Upstream's allocator can't start on an IPv6 range with more than 2^16 blocks.
@@ -27,18 +29,21 @@ pub(crate) struct NetworkFlags {
     configure_cloud_routes: Option<bool>,
 
     /// How often routes are checked when no Node changes
-    #[arg(long, value_name = "DURATION", default_value = "10s", value_parser = values::period)]
+    #[arg(long, value_name = "DURATION", default_value = "10s", value_parser = values::duration)]
     route_reconciliation_period: Duration,
 
-    /// Give each Node its pod CIDRs. Nothing else in the cluster may do so too
+    /// Give each Node its pod CIDRs. Nothing else in the cluster may do so too. On AWS,
+    /// --controllers must name nodeipam as well
     #[arg(long)]
     allocate_node_cidrs: bool,
 
-    /// Where pod CIDRs come from
-    #[arg(long, value_name = "TYPE", default_value = "RangeAllocator")]
-    cidr_allocator_type: AllocatorType,
+    /// RangeAllocator cuts blocks of one size from --cluster-cidr. CloudAllocator takes their size
+    /// from a machine's tags on Azure, and its alias range on GCE
+    #[arg(long, value_name = "TYPE", default_value = RANGE_ALLOCATOR)]
+    cidr_allocator_type: String,
 
-    /// The prefix length of a pod CIDR; in dual stack, of the IPv4 one
+    /// The prefix length of a pod CIDR; in dual stack, of the IPv4 one. On Azure, only if
+    /// --controllers names nodeipam
     #[arg(
         long,
         value_name = "BITS",
@@ -70,15 +75,6 @@ pub(crate) struct NetworkFlags {
     service_cluster_ip_range: String,
 }
 
-#[derive(Clone, Copy, PartialEq, Eq, ValueEnum)]
-#[value(rename_all = "verbatim")]
-enum AllocatorType {
-    /// Blocks of one size, cut from --cluster-cidr
-    RangeAllocator,
-    /// On Azure, blocks of the size in a machine's tags; on GCE, its alias range
-    CloudAllocator,
-}
-
 /// The settings of the two controllers. One that is `None` doesn't run.
 pub(crate) struct Network {
     pub(crate) ipam: Option<IpamSettings>,
@@ -87,9 +83,14 @@ pub(crate) struct Network {
 
 impl NetworkFlags {
     /// Checks the flags of the `selected` controllers, and unselects those that they turn off.
+    ///
+    /// Manifests carry flags for pod CIDRs that their cloud's own controller ignores. Those take
+    /// effect only if `--controllers` `names_allocator`, which such manifests don't.
     pub(crate) fn settings(
         &self,
         selected: &mut Vec<Controller>,
+        names_allocator: bool,
+        predecessor: Option<Cloud>,
         cluster_name: &str,
         clouds: &[Cloud],
     ) -> Result<Network, ConfigError> {
@@ -97,8 +98,13 @@ impl NetworkFlags {
             ipam: None,
             routes: None,
         };
-        if selected.contains(&Controller::PodCidrs) && self.allocate_node_cidrs {
-            network.ipam = Some(self.ipam(clouds)?);
+        let only_cloud = clouds
+            .first()
+            .filter(|first| clouds.iter().all(|it| it == *first));
+        let imitated = predecessor.or(only_cloud.copied());
+        let imitated = imitated.filter(|_| !names_allocator);
+        if selected.contains(&Controller::PodCidrs) && self.allocates(imitated, names_allocator) {
+            network.ipam = Some(self.ipam(only_cloud.copied(), imitated)?);
         }
         if selected.contains(&Controller::Routes) {
             network.routes = self.routes(cluster_name)?;
@@ -109,6 +115,20 @@ impl NetworkFlags {
             _ => true,
         });
         Ok(network)
+    }
+
+    fn allocates(&self, imitated: Option<Cloud>, is_named: bool) -> bool {
+        let is_ignored = imitated == Some(Cloud::Aws);
+        if self.allocate_node_cidrs && is_ignored {
+            tracing::warn!(
+                "no pod CIDRs are allocated here, as upstream's AWS controller ignores \
+                 --allocate-node-cidrs: kube-controller-manager must allocate them. If it doesn't, \
+                 pass --controllers=*,nodeipam to kubemoor"
+            );
+        } else if !self.allocate_node_cidrs && is_named {
+            tracing::info!("nodeipam allocates no pod CIDRs without --allocate-node-cidrs");
+        }
+        self.allocate_node_cidrs && !is_ignored
     }
 
     fn routes(&self, cluster_name: &str) -> Result<Option<RouteSettings>, ConfigError> {
@@ -123,6 +143,10 @@ impl NetworkFlags {
             }
             _ => {}
         }
+        if self.route_reconciliation_period.is_zero() {
+            let flag = "--route-reconciliation-period";
+            return Err(ConfigError::new(flag, "must be above zero"));
+        }
         Ok(Some(RouteSettings {
             cluster_name: cluster_name.to_owned(),
             cluster_cidrs: self.cluster_cidrs("--configure-cloud-routes")?,
@@ -130,47 +154,63 @@ impl NetworkFlags {
         }))
     }
 
-    fn ipam(&self, clouds: &[Cloud]) -> Result<IpamSettings, ConfigError> {
-        let asks_cloud = self.cidr_allocator_type == AllocatorType::CloudAllocator;
-        if clouds.iter().all(|cloud| *cloud == Cloud::Aws) {
-            if asks_cloud {
-                return Err(ConfigError::new(
-                    "--cidr-allocator-type",
-                    "AWS has no CloudAllocator",
-                ));
+    fn asks_cloud(&self, only_cloud: Option<Cloud>) -> Result<bool, ConfigError> {
+        let cause = match (self.cidr_allocator_type.as_str(), only_cloud) {
+            (RANGE_ALLOCATOR, _) => return Ok(false),
+            (CLOUD_ALLOCATOR, Some(Cloud::Aws)) => format!("AWS has no {CLOUD_ALLOCATOR}"),
+            (CLOUD_ALLOCATOR, _) => return Ok(true),
+            (other, _) => format!("{other:?} is not {RANGE_ALLOCATOR} or {CLOUD_ALLOCATOR}"),
+        };
+        Err(ConfigError::new("--cidr-allocator-type", cause))
+    }
+
+    /// The general, the IPv4 and the IPv6 prefix length, with zero for one that is unset.
+    fn masks(&self, imitated: Option<Cloud>, asks_cloud: bool) -> [u8; 3] {
+        let is_azure = imitated == Some(Cloud::Azure);
+        let (v4, v6) = (self.node_cidr_mask_size_ipv4, self.node_cidr_mask_size_ipv6);
+        let masks = [
+            ("", self.node_cidr_mask_size, is_azure),
+            ("-ipv4", v4, is_azure && asks_cloud),
+            ("-ipv6", v6, is_azure && asks_cloud),
+        ];
+        masks.map(|(family, mask, is_ignored)| {
+            if is_ignored && mask != 0 {
+                tracing::warn!(
+                    "--node-cidr-mask-size{family} is ignored, as by upstream's Azure controller. \
+                     For it to take effect, add nodeipam to --controllers"
+                );
             }
-            tracing::warn!(
-                "pod CIDRs are allocated here, which upstream's AWS controller never does; if \
-                 kube-controller-manager allocates them, pass --allocate-node-cidrs=false"
-            );
-        }
+            if is_ignored { 0 } else { mask }
+        })
+    }
+
+    fn ipam(
+        &self,
+        only_cloud: Option<Cloud>,
+        imitated: Option<Cloud>,
+    ) -> Result<IpamSettings, ConfigError> {
+        let asks_cloud = self.asks_cloud(only_cloud)?;
+        let [general, v4, v6] = self.masks(imitated, asks_cloud);
         let mut settings = IpamSettings {
             cluster_cidrs: self.cluster_cidrs("--allocate-node-cidrs")?,
             service_cidrs: cidr_list("--service-cluster-ip-range", &self.service_cluster_ip_range)?,
             mask_v4: DEFAULT_MASK_V4,
             mask_v6: DEFAULT_MASK_V6,
             asks_cloud,
+            defers: imitated.is_some(),
         };
         let single_stack = settings.cluster_cidrs.len() == 1;
         for range in &settings.cluster_cidrs {
             let (mask, own_flag, own) = match range {
-                IpNet::V4(_) => (
-                    &mut settings.mask_v4,
-                    "--node-cidr-mask-size-ipv4",
-                    self.node_cidr_mask_size_ipv4,
-                ),
-                IpNet::V6(_) => (
-                    &mut settings.mask_v6,
-                    "--node-cidr-mask-size-ipv6",
-                    self.node_cidr_mask_size_ipv6,
-                ),
+                IpNet::V4(_) => (&mut settings.mask_v4, "--node-cidr-mask-size-ipv4", v4),
+                IpNet::V6(_) => (&mut settings.mask_v6, "--node-cidr-mask-size-ipv6", v6),
             };
             // Zero means unset, as upstream has it.
             let mut flag = own_flag;
             if own != 0 {
                 *mask = own;
-            } else if self.node_cidr_mask_size != 0 && (single_stack || range.addr().is_ipv4()) {
-                (*mask, flag) = (self.node_cidr_mask_size, "--node-cidr-mask-size");
+            } else if general != 0 && (single_stack || range.addr().is_ipv4()) {
+                (*mask, flag) = (general, "--node-cidr-mask-size");
             }
             if !asks_cloud {
                 check_mask(*mask, *range).map_err(|cause| ConfigError::new(flag, cause))?;
@@ -235,63 +275,4 @@ fn check_mask(mask: u8, range: IpNet) -> Result<(), String> {
 }
 
 #[cfg(test)]
-mod tests {
-    use clap::{Command, FromArgMatches};
-
-    use super::*;
-
-    fn network(line: &str) -> Result<Network, String> {
-        let command = NetworkFlags::augment_args(Command::new("test").no_binary_name(true));
-        let matches = command.get_matches_from(line.split_whitespace());
-        let flags = NetworkFlags::from_arg_matches(&matches).unwrap();
-        let selected = &mut vec![Controller::Routes, Controller::PodCidrs];
-        flags
-            .settings(selected, "c", &[Cloud::Azure])
-            .map_err(|error| error.place)
-    }
-
-    #[test]
-    fn routes_need_a_cidr_only_when_asked_for() {
-        let routed = |line| network(line).map(|network| network.routes.is_some());
-        assert_eq!(routed(""), Ok(false));
-        assert_eq!(routed("--cluster-cidr=10.0.0.0/8"), Ok(true));
-        assert_eq!(
-            routed("--cluster-cidr=10.0.0.0/8 --configure-cloud-routes=false"),
-            Ok(false)
-        );
-        for line in [
-            "--configure-cloud-routes",
-            "--cluster-cidr=10.0.0.0",
-            "--cluster-cidr=10.0.0.0/16,10.1.0.0/16",
-        ] {
-            assert_eq!(routed(line), Err("--cluster-cidr".into()), "{line}");
-        }
-    }
-
-    #[test]
-    fn a_familys_own_mask_beats_the_general_one() {
-        let masks = |cidrs: &str, more: &str| {
-            let ipam = network(&format!(
-                "--allocate-node-cidrs --cluster-cidr={cidrs} {more}"
-            ))?
-            .ipam
-            .unwrap();
-            Ok::<_, String>((ipam.mask_v4, ipam.mask_v6))
-        };
-        let (dual, general) = ("10.0.0.0/16,fd00::/56", "--node-cidr-mask-size=26");
-        assert_eq!(masks(dual, general), Ok((26, 64)));
-        assert_eq!(
-            masks(dual, &format!("{general} --node-cidr-mask-size-ipv4=25")),
-            Ok((25, 64))
-        );
-        assert_eq!(masks("fd00::/56", "--node-cidr-mask-size=60"), Ok((24, 60)));
-        assert_eq!(
-            masks("10.0.0.0/27", general),
-            Err("--node-cidr-mask-size".into())
-        );
-        assert_eq!(
-            masks("fd00::/40", ""),
-            Err("--node-cidr-mask-size-ipv6".into())
-        );
-    }
-}
+mod tests;

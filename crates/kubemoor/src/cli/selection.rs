@@ -2,6 +2,8 @@
 
 use kubemoor_model::{ConfigError, nearest};
 
+use super::values::unquoted;
+
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) enum Controller {
     Nodes,
@@ -23,6 +25,17 @@ impl Controller {
             Self::Services => "service",
             Self::Tagging => "tagging",
         }
+    }
+
+    /// Upstream's names for it, the full one first.
+    pub(crate) fn names(self) -> &'static [&'static str] {
+        let known = KNOWN.iter().find(|(_, ours)| *ours == Some(self));
+        known.map_or(&[], |(names, _)| names)
+    }
+
+    /// Whether `words` of `--controllers` ask for it by name, and not just by `*`.
+    pub(crate) fn is_named_in(self, words: &[String]) -> bool {
+        (words.iter()).any(|word| self.names().contains(&unquoted(word)))
     }
 
     /// Whether a kube-controller-manager with an in-tree provider runs it too.
@@ -65,7 +78,7 @@ pub(crate) fn select(words: &[String]) -> Result<Vec<Controller>, ConfigError> {
     let wrong = |cause: String| Err(ConfigError::new("--controllers", cause));
     let words = words
         .iter()
-        .map(|word| word.trim())
+        .map(|word| unquoted(word))
         .filter(|word| !word.is_empty());
     let has_star = words.clone().any(|word| word == "*");
     let mentions: Vec<(&str, bool)> = words
@@ -123,6 +136,7 @@ mod tests {
             [Nodes]
         );
         assert_eq!(selected("").unwrap(), []);
+        assert_eq!(selected("\"*\""), selected("*"));
     }
 
     #[test]

@@ -8,14 +8,20 @@ use std::marker::PhantomData;
 use clap::{Arg, ArgAction, ArgMatches, Args, Command, FromArgMatches};
 use kubemoor_model::ConfigError;
 
-use self::Treatment::{Ignore, Refuse};
-use super::values;
+use self::Treatment::{Ignore, Refuse, RefuseWithCloudAllocator};
+use super::{
+    network::CLOUD_ALLOCATOR,
+    predecessor::{is_on, raw_value},
+    values,
+};
 
 #[derive(Clone, Copy)]
 enum Kind {
     Boolean,
     Duration,
     Number,
+    /// A list of `*`, `NAME` and `-NAME`, where `*` stands for nothing.
+    Selection,
     Text,
 }
 
@@ -24,23 +30,19 @@ enum Treatment {
     Ignore,
     /// Unless its value is empty, false or zero. Holds the reason.
     Refuse(&'static str),
+    /// Upstream reads it only there, so it is otherwise ignored.
+    RefuseWithCloudAllocator,
 }
 
 /// Flags of one treatment.
 pub(crate) struct Group(Treatment, &'static [(&'static str, Kind)]);
 
+const LACKING_ON_GCE: &str = "kubemoor lacks this feature of GCE's controller";
+
 const SHARED: &[Group] = &[
     Group(
         Ignore,
         &[
-            ("authentication-skip-lookup", Kind::Boolean),
-            ("authentication-token-webhook-cache-ttl", Kind::Duration),
-            ("authentication-tolerate-lookup-failure", Kind::Boolean),
-            ("authorization-webhook-cache-authorized-ttl", Kind::Duration),
-            (
-                "authorization-webhook-cache-unauthorized-ttl",
-                Kind::Duration,
-            ),
             ("contention-profiling", Kind::Boolean),
             ("controller-start-interval", Kind::Duration),
             ("disable-http2-serving", Kind::Boolean),
@@ -61,27 +63,6 @@ const SHARED: &[Group] = &[
         ],
     ),
     Group(
-        Refuse("callers of the secure port are known by bearer token only"),
-        &[
-            ("client-ca-file", Kind::Text),
-            ("requestheader-allowed-names", Kind::Text),
-            ("requestheader-client-ca-file", Kind::Text),
-            ("requestheader-extra-headers-prefix", Kind::Text),
-            ("requestheader-group-headers", Kind::Text),
-            ("requestheader-uid-headers", Kind::Text),
-            ("requestheader-username-headers", Kind::Text),
-        ],
-    ),
-    Group(
-        Refuse("the secure port has one listener, one certificate and a fixed set of AEAD ciphers"),
-        &[
-            ("permit-port-sharing", Kind::Boolean),
-            ("tls-cipher-suites", Kind::Text),
-            ("tls-curve-preferences", Kind::Text),
-            ("tls-sni-cert-key", Kind::Text),
-        ],
-    ),
-    Group(
         Refuse("kubemoor does not run as a Windows service"),
         &[("windows-service", Kind::Boolean)],
     ),
@@ -90,6 +71,11 @@ const SHARED: &[Group] = &[
 const CONTROLLER: &[Group] = &[
     Group(
         Refuse("kubemoor serves no webhooks"),
+        &[("webhooks", Kind::Selection)],
+    ),
+    // None of upstream's three controllers has a webhook either.
+    Group(
+        Ignore,
         &[
             ("webhook-bind-address", Kind::Text),
             ("webhook-cert-dir", Kind::Text),
@@ -101,7 +87,6 @@ const CONTROLLER: &[Group] = &[
             ("webhook-tls-min-version", Kind::Text),
             ("webhook-tls-private-key-file", Kind::Text),
             ("webhook-tls-sni-cert-key", Kind::Text),
-            ("webhooks", Kind::Text),
         ],
     ),
     Group(
@@ -110,23 +95,32 @@ const CONTROLLER: &[Group] = &[
     ),
     Group(
         Ignore,
-        &[("tagging-controller-enable-batching", Kind::Boolean)],
+        &[
+            // It only permits the controller gke-tenant, which --controllers refuses.
+            ("enable-gke-tenant-controller", Kind::Boolean),
+            ("enable-l4-ilb-fine-grained-lock", Kind::Boolean),
+            ("tagging-controller-enable-batching", Kind::Boolean),
+        ],
     ),
     Group(
         Refuse("for several projects, repeat --cloud gce=FILE"),
         &[("enable-multi-project", Kind::Boolean)],
     ),
     Group(
-        Refuse("kubemoor lacks this feature of GCE's controller"),
+        Refuse(LACKING_ON_GCE),
         &[
-            ("enable-gke-tenant-controller", Kind::Boolean),
+            ("enable-discrete-port-forwarding", Kind::Boolean),
             ("enable-l4-deny-firewall", Kind::Boolean),
             ("enable-l4-deny-firewall-rollback-cleanup", Kind::Boolean),
-            ("enable-l4-ilb-fine-grained-lock", Kind::Boolean),
             ("enable-l4-lb-annotations", Kind::Boolean),
+            ("enable-rbs-default-l4-netlb", Kind::Boolean),
+        ],
+    ),
+    Group(
+        RefuseWithCloudAllocator,
+        &[
             ("enable-multi-networking", Kind::Boolean),
             ("enable-multi-subnet-cluster", Kind::Boolean),
-            ("enable-rbs-default-l4-netlb", Kind::Boolean),
         ],
     ),
 ];
@@ -150,7 +144,8 @@ impl Program for ControllerManager {
 
 /// Those of `P`'s unbuilt flags that ask for something.
 pub(crate) struct Unbuilt<P> {
-    given: Vec<(&'static str, Treatment, Vec<String>)>,
+    /// Each with the reason to refuse it, if there is one, and its values.
+    pub(super) given: Vec<(&'static str, Option<&'static str>, Vec<String>)>,
     program: PhantomData<P>,
 }
 
@@ -160,15 +155,13 @@ impl<P: Program> Unbuilt<P> {
         if let Some(refusal) = self.refused().next() {
             return Err(refusal);
         }
-        for (name, treatment, values) in &self.given {
-            match treatment {
-                Refuse(_) => {}
-                Ignore if *name == "feature-gates" => {
-                    for gate in values.iter().flat_map(|list| list.split(',')) {
-                        tracing::info!("the feature gate {gate} has no effect in kubemoor");
-                    }
+        for (name, _, values) in &self.given {
+            if *name == "feature-gates" {
+                for gate in values.iter().flat_map(|list| list.split(',')) {
+                    tracing::info!("the feature gate {gate} has no effect in kubemoor");
                 }
-                Ignore => tracing::info!("--{name} has no effect in kubemoor"),
+            } else {
+                tracing::info!("--{name} has no effect in kubemoor");
             }
         }
         Ok(())
@@ -176,15 +169,10 @@ impl<P: Program> Unbuilt<P> {
 
     /// Why each flag that must be refused is.
     pub(crate) fn refused(&self) -> impl Iterator<Item = ConfigError> {
-        self.given
-            .iter()
-            .filter_map(|(name, treatment, _)| match treatment {
-                Refuse(reason) => Some(ConfigError::new(
-                    format!("--{name}"),
-                    format!("is not supported: {reason}"),
-                )),
-                Ignore => None,
-            })
+        self.given.iter().filter_map(|(name, reason, _)| {
+            let cause = format!("is not supported: {}", (*reason)?);
+            Some(ConfigError::new(format!("--{name}"), cause))
+        })
     }
 
     fn flags() -> impl Iterator<Item = (&'static str, Kind, Treatment)> {
@@ -201,6 +189,8 @@ fn asks_for_nothing(kind: Kind, value: &str) -> bool {
     match kind {
         Kind::Boolean => values::boolean(value) == Ok(false),
         Kind::Number => value.parse() == Ok(0.0),
+        Kind::Selection => (value.split(',').map(values::unquoted))
+            .all(|word| word.is_empty() || word == "*" || word.starts_with('-')),
         Kind::Duration | Kind::Text => value.is_empty(),
     }
 }
@@ -213,7 +203,7 @@ impl<P: Program> Args for Unbuilt<P> {
                 Kind::Boolean => flag.action(ArgAction::SetTrue),
                 Kind::Duration => flag.value_parser(values::duration),
                 Kind::Number => flag.value_parser(clap::value_parser!(f64)),
-                Kind::Text => flag.action(ArgAction::Append),
+                Kind::Selection | Kind::Text => flag.action(ArgAction::Append),
             }
         }))
     }
@@ -225,10 +215,17 @@ impl<P: Program> Args for Unbuilt<P> {
 
 impl<P: Program> FromArgMatches for Unbuilt<P> {
     fn from_arg_matches(matches: &ArgMatches) -> Result<Self, clap::Error> {
+        let asks_cloud = is_on(matches, "allocate_node_cidrs")
+            && raw_value(matches, "cidr_allocator_type") == Some(CLOUD_ALLOCATOR);
         let given = Self::flags().filter_map(|(name, kind, treatment)| {
             let values = matches.get_raw(name)?.map(|raw| raw.display().to_string());
             let values: Vec<_> = values.filter(|v| !asks_for_nothing(kind, v)).collect();
-            (!values.is_empty()).then_some((name, treatment, values))
+            let reason = match treatment {
+                Refuse(reason) => Some(reason),
+                RefuseWithCloudAllocator => asks_cloud.then_some(LACKING_ON_GCE),
+                Ignore => None,
+            };
+            (!values.is_empty()).then_some((name, reason, values))
         });
         Ok(Self {
             given: given.collect(),

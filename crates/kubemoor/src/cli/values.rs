@@ -45,6 +45,26 @@ pub(crate) fn boolean(text: &str) -> Result<bool, String> {
     }
 }
 
+/// The items of a flag that takes a comma list and may be repeated. An empty value adds none.
+pub(crate) fn list(flag: &str, given: &[String]) -> Result<Vec<String>, ConfigError> {
+    let lists = given.iter().filter(|list| !list.is_empty());
+    let items = lists.flat_map(|list| list.split(',')).map(unquoted);
+    let items: Vec<_> = items
+        .filter(|it| !it.is_empty())
+        .map(String::from)
+        .collect();
+    // A list of allowed names that lost its items would allow any.
+    if items.is_empty() && given.iter().any(|list| !list.is_empty()) {
+        return Err(ConfigError::new(flag, "has only empty items"));
+    }
+    Ok(items)
+}
+
+/// An item of a list. Go reads lists as CSV, so the quotes that a manifest leaves around one go.
+pub(crate) fn unquoted(item: &str) -> &str {
+    item.trim().trim_matches('"')
+}
+
 /// Refuses a value of `flag` that no Kubernetes object can have as its name.
 pub(crate) fn object_name(flag: &str, name: &str) -> Result<(), ConfigError> {
     let is_part = |part: &str| {
@@ -64,6 +84,17 @@ pub(crate) fn object_name(flag: &str, name: &str) -> Result<(), ConfigError> {
 #[cfg(test)]
 mod tests {
     use super::*;
+
+    #[test]
+    fn lists_add_up_and_never_become_empty_by_accident() {
+        let read = |given: &[&str]| {
+            let given: Vec<_> = given.iter().copied().map(String::from).collect();
+            list("--flag", &given).ok().map(|items| items.join("|"))
+        };
+        assert_eq!(read(&["a, b", "", "\"c\","]).unwrap(), "a|b|c");
+        assert_eq!(read(&[""]).unwrap(), "");
+        assert_eq!(read(&[" ,"]), None);
+    }
 
     #[test]
     fn durations_follow_go() {

@@ -19,7 +19,7 @@ use crate::{
     api_server::ApiServer,
     cli::{
         controller::{Chosen, ControllerFlags},
-        migration::{self, Gate, Migration},
+        migration::{Gate, Migration},
         selection::Controller,
     },
     clouds::{Accounts, Setting},
@@ -233,7 +233,7 @@ impl<'a> Manager<'a> {
         let health = &self.api_server.health;
         health.impairments.clear_all();
         for controller in &self.chosen.selected {
-            health.remove(migration::names(*controller)[0]);
+            health.remove(controller.names()[0]);
         }
         let (permit, allowed) = match standing {
             Standing::Standby => return pending().await,
@@ -247,7 +247,7 @@ impl<'a> Manager<'a> {
         for controller in &allowed {
             let labels = [("manager", PROGRAM), ("name", controller.metric_name())];
             self.running.get_or_create(&labels).set(1);
-            health.pass(migration::names(*controller)[0]);
+            health.pass(controller.names()[0]);
         }
         let (clients, settings) = (
             self.clients(&permit)?,

@@ -1,44 +1,32 @@
-//! Who may read a page. The API server decides, by TokenReview and SubjectAccessReview.
+//! Who may read a page. A caller is known by client certificate or token, and RBAC decides.
 
-use std::{
-    collections::HashMap,
-    sync::{Mutex, MutexGuard, PoisonError},
-    time::{Duration, Instant},
-};
+use std::time::Duration;
 
-use aws_lc_rs::digest::{SHA256, digest};
 use clap::Args;
 use http::{HeaderMap, StatusCode, header::AUTHORIZATION, request::Parts};
-use k8s_openapi::api::{
-    authentication::v1::{TokenReview, TokenReviewSpec, UserInfo},
-    authorization::v1::{NonResourceAttributes, SubjectAccessReview, SubjectAccessReviewSpec},
-};
-use kube::{Api, api::PostParams};
-use kubemoor_controllers::describe;
+use k8s_openapi::api::authentication::v1::UserInfo;
 use kubemoor_model::ConfigError;
 
+use super::{
+    authorities::{Authorities, AuthorityFlags},
+    handshake::ClientCertificate,
+    identity,
+    reviews::{AccessReviewer, CacheFlags, TokenReviewer},
+};
 use crate::api_server::ApiServer;
 
-const REMEMBER_FOR: Duration = Duration::from_secs(10);
-const MAX_REMEMBERED: usize = 1024;
 const REVIEW_TIMEOUT: Duration = Duration::from_secs(10);
 
-type Decision = Result<(), (StatusCode, &'static str)>;
-
-const UNKNOWN: Decision = Err((StatusCode::UNAUTHORIZED, "Unauthorized\n"));
-const FORBIDDEN: Decision = Err((StatusCode::FORBIDDEN, "Forbidden\n"));
-const UNDECIDED: Decision = Err((
-    StatusCode::INTERNAL_SERVER_ERROR,
-    "The API server did not say whether this is allowed\n",
-));
+type Refusal = (StatusCode, String);
 
 #[derive(Args)]
 pub(super) struct GuardFlags {
-    /// Credentials for checking callers' tokens [default: the pod's service account]
+    /// Credentials for checking who calls [default: on Azure --kubeconfig, else the pod's service
+    /// account]
     #[arg(long, value_name = "FILE", default_value = "")]
     authentication_kubeconfig: String,
 
-    /// Credentials for checking callers' rights [default: the pod's service account]
+    /// Credentials for checking callers' rights [default: as above]
     #[arg(long, value_name = "FILE", default_value = "")]
     authorization_kubeconfig: String,
 
@@ -46,23 +34,35 @@ pub(super) struct GuardFlags {
     #[arg(long, value_name = "PATHS", value_delimiter = ',')]
     #[arg(default_value = "/healthz,/readyz,/livez")]
     authorization_always_allow_paths: Vec<String>,
+
+    #[command(flatten)]
+    authorities: AuthorityFlags,
+
+    #[command(flatten)]
+    cache: CacheFlags,
 }
 
 pub(super) struct Guard {
-    tokens: Option<Api<TokenReview>>,
-    rights: Option<Api<SubjectAccessReview>>,
+    authorities: Authorities,
+    tokens: Option<TokenReviewer>,
+    rights: Option<AccessReviewer>,
     open_paths: Vec<String>,
-    /// By a digest of path and token, so that no token is kept.
-    remembered: Mutex<HashMap<Vec<u8>, (Instant, Decision)>>,
+}
+
+enum Caller {
+    Known(UserInfo),
+    /// With what to answer, unless anybody may read the page.
+    Anonymous(Refusal),
 }
 
 impl Guard {
     pub(super) fn new(flags: &GuardFlags, api_server: &ApiServer) -> Result<Self, ConfigError> {
-        let tokens = api_server.review_client(
+        let client = |flag, file| api_server.review_client(flag, file);
+        let tokens = client(
             "--authentication-kubeconfig",
             &flags.authentication_kubeconfig,
         )?;
-        let rights = api_server.review_client(
+        let rights = client(
             "--authorization-kubeconfig",
             &flags.authorization_kubeconfig,
         )?;
@@ -73,113 +73,83 @@ impl Guard {
             );
         }
         Ok(Self {
-            tokens: tokens.map(Api::all),
-            rights: rights.map(Api::all),
+            authorities: Authorities::new(&flags.authorities, tokens.clone())?,
+            tokens: tokens.map(|client| TokenReviewer::new(client, flags.cache)),
+            rights: rights.map(|client| AccessReviewer::new(client, flags.cache)),
             open_paths: flags.authorization_always_allow_paths.clone(),
-            remembered: Mutex::default(),
         })
     }
 
-    pub(super) async fn admit(&self, request: &Parts) -> Decision {
-        let (path, token) = (request.uri.path(), bearer_token(&request.headers));
-        let question = format!("{path} {}", token.unwrap_or_default());
-        let key = digest(&SHA256, question.as_bytes()).as_ref().to_vec();
-        if let Some((at, decision)) = self.remembered().get(&key)
-            && at.elapsed() < REMEMBER_FOR
-        {
-            return *decision;
-        }
-        let Ok(decision) = tokio::time::timeout(REVIEW_TIMEOUT, self.decide(path, token)).await
-        else {
+    pub(super) fn takes_certificates(&self) -> bool {
+        self.authorities.has_any_source()
+    }
+
+    pub(super) async fn admit(&self, request: &Parts) -> Result<(), Refusal> {
+        let decided = tokio::time::timeout(REVIEW_TIMEOUT, self.decide(request)).await;
+        decided.unwrap_or_else(|_| {
             tracing::warn!("the API server did not review a caller of the secure port in time");
-            return UNDECIDED;
-        };
-        let mut remembered = self.remembered();
-        if remembered.len() >= MAX_REMEMBERED {
-            remembered.clear();
-        }
-        remembered.insert(key, (Instant::now(), decision));
-        decision
+            Err(undecided())
+        })
     }
 
-    fn remembered(&self) -> MutexGuard<'_, HashMap<Vec<u8>, (Instant, Decision)>> {
-        self.remembered
-            .lock()
-            .unwrap_or_else(PoisonError::into_inner)
-    }
-
-    async fn decide(&self, path: &str, token: Option<&str>) -> Decision {
-        let mut user = None;
-        if let (Some(tokens), Some(token)) = (&self.tokens, token) {
-            user = review_token(tokens, token).await;
-            if user.is_none() {
-                return UNKNOWN;
-            }
-        }
-        let mut groups = user.iter().flat_map(|user| user.groups.iter().flatten());
-        if is_open(&self.open_paths, path) || groups.any(|group| group == "system:masters") {
+    async fn decide(&self, request: &Parts) -> Result<(), Refusal> {
+        let (path, token) = (request.uri.path(), bearer_token(&request.headers));
+        let is_open = is_open(&self.open_paths, path);
+        // A probe waits for no API server, whatever certificate it has.
+        if is_open && token.is_none() {
             return Ok(());
         }
-        let Some(rights) = &self.rights else {
-            return FORBIDDEN;
+        let mut caller = self.by_certificate(request).await;
+        if let (Caller::Anonymous(_), Some(tokens), Some(token)) = (&caller, &self.tokens, token) {
+            let unknown = || (StatusCode::UNAUTHORIZED, "Unauthorized\n".into());
+            caller = Caller::Known(tokens.user(token).await.ok_or_else(unknown)?);
+        }
+        let (user, refusal) = match caller {
+            Caller::Known(user) => (user, None),
+            Caller::Anonymous(refusal) => (identity::anonymous(), Some(refusal)),
         };
-        let is_anonymous = user.is_none();
-        match may_get(rights, user.unwrap_or_else(anonymous), path).await {
-            Ok(true) => Ok(()),
-            Ok(false) => FORBIDDEN,
-            Err(error) => {
-                tracing::warn!("cannot check a caller's rights: {}", describe(&error));
-                if is_anonymous { FORBIDDEN } else { UNDECIDED }
-            }
+        let mut groups = user.groups.iter().flatten();
+        if is_open || groups.any(|group| group == "system:masters") {
+            return Ok(());
+        }
+        let is_allowed = match &self.rights {
+            Some(rights) => rights.may_get(user, path).await,
+            None => Some(false),
+        };
+        match is_allowed {
+            Some(true) => Ok(()),
+            Some(false) => Err(refusal.unwrap_or_else(forbidden)),
+            None => Err(refusal.unwrap_or_else(undecided)),
         }
     }
-}
 
-async fn review_token(tokens: &Api<TokenReview>, token: &str) -> Option<UserInfo> {
-    let review = TokenReview {
-        spec: TokenReviewSpec {
-            token: Some(token.into()),
-            ..Default::default()
-        },
-        ..Default::default()
-    };
-    let reviewed = tokens.create(&PostParams::default(), &review).await;
-    let status = reviewed
-        .inspect_err(|error| tracing::warn!("cannot check a caller's token: {}", describe(error)))
-        .ok()?
-        .status?;
-    status.user.filter(|_| status.authenticated == Some(true))
-}
-
-async fn may_get(
-    rights: &Api<SubjectAccessReview>,
-    user: UserInfo,
-    path: &str,
-) -> kube::Result<bool> {
-    let review = SubjectAccessReview {
-        spec: SubjectAccessReviewSpec {
-            user: user.username,
-            uid: user.uid,
-            groups: user.groups,
-            extra: user.extra,
-            non_resource_attributes: Some(NonResourceAttributes {
-                path: Some(path.into()),
-                verb: Some("get".into()),
-            }),
-            resource_attributes: None,
-        },
-        ..Default::default()
-    };
-    let reviewed = rights.create(&PostParams::default(), &review).await?;
-    Ok(reviewed.status.is_some_and(|status| status.allowed))
-}
-
-fn anonymous() -> UserInfo {
-    UserInfo {
-        username: Some("system:anonymous".into()),
-        groups: Some(vec!["system:unauthenticated".into()]),
-        ..Default::default()
+    async fn by_certificate(&self, request: &Parts) -> Caller {
+        let Some(Some(shown)) = request.extensions.get::<Option<ClientCertificate>>() else {
+            return Caller::Anonymous(forbidden());
+        };
+        let known = self.authorities.current().await;
+        Caller::Anonymous(match known.trust.identify(shown, &request.headers) {
+            Ok(Some(user)) => return Caller::Known(user),
+            _ if known.is_incomplete => (
+                StatusCode::UNAUTHORIZED,
+                "Unauthorized: the cluster's client CAs could not be read; see the log\n".into(),
+            ),
+            Ok(None) => forbidden(),
+            Err(cause) => (
+                StatusCode::UNAUTHORIZED,
+                format!("Unauthorized: the client certificate is not trusted: {cause}\n"),
+            ),
+        })
     }
+}
+
+fn forbidden() -> Refusal {
+    (StatusCode::FORBIDDEN, "Forbidden\n".into())
+}
+
+fn undecided() -> Refusal {
+    let text = "The API server did not say whether this is allowed\n";
+    (StatusCode::INTERNAL_SERVER_ERROR, text.into())
 }
 
 fn bearer_token(headers: &HeaderMap) -> Option<&str> {

@@ -1,34 +1,46 @@
 //! The HTTPS port: health and metrics.
 
+mod authorities;
 mod certificate;
 mod guard;
+mod handshake;
+mod healthz;
+mod identity;
+mod listener;
 mod pages;
+mod pem;
+#[cfg(target_os = "linux")]
+mod process;
+mod protocol;
+mod reviews;
 
 use std::{
-    io,
-    net::{IpAddr, Ipv4Addr, Ipv6Addr},
+    net::{IpAddr, Ipv4Addr},
     sync::Arc,
     time::Duration,
 };
 
 use anyhow::Context;
-use axum::Router;
+use axum::{Extension, Router};
 use clap::Args;
 use hyper::server::conn::http1;
 use hyper_util::{
     rt::{TokioIo, TokioTimer},
     service::TowerToHyperService,
 };
+use kubemoor_model::ConfigError;
 use tokio::{
     net::{TcpListener, TcpStream},
     sync::Semaphore,
 };
-use tokio_rustls::TlsAcceptor;
+use tower::Layer;
 
 pub(crate) use self::pages::{Site, new_registry};
 use self::{
-    certificate::{Certificate, TlsFlags},
+    certificate::{CertificateFlags, Certificates, SelfSigned},
     guard::{Guard, GuardFlags},
+    handshake::Tls,
+    protocol::ProtocolFlags,
 };
 use crate::api_server::ApiServer;
 
@@ -46,54 +58,70 @@ pub(crate) struct ServingFlags {
 
     /// The address to listen on; 0.0.0.0 and :: both mean all, of both families
     #[arg(long, value_name = "IP", default_value = "0.0.0.0")]
-    bind_address: IpAddr,
+    bind_address: String,
+
+    /// Let other processes that have this flag listen on the same port
+    #[arg(long)]
+    permit_port_sharing: bool,
 
     #[command(flatten)]
-    tls: TlsFlags,
+    certificates: CertificateFlags,
+
+    #[command(flatten)]
+    protocol: ProtocolFlags,
 
     #[command(flatten)]
     guard: GuardFlags,
 }
 
 impl ServingFlags {
-    /// Opens the port, unless it is off, and serves it until the process ends.
+    /// Opens the port, unless it is off, and serves it until the process ends. These flags are
+    /// checked only here, so that they never stop a process that serves nothing.
     pub(crate) async fn start(&self, site: Site, api_server: &ApiServer) -> anyhow::Result<()> {
         let port = self.secure_port.unwrap_or(site.default_port);
         if port == 0 {
             return Ok(());
         }
-        let address = self.bind_address;
-        let certificate = Arc::new(Certificate::new(&self.tls, site.program, address)?);
-        let pages = pages::router(site, Guard::new(&self.guard, api_server)?);
-        let listeners = listen(address, port)
-            .await
+        let address = self.address()?;
+        let protocol = self.protocol.protocol()?;
+        let self_signed = SelfSigned {
+            program: site.program,
+            address,
+            algorithm: protocol::key_algorithm(protocol.crypto_provider()),
+        };
+        let certificates = Certificates::new(&self.certificates, &self_signed)?;
+        let guard = Guard::new(&self.guard, api_server)?;
+        let tls = Arc::new(Tls {
+            protocol,
+            certificates,
+            asks_for_certificate: guard.takes_certificates(),
+        });
+        let pages = pages::router(site, guard);
+        let listeners = listener::listen(address, port, self.permit_port_sharing)
             .with_context(|| format!("--secure-port: cannot listen on port {port} of {address}"))?;
         for listener in listeners {
-            tokio::spawn(accept(listener, Arc::clone(&certificate), pages.clone()));
+            tokio::spawn(accept(listener, Arc::clone(&tls), pages.clone()));
         }
         tracing::info!(%address, port, "serving health and metrics over HTTPS");
         Ok(())
     }
-}
 
-async fn listen(address: IpAddr, port: u16) -> io::Result<Vec<TcpListener>> {
-    if !address.is_unspecified() {
-        return Ok(vec![TcpListener::bind((address, port)).await?]);
-    }
-    // Most hosts give an IPv6 socket both families, and then refuse the second. Some have no IPv6.
-    let v6 = TcpListener::bind((Ipv6Addr::UNSPECIFIED, port)).await;
-    match (v6, TcpListener::bind((Ipv4Addr::UNSPECIFIED, port)).await) {
-        (Err(_), Err(error)) => Err(error),
-        (v6, v4) => Ok(v6.into_iter().chain(v4).collect()),
+    fn address(&self) -> Result<IpAddr, ConfigError> {
+        match self.bind_address.trim() {
+            "" => Ok(Ipv4Addr::UNSPECIFIED.into()),
+            text => text.parse().map_err(|_| {
+                ConfigError::new("--bind-address", format!("{text:?} is not an IP address"))
+            }),
+        }
     }
 }
 
-async fn accept(listener: TcpListener, certificate: Arc<Certificate>, pages: Router) {
+async fn accept(listener: TcpListener, tls: Arc<Tls>, pages: Router) {
     let places = Arc::new(Semaphore::new(MAX_CONNECTIONS));
     while let Ok(place) = Arc::clone(&places).acquire_owned().await {
         match listener.accept().await {
             Ok((stream, _)) => {
-                let talk = talk(stream, certificate.acceptor(), pages.clone());
+                let talk = talk(stream, Arc::clone(&tls), pages.clone());
                 tokio::spawn(async move {
                     if let Err(error) = talk.await {
                         tracing::debug!("a connection to the secure port ended: {error}");
@@ -109,9 +137,10 @@ async fn accept(listener: TcpListener, certificate: Arc<Certificate>, pages: Rou
     }
 }
 
-async fn talk(stream: TcpStream, tls: TlsAcceptor, pages: Router) -> anyhow::Result<()> {
+async fn talk(stream: TcpStream, tls: Arc<Tls>, pages: Router) -> anyhow::Result<()> {
     stream.set_nodelay(true)?;
-    let stream = tokio::time::timeout(HANDSHAKE_TIMEOUT, tls.accept(stream)).await??;
+    let (stream, shown) = tokio::time::timeout(HANDSHAKE_TIMEOUT, tls.accept(stream)).await??;
+    let pages = Extension(shown).layer(pages);
     http1::Builder::new()
         .timer(TokioTimer::new())
         .header_read_timeout(IDLE_TIMEOUT)

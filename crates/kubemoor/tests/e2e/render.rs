@@ -60,7 +60,7 @@ async fn an_apimodel_gives_flags_that_the_components_accept() -> Result<()> {
         "100"
     );
     assert!(
-        notes.contains("--client-ca-file: is not supported"),
+        notes.contains("--node-filter-requirements: is not supported"),
         "{notes}"
     );
     assert_eq!(result["files"].as_array().unwrap().len(), 3);

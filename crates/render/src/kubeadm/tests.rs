@@ -67,6 +67,10 @@ fn cidrs_from_the_cloud_move_to_the_controller() {
     assert_eq!(ours(ALLOCATE), Some("true"));
     assert_eq!(ours("--cidr-allocator-type"), Some("CloudAllocator"));
     assert_eq!(ours("--configure-cloud-routes"), Some("false"));
+    assert_eq!(
+        render(V1BETA3, Cloud::Azure).flag(CloudControllerManager, "--controllers"),
+        Some("*,-cloud-node,node-ipam")
+    );
     assert_eq!(agent(&rendering)["env"][2]["value"], "8443");
     assert_eq!(
         agent(&render(V1BETA3, Cloud::Aws))["args"][2],

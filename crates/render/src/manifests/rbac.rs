@@ -59,6 +59,10 @@ pub(super) fn for_controller(cloud: Cloud, user: &str) -> Vec<Value> {
     let mut in_namespace = vec![
         rule(LEASES, "leases", &["create"]),
         named(rule(LEASES, "leases", &["get", "update"]), &leases),
+        named(
+            rule("", "configmaps", &["get"]),
+            &["extension-apiserver-authentication"],
+        ),
     ];
     if cloud == Cloud::Gce {
         let read = rule("", "configmaps", &["get", "list", "watch"]);

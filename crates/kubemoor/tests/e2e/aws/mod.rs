@@ -36,7 +36,8 @@ fn pointed_at(program: Program, kubeconfig: &Path) -> Program {
 
 /// Our controller, with no config or credentials yet.
 fn controller(lab: &Lab) -> Program {
-    pointed_at(kubemoor().arg("controller"), lab.kubeconfig())
+    let program = kubemoor().args(["controller", "--controllers=*,nodeipam"]);
+    pointed_at(program, lab.kubeconfig())
 }
 
 fn with_config(program: Program, folder: &Path, text: &str) -> Result<Program> {

@@ -158,3 +158,47 @@ async fn the_optional_parts_follow_the_values() -> Result<()> {
     }
     Ok(())
 }
+
+#[needs("helm")]
+#[tokio::test]
+async fn allocating_names_the_allocator_after_the_users_own_list() -> Result<()> {
+    let helm = Helm::find().await?;
+    for (own, expected) in [
+        ("--v=2", &["*,nodeipam"][..]),
+        (
+            r"--controllers=*\,-nodeipam",
+            &["*,-nodeipam", "*,nodeipam"],
+        ),
+        ("--controllers=route", &["route"]),
+    ] {
+        let values = "cloudProvider=aws,clusterCIDR=10.244.0.0/16,allocateNodeCIDRs=true";
+        let objects = helm
+            .template(&format!("{values},controller.extraArgs={{{own}}}"))
+            .await?;
+        let lists = arguments(objects.pod("Deployment", "controller")).into_iter();
+        let lists: Vec<_> = lists
+            .filter_map(|flag| flag.strip_prefix("--controllers="))
+            .collect();
+        assert_eq!(lists, expected);
+    }
+    Ok(())
+}
+
+#[needs("helm")]
+#[tokio::test]
+async fn configs_are_reloaded_unless_one_is_a_host_file() -> Result<()> {
+    let helm = Helm::find().await?;
+    let secret = "clouds[0].provider=aws,clouds[0].secretName=aws";
+    for (values, reloads) in [
+        (secret.to_owned(), true),
+        (
+            format!("{secret},clouds[1].provider=gce,clouds[1].hostPath=/gce.conf"),
+            false,
+        ),
+    ] {
+        let objects = helm.template(&values).await?;
+        let flags = arguments(objects.pod("Deployment", "controller"));
+        assert_eq!(flags.contains(&"--enable-dynamic-reloading=true"), reloads);
+    }
+    Ok(())
+}

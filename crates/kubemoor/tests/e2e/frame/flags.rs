@@ -12,17 +12,10 @@ async fn a_wrong_setting_exits_with_2_and_its_name() -> Result<()> {
     let huge = folder.write("huge.conf", vec![b'\n'; 2 << 20])?;
     let huge = format!("--cloud-config={}", huge.display());
     for (flag, named) in [
+        ("--webhooks=*,labeler", "--webhooks: is not supported"),
         (
-            "--client-ca-file=ca.crt",
-            "--client-ca-file: is not supported",
-        ),
-        (
-            "--webhook-secure-port=10260",
-            "--webhook-secure-port: is not supported",
-        ),
-        (
-            "--enable-multi-networking",
-            "--enable-multi-networking: is not supported",
+            "--enable-multi-project",
+            "--enable-multi-project: is not supported",
         ),
         ("--controllers=*,gke-tenant", "no gke-tenant controller"),
         ("--controllers=*,tagging", "the tagging controller needs"),
@@ -63,7 +56,7 @@ async fn what_can_have_no_effect_is_let_by() -> Result<()> {
             "--profiling=false",
             "--min_resync_period",
             "12h",
-            "--webhook-secure-port=0",
+            "--webhook-secure-port=10260",
         ])
         .args([
             "--client-ca-file=",

@@ -39,6 +39,7 @@ impl<'a> Scene<'a> {
     fn command(&self, words: &[&str]) -> Program {
         let program = kubemoor().args(words).arg(self.user.flag()).args(NETWORK);
         program
+            .arg("--controllers=*,nodeipam")
             .args(self.setup.flags())
             .envs(self.setup.env.clone())
     }

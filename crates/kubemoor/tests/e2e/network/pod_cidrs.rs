@@ -1,12 +1,12 @@
-use std::collections::BTreeSet;
+use std::{collections::BTreeSet, time::Duration};
 
-use anyhow::Result;
+use anyhow::{Result, ensure};
 use k8s_openapi::api::core::v1::Node;
 use kube::{
     ResourceExt,
     api::{Patch, PatchParams},
 };
-use kubemoor_lab::{Lab, NodeFixture, Signal};
+use kubemoor_lab::{Lab, NodeFixture, Signal, consistently};
 use kubemoor_sim::{AzureCloud, CallKind, Cloud, Placement, Pool, gce::Gce, start_cloud};
 use serde_json::json;
 
@@ -120,10 +120,19 @@ async fn the_cloud_allocators_follow_tags_and_alias_ranges() -> Result<()> {
             expected
         );
     }
+    let machine = &azure.add_vms(&Pool::new("came-with-one", Placement::Uniform), 1)[0];
+    azure.server().log().reset();
+    lab.create_node(node_of(machine).pod_cidr("10.9.0.0/24"))
+        .await?;
+    lab.create_node(NodeFixture::new("after").label("kubemoor.io/managed", "false"))
+        .await?;
+    wait_allocated(&lab, "after").await?;
+    assert_eq!(azure.server().log().count(CallKind::Read), 0);
+    assert!(lab.events("Node", &machine.node_name).await?.is_empty());
     process.terminate().await?;
 
     let gce = Gce::start().await?;
-    let _process = controller(&lab, &user, &gce)?
+    let process = controller(&lab, &user, &gce)?
         .args(ALLOCATE)
         .args(flags)
         .spawn()?;
@@ -139,5 +148,87 @@ async fn the_cloud_allocators_follow_tags_and_alias_ranges() -> Result<()> {
     assert_eq!(given.len(), 2, "IPv4 only, as no Service range is IPv6");
     assert_eq!(pod_cidrs(&lab.nodes().get("on-premises").await?), [""; 0]);
     assert_eq!(gce.server().log().count(CallKind::Write), 0);
-    Ok(())
+
+    // Nodes that came with pod CIDRs are read once, and one whose machine is gone is not told.
+    let machines = gce.add_machines(2);
+    gce.delete_machine(&machines[0].node_name)?;
+    for (number, machine) in machines.iter().enumerate() {
+        lab.create_node(node_of(machine).pod_cidr(&format!("192.168.{number}.0/24")))
+            .await?;
+    }
+    lab.wait_event("Node", &machines[1].node_name, "CIDRAssignmentFailed")
+        .await?;
+    process.wait_for_log("cannot read its pod range").await?;
+    gce.server().log().reset();
+    consistently("no more reads", Duration::from_secs(3), async || {
+        ensure!(gce.server().log().count(CallKind::Read) == 0);
+        ensure!(lab.events("Node", &machines[0].node_name).await?.is_empty());
+        Ok(())
+    })
+    .await
+}
+
+#[tokio::test]
+async fn upstreams_flags_never_make_a_second_allocator() -> Result<()> {
+    let lab = Lab::start().await?;
+    let start = |cloud: &dyn Cloud| {
+        let setup = cloud.controller_setup(lab.folder())?;
+        let program =
+            crate::kubemoor().args(["controller", "--leader-elect=false", "--secure-port=0"]);
+        let program = program
+            .args(ALLOCATE)
+            .args(["--cluster-cidr=10.244.0.0/16", "--kubeconfig"]);
+        program
+            .arg(lab.kubeconfig())
+            .args(setup.flags())
+            .envs(setup.env)
+            .spawn()
+    };
+    let join = async |name: &str| {
+        lab.create_node(NodeFixture::new(name).label("kubemoor.io/managed", "false"))
+            .await?;
+        lab.wait_initialized(name).await
+    };
+    let stays_without = async |name: &str| {
+        consistently("no pod CIDR", Duration::from_secs(4), async || {
+            ensure!(pod_cidrs(&lab.nodes().get(name).await?).is_empty());
+            Ok(())
+        })
+        .await
+    };
+
+    let aws = start_cloud("aws").await?;
+    let process = start(&*aws)?;
+    process
+        .wait_for_log("kube-controller-manager must allocate them")
+        .await?;
+    join("first").await?;
+    stays_without("first").await?;
+    process.terminate().await?;
+
+    // GCP's controller does allocate, and so do we, until another allocator shows itself.
+    let gce = start_cloud("gce").await?;
+    let process = start(&*gce)?;
+    assert_eq!(
+        pod_cidrs(&wait_allocated(&lab, "first").await?),
+        ["10.244.0.0/24"]
+    );
+    process.terminate().await?;
+    let process = start(&*gce)?;
+    // Ours must have seen the Node without a block, which a very quick allocator could prevent.
+    for number in 1..=10 {
+        let name = format!("served-{number}");
+        join(&name).await?;
+        tokio::time::sleep(Duration::from_millis(300)).await;
+        let given = Patch::Merge(json!({"spec": {"podCIDR": format!("10.244.{number}.0/24")}}));
+        lab.nodes()
+            .patch(&name, &PatchParams::default(), &given)
+            .await?;
+        if process.log().contains("another allocator") {
+            break;
+        }
+    }
+    process.wait_for_log("another allocator").await?;
+    join("third").await?;
+    stays_without("third").await
 }
