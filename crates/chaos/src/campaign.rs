@@ -14,19 +14,21 @@ use kubemoor_lab::{Port, Program, Scratch, Tools};
 use crate::{script::Script, stage::CREDENTIALS_VARIABLE};
 
 /// Far longer than a run takes: it only keeps one that hangs from holding up the rest.
-const LONGEST_RUN: Duration = Duration::from_secs(1800);
+const LONGEST_RUN: Duration = Duration::from_secs(3000);
 
 pub(crate) struct Campaign {
     pub(crate) seeds: Range<u64>,
     pub(crate) jobs: usize,
     /// The controller, if the runs are to use real parts.
     pub(crate) binary: Option<PathBuf>,
+    pub(crate) trials_only: bool,
     pub(crate) logs: PathBuf,
 }
 
 impl Campaign {
     pub(crate) async fn run(&self) -> Result<()> {
         let mut program = Program::new(env::current_exe()?).quiet().arg("--play");
+        program = program.args(self.trials_only.then_some("--trials-only"));
         if let Some(binary) = &self.binary {
             let tools = Tools::find_or_install().await?;
             let found = ["etcd", "kube-apiserver"].map(|name| tools.program(name));
@@ -45,7 +47,10 @@ impl Campaign {
 
         let mut times: Vec<f64> = outcomes.iter().flatten().copied().collect();
         times.sort_by(f64::total_cmp);
-        let sizes = self.seeds.clone().map(|seed| Script::draw(seed).size());
+        let sizes = self
+            .seeds
+            .clone()
+            .map(|seed| Script::draw(seed, self.trials_only).size());
         let [nodes, services, faults] =
             sizes.fold([0; 3], |sum, size| [0, 1, 2].map(|at| sum[at] + size[at]));
         let (passed, all) = (times.len(), outcomes.len());
@@ -75,7 +80,7 @@ impl Campaign {
         let _ = tokio::time::timeout(LONGEST_RUN, run.exited()).await;
         let said = run.stdout();
         let seconds = said.trim().parse().ok();
-        let clouds = Script::draw(seed).providers.join(", ");
+        let clouds = Script::draw(seed, self.trials_only).providers.join(", ");
         if seconds.is_none() {
             let why = said.lines().next().unwrap_or("the run crashed or hung");
             println!("seed {seed} ({clouds}) FAILED: {why}");

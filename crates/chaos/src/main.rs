@@ -1,19 +1,23 @@
 //! The seeded fault campaign: `cargo xtask chaos`.
 //!
 //! ```text
-//! seed ─► script ─┬► users ────► API server ◄─► two controllers ◄─► simulated clouds
-//!                 ├► saboteur ─► all three      │                          │
-//!                 └► truth ──────────────────► checker ◄───────────────────┘
+//! seed ─► script ─┬► users ─► API server ◄─► gateway ◄─► two controllers ◄─► simulated clouds
+//!                 │               └──────────► checker ◄─────────────────────────────┘
+//!                 ├► truth ───────────────────────┘
+//!                 └► saboteur and trials ─► every part
 //! ```
 
 mod campaign;
 mod check;
+mod gateway;
 mod journal;
+mod lenient;
 mod run;
 mod saboteur;
 mod script;
 mod stage;
 mod stand_in;
+mod trials;
 mod truth;
 mod users;
 mod violation;
@@ -41,6 +45,9 @@ struct Options {
     /// The binary for --real [default: the one beside this program]
     #[arg(long, value_name = "PATH", requires = "real")]
     binary: Option<PathBuf>,
+    /// Play only a calm opening and the trials, in which faults come one at a time
+    #[arg(long)]
+    trials_only: bool,
     /// How many seeds to play at once [default: one for each core; with --real, four]
     #[arg(long, value_name = "N")]
     jobs: Option<NonZeroUsize>,
@@ -57,7 +64,7 @@ fn main() -> Result<()> {
     let beside = |name| program.with_file_name(name);
     let binary = (options.binary).or(options.real.then(|| beside("kubemoor")));
     if options.play {
-        match run::play(options.seed, binary.as_deref()) {
+        match run::play(options.seed, options.trials_only, binary.as_deref()) {
             Ok(took) => println!("{}", took.as_secs_f64()),
             Err(error) => println!("{error:#}"),
         }
@@ -69,6 +76,7 @@ fn main() -> Result<()> {
         seeds: options.seed..options.seed.saturating_add(options.seeds),
         jobs: options.jobs.map_or(usual, usize::from),
         binary,
+        trials_only: options.trials_only,
         logs: options.logs.unwrap_or_else(|| beside("chaos")),
     };
     tokio::runtime::Runtime::new()?.block_on(campaign.run())

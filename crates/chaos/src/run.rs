@@ -20,6 +20,7 @@ use crate::{
     saboteur::Saboteur,
     script::{Act, Script},
     stage::{CREDENTIALS_VARIABLE, Cluster, Lockstep, Pace, Replica, Spawned, Stage},
+    trials,
     truth::Truth,
     users::Users,
     violation::Rule,
@@ -32,7 +33,7 @@ static PANICKED: AtomicBool = AtomicBool::new(false);
 
 /// Plays a seed with `binary` and a real API server, or else in this process on a paused clock.
 /// Says how long after the storm the last write came.
-pub(crate) fn play(seed: u64, binary: Option<&Path>) -> Result<Duration> {
+pub(crate) fn play(seed: u64, trials_only: bool, binary: Option<&Path>) -> Result<Duration> {
     journal::start();
     fastrand::seed(seed);
     let report = std::panic::take_hook();
@@ -40,13 +41,13 @@ pub(crate) fn play(seed: u64, binary: Option<&Path>) -> Result<Duration> {
         PANICKED.store(true, Ordering::Relaxed);
         report(panic);
     }));
-    let script = Script::draw(seed);
+    let script = Script::draw(seed, trials_only);
     let folder = env::home_dir().context("a run needs a home of its own")?;
 
     let Some(binary) = binary else {
         let lockstep = Lockstep::default();
         return lockstep.run(async {
-            let (cluster, pace) = (Cluster::stand_in(seed).await?, Pace::PAUSED_CLOCK);
+            let (cluster, pace) = (Cluster::stand_in(seed, &folder).await?, Pace::PAUSED_CLOCK);
             let replica = |name, args| lockstep.replica(name, args);
             let stage = Stage::build(&script.providers, cluster, pace, &folder, replica).await?;
             perform(&script, &stage).await
@@ -58,7 +59,7 @@ pub(crate) fn play(seed: u64, binary: Option<&Path>) -> Result<Duration> {
     }
     let mut runtime = tokio::runtime::Builder::new_current_thread();
     runtime.enable_all().build()?.block_on(async {
-        let (cluster, pace) = (Cluster::real().await?, Pace::WALL_CLOCK);
+        let (cluster, pace) = (Cluster::real(&folder).await?, Pace::WALL_CLOCK);
         let replica = |name, args: Vec<String>| -> Rc<dyn Replica> {
             Rc::new(Spawned::new(name, program.clone().args(args)))
         };
@@ -78,6 +79,7 @@ async fn perform(script: &Script, stage: &Stage) -> Result<Duration> {
         act(&script.storm, stage, &truth).await?;
         let goal = || check::shortfall(stage, &truth.borrow(), &view);
         let took = check::await_rest(stage, Rule::Converges, goal).await?;
+        trials::play(&script.trials, stage, &truth, &view).await?;
         act(&script.ending, stage, &truth).await?;
         let goal = || check::leftovers(stage, &truth.borrow(), &view);
         check::await_rest(stage, Rule::NothingLeft, goal).await?;

@@ -63,6 +63,13 @@ impl<'a> Saboteur<'a> {
                 sleep(pace.of(time)).await;
                 cluster.start().await?;
             }
+            Mishap::SilentApiServer => cluster.gateway.silence_connections(),
+            Mishap::SilentCloud(number) => cloud(number).server().silence_connections(),
+            Mishap::Unanswered(list) => cluster.gateway.leave_unanswered(list),
+            Mishap::Renewal(replica) => {
+                let _turn = self.api_server.lock().await;
+                cluster.renew_credentials(replica).await?;
+            }
             Mishap::KillLeader => self.kill(cluster.leader().await?)?,
             Mishap::KillStandby => self.kill(1 - cluster.leader().await?)?,
             Mishap::PauseLeader(time) => self.pause(cluster.leader().await?, time).await,
@@ -72,6 +79,7 @@ impl<'a> Saboteur<'a> {
 
     /// Withdraws the faults that no call has met.
     pub(crate) fn stop(&self) {
+        self.stage.cluster.gateway.clear_faults();
         for account in &self.stage.accounts {
             account.cloud.server().clear_faults();
         }

@@ -14,7 +14,8 @@ use tokio::time::{Instant, sleep};
 
 use crate::{
     check,
-    script::{Change, PORTS, SOURCES, Wish},
+    lenient::Lenient,
+    script::{Change, PORTS, SOURCES, Wish, odd_services},
     stage::Stage,
     truth::{EPOCH, Host, OTHERS, Power, Request, SERIAL, Truth},
 };
@@ -25,7 +26,7 @@ pub(crate) struct Users<'a> {
     stage: &'a Stage,
     truth: &'a RefCell<Truth>,
     nodes: Api<Node>,
-    services: Api<Service>,
+    services: Api<Lenient<Service>>,
 }
 
 impl<'a> Users<'a> {
@@ -74,8 +75,14 @@ impl<'a> Users<'a> {
             Change::Delete(service) => {
                 self.truth.borrow_mut().services[service].deleted = true;
                 let name = self.truth.borrow().services[service].name.clone();
-                insist(async || self.services.delete(&name, &DeleteParams::default()).await).await
+                self.delete_service(&name).await
             }
+            Change::MakeOdd(service, oddity) => {
+                let name = self.truth.borrow().services[service].name.clone();
+                self.patch_service(&name, oddity.patch()).await
+            }
+            Change::OddServicesCome(cloud) => self.add_odd_services(cloud).await,
+            Change::OddServicesGo => self.delete_odd_services().await,
             Change::Meddle { cloud, choice } => {
                 let truth = &mut *self.truth.borrow_mut();
                 check::belongings(self.stage, truth)?;
@@ -184,14 +191,52 @@ impl<'a> Users<'a> {
         ] {
             self.create_node(node.not_ready()).await?;
         }
-        let service = serde_json::from_value(json!({
+        self.create_service(json!({
             "metadata": {"name": "classed", "namespace": "default"},
             "spec": {
                 "type": "LoadBalancer", "loadBalancerClass": format!("{OTHERS}balancer"),
                 "ports": [{"name": "web", "protocol": "TCP", "port": 80}],
             },
-        }))?;
+        }))
+        .await
+    }
+
+    async fn add_odd_services(&self, cloud: usize) -> Result<()> {
+        for mut service in odd_services(self.stage.accounts[cloud].cloud.provider()) {
+            let (name, status) = (name_of(&service)?, service["status"].take());
+            self.create_service(service).await?;
+            if !status.is_null() {
+                self.patch_service(&name, json!({"status": status})).await?;
+            }
+        }
+        Ok(())
+    }
+
+    async fn delete_odd_services(&self) -> Result<()> {
+        for service in odd_services("") {
+            self.delete_service(&name_of(&service)?).await?;
+        }
+        Ok(())
+    }
+
+    async fn create_service(&self, service: Value) -> Result<()> {
+        let service = serde_json::from_value(service)?;
         insist(async || self.services.create(&PostParams::default(), &service).await).await
+    }
+
+    /// A patch that has a status goes to that subresource.
+    async fn patch_service(&self, name: &str, patch: Value) -> Result<()> {
+        let of_status = patch.get("status").is_some();
+        let (params, patch) = (PatchParams::default(), Patch::Merge(patch));
+        insist(async || match of_status {
+            true => self.services.patch_status(name, &params, &patch).await,
+            false => self.services.patch(name, &params, &patch).await,
+        })
+        .await
+    }
+
+    async fn delete_service(&self, name: &str) -> Result<()> {
+        insist(async || self.services.delete(name, &DeleteParams::default()).await).await
     }
 
     async fn create(&self, wish: &Wish, namesake: Option<usize>) -> Result<()> {
@@ -223,8 +268,7 @@ impl<'a> Users<'a> {
             deleted: false,
             withdrawn: Default::default(),
         });
-        let service = serde_json::from_value(service)?;
-        insist(async || self.services.create(&PostParams::default(), &service).await).await
+        self.create_service(service).await
     }
 
     async fn edit(&self, serial: usize, wish: &Wish) -> Result<()> {
@@ -238,14 +282,20 @@ impl<'a> Users<'a> {
             (request.name.clone(), request.epoch.to_string())
         };
         let patch = json!({"metadata": {"labels": {EPOCH: epoch}}, "spec": spec(wish)});
-        let (params, patch) = (PatchParams::default(), Patch::Merge(patch));
-        insist(async || self.services.patch(&name, &params, &patch).await).await?;
+        self.patch_service(&name, patch).await?;
         let request = &mut self.truth.borrow_mut().services[serial];
         for since in request.withdrawn.values_mut() {
             since.get_or_insert_with(Instant::now);
         }
         Ok(())
     }
+}
+
+fn name_of(object: &Value) -> Result<String> {
+    let name = object["metadata"]["name"].as_str();
+    Ok(name
+        .context("the script is wrong: an object has no name")?
+        .to_owned())
 }
 
 fn spec(wish: &Wish) -> Value {

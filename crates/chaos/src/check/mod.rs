@@ -3,11 +3,13 @@
 
 mod clouds;
 mod objects;
+mod progress;
 mod rest;
 mod view;
 
 pub(crate) use self::{
     clouds::{belongings, guard},
+    progress::{Onset, RESUME_LIMIT},
     rest::{await_rest, leftovers, shortfall},
     view::View,
 };

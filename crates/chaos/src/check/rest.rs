@@ -13,7 +13,7 @@ use tokio::time::{Instant, sleep};
 
 use super::{View, clouds::address, objects::pod_cidrs, view::find};
 use crate::{
-    script::{PORTS, SOURCES},
+    script::{ODD_NAME, PORTS, SOURCES},
     stage::Stage,
     truth::{Host, Power, Request, Truth},
     violation::Rule,
@@ -103,6 +103,9 @@ pub(crate) fn shortfall(stage: &Stage, truth: &Truth, view: &View) -> Result<()>
 /// The first thing that remains, though every machine, Node and Service has been deleted.
 pub(crate) fn leftovers(stage: &Stage, truth: &Truth, view: &View) -> Result<()> {
     shortfall(stage, truth, view)?;
+    for name in view.services.borrow().values().map(ResourceExt::name_any) {
+        ensure!(!name.starts_with(ODD_NAME), "Service {name} still exists");
+    }
     for account in &stage.accounts {
         let held = account.cloud.held_for_services();
         ensure!(held.is_empty(), "{}", held.join(", "));

@@ -14,7 +14,10 @@ use kube::{
 };
 
 use super::objects::{self, number};
-use crate::truth::{SERIAL, Truth};
+use crate::{
+    lenient::Lenient,
+    truth::{SERIAL, Truth},
+};
 
 /// Objects by UID.
 pub(super) type Objects<K> = BTreeMap<String, K>;
@@ -52,7 +55,10 @@ where
     K: Resource<DynamicType = ()> + Clone + DeserializeOwned + Debug + Send + 'static,
 {
     let uid = |object: &K| object.uid().unwrap_or_default();
-    let mut events = pin!(watcher(Api::<K>::all(client.clone()), Config::default()));
+    let mut events = pin!(watcher(
+        Api::<Lenient<K>>::all(client.clone()),
+        Config::default()
+    ));
     let mut relisted = Objects::new();
     while let Some(event) = events.next().await {
         let Ok(event) = event else {
@@ -65,7 +71,7 @@ where
                 relisted.clear();
                 continue;
             }
-            Event::InitApply(object) => {
+            Event::InitApply(Lenient(object)) => {
                 relisted.insert(uid(&object), object);
                 continue;
             }
@@ -73,8 +79,8 @@ where
                 let old = std::mem::replace(now, std::mem::take(&mut relisted));
                 old.into_values().collect()
             }
-            Event::Apply(object) => now.insert(uid(&object), object).into_iter().collect(),
-            Event::Delete(object) => now.remove(&uid(&object)).into_iter().collect(),
+            Event::Apply(Lenient(object)) => now.insert(uid(&object), object).into_iter().collect(),
+            Event::Delete(Lenient(object)) => now.remove(&uid(&object)).into_iter().collect(),
         };
         judge(&before, now)?;
     }

@@ -4,8 +4,10 @@ use std::{collections::BTreeSet, net::Ipv4Addr};
 
 use fastrand::Rng;
 
+use super::Oddity;
+
 const FIRST_NODES: usize = 21;
-const FIRST_SERVICES: usize = 10;
+pub(super) const FIRST_SERVICES: usize = 10;
 
 /// The ports that Services choose from.
 pub(crate) const PORTS: [u16; 3] = [80, 443, 8080];
@@ -53,6 +55,11 @@ pub(crate) enum Change {
     },
     Edit(usize, Wish),
     Delete(usize),
+    /// Someone else writes an odd value to the Service.
+    MakeOdd(usize, Oddity),
+    /// Services with odd specs are created for this cloud.
+    OddServicesCome(usize),
+    OddServicesGo,
     Meddle {
         cloud: usize,
         choice: u64,
@@ -167,11 +174,17 @@ impl Cast {
             });
         }
         groups.extend((0..4).map(|_| vec![self.meddle(rng)]));
+        groups.push(vec![Change::OddServicesGo]);
         rng.shuffle(&mut groups);
         groups.concat()
     }
 
-    fn join(&mut self, rng: &mut Rng, cloud: usize) -> Change {
+    /// How many Services there have been.
+    pub(super) fn services(&self) -> usize {
+        self.services.len()
+    }
+
+    pub(super) fn join(&mut self, rng: &mut Rng, cloud: usize) -> Change {
         self.hosts.push(Host::Ready);
         let with_id = rng.bool();
         Change::Join { cloud, with_id }
@@ -203,7 +216,7 @@ impl Cast {
         Some(change)
     }
 
-    fn create(&mut self, rng: &mut Rng, cloud: usize) -> Change {
+    pub(super) fn create(&mut self, rng: &mut Rng, cloud: usize) -> Change {
         let annotation = flavour(self.providers[cloud], rng.u8(..4));
         let is_internal =
             |(key, value): (&str, _)| key.ends_with("internal") || value == "Internal";

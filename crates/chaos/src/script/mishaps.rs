@@ -27,10 +27,37 @@ pub(crate) enum Mishap {
     Outage(usize, Duration),
     TokensExpire(usize),
     ApiServerDown(Duration),
+    /// The open connections to the API server go silent, and new ones work.
+    SilentApiServer,
+    /// The same happens to those to a cloud.
+    SilentCloud(usize),
+    Unanswered(UnansweredList),
+    /// This replica's kubeconfig is rewritten, and its old credentials end.
+    Renewal(usize),
     KillLeader,
     KillStandby,
     /// Always for longer than its Lease lasts.
     PauseLeader(Duration),
+}
+
+/// The resources that a leader must list in order to work.
+pub(crate) const LISTED: [&str; 2] = ["nodes", "services"];
+
+/// A list on a connection that stays open.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub(crate) struct UnansweredList {
+    pub(crate) resource: &'static str,
+    /// The reply's head comes and its body never does. Otherwise nothing comes.
+    pub(crate) head_only: bool,
+}
+
+impl UnansweredList {
+    pub(super) fn draw(rng: &mut Rng) -> Self {
+        Self {
+            resource: LISTED[rng.usize(..LISTED.len())],
+            head_only: rng.bool(),
+        }
+    }
 }
 
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -54,8 +81,7 @@ pub(super) fn draw(
 ) -> Timeline<Mishap> {
     let mut mishaps: Timeline<_> = (0..count)
         .map(|number| {
-            let near = changes[rng.usize(..changes.len())].0;
-            let at = (near + seconds(rng, 0.0, 4.0)).saturating_sub(Duration::from_secs(1));
+            let at = near_a_change(rng, changes);
             let cloud = rng.usize(..clouds);
             // The first few are one of each kind, so that no run lacks any.
             let kind = if number < 16 { number } else { rng.usize(..24) };
@@ -64,6 +90,28 @@ pub(super) fn draw(
         .collect();
     mishaps.sort_by_key(|(at, _)| *at);
     mishaps
+}
+
+/// One of each mishap that can blind a controller and leave it running.
+pub(super) fn draw_blinding(
+    rng: &mut Rng,
+    changes: &Timeline<Change>,
+    clouds: usize,
+) -> Timeline<Mishap> {
+    let mishaps = [
+        Mishap::SilentApiServer,
+        Mishap::SilentCloud(rng.usize(..clouds)),
+        Mishap::Unanswered(UnansweredList::draw(rng)),
+        Mishap::Renewal(rng.usize(..2)),
+    ];
+    mishaps
+        .map(|mishap| (near_a_change(rng, changes), mishap))
+        .into()
+}
+
+fn near_a_change(rng: &mut Rng, changes: &Timeline<Change>) -> Duration {
+    let near = changes[rng.usize(..changes.len())].0;
+    (near + seconds(rng, 0.0, 4.0)).saturating_sub(Duration::from_secs(1))
 }
 
 fn mishap(rng: &mut Rng, number: usize, cloud: usize) -> Mishap {

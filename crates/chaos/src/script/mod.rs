@@ -2,16 +2,20 @@
 
 mod changes;
 mod mishaps;
+mod oddities;
+mod trials;
 
 use std::time::Duration;
 
 use fastrand::Rng;
 use kubemoor_sim::PROVIDERS;
 
-use self::changes::Cast;
+use self::changes::{Cast, FIRST_SERVICES};
 pub(crate) use self::{
     changes::{Change, PORTS, SOURCES, Wish},
-    mishaps::{CallFault, Mishap},
+    mishaps::{CallFault, LISTED, Mishap, UnansweredList},
+    oddities::{ODD_NAME, Oddity, odd_services},
+    trials::{Trial, TrialFault},
 };
 
 const STORM: Duration = Duration::from_secs(240);
@@ -29,18 +33,36 @@ pub(crate) struct Act {
     pub(crate) mishaps: Timeline<Mishap>,
 }
 
+impl Act {
+    /// Adds changes and mishaps to a calm opening.
+    fn add_storm(&mut self, rng: &mut Rng, cast: &mut Cast, clouds: usize) {
+        let Self { changes, mishaps } = self;
+        let middle = (0..STORM_CHANGES).map(|_| cast.change(rng)).collect();
+        changes.extend(spread(rng, middle, STORM / 12, STORM));
+        changes.extend(cast.returns().into_iter().map(|change| (STORM, change)));
+        *mishaps = mishaps::draw(rng, changes, STORM_MISHAPS, clouds);
+        for _ in 0..2 {
+            mishaps.extend(mishaps::draw_blinding(rng, changes, clouds));
+        }
+        let odd = Oddity::ALL.map(|oddity| Change::MakeOdd(rng.usize(..FIRST_SERVICES), oddity));
+        changes.extend(spread(rng, odd.into(), STORM / 12, STORM));
+        changes.sort_by_key(|(at, _)| *at);
+    }
+}
+
 #[derive(Debug, PartialEq)]
 pub(crate) struct Script {
     pub(crate) providers: Vec<&'static str>,
     /// Nodes and Services come, change and go.
     pub(crate) storm: Act,
-    /// All of them go.
+    pub(crate) trials: Vec<Trial>,
+    /// All Nodes and Services go.
     pub(crate) ending: Act,
 }
 
 impl Script {
     /// Of four seeds in a row, three have one cloud each, and one has all three.
-    pub(crate) fn draw(seed: u64) -> Self {
+    pub(crate) fn draw(seed: u64, trials_only: bool) -> Self {
         let providers = match PROVIDERS.get((seed % 4) as usize) {
             Some(provider) => vec![*provider],
             None => PROVIDERS.to_vec(),
@@ -49,24 +71,27 @@ impl Script {
         let mut cast = Cast::new(&providers);
 
         let opening = cast.opening(rng);
-        let mut changes = spread(rng, opening, Duration::ZERO, STORM / 12);
-        let middle = (0..STORM_CHANGES).map(|_| cast.change(rng)).collect();
-        changes.extend(spread(rng, middle, STORM / 12, STORM));
-        changes.extend(cast.returns().into_iter().map(|change| (STORM, change)));
-        let storm = Act {
-            mishaps: mishaps::draw(rng, &changes, STORM_MISHAPS, providers.len()),
-            changes,
+        let mut storm = Act {
+            changes: spread(rng, opening, Duration::ZERO, STORM / 12),
+            mishaps: Vec::new(),
         };
+        if !trials_only {
+            storm.add_storm(rng, &mut cast, providers.len());
+        }
+        let trials = trials::draw(rng, &mut cast, providers.len());
 
         let departures = cast.departures(rng);
         let changes = spread(rng, departures, Duration::ZERO, ENDING);
-        let ending = Act {
-            mishaps: mishaps::draw(rng, &changes, ENDING_MISHAPS, providers.len()),
-            changes,
-        };
+        let mut mishaps = Vec::new();
+        if !trials_only {
+            mishaps = mishaps::draw(rng, &changes, ENDING_MISHAPS, providers.len());
+            mishaps.extend(mishaps::draw_blinding(rng, &changes, providers.len()));
+        }
+        let ending = Act { changes, mishaps };
         Self {
             providers,
             storm,
+            trials,
             ending,
         }
     }
@@ -74,13 +99,14 @@ impl Script {
     /// Machines that join, Services that ask for a load balancer, and faults.
     pub(crate) fn size(&self) -> [usize; 3] {
         let count = |test: fn(&Change) -> bool| {
-            let changes = self.storm.changes.iter();
-            changes.filter(|(_, change)| test(change)).count()
+            let storm = self.storm.changes.iter().map(|(_, change)| change);
+            let trials = self.trials.iter().flat_map(|trial| &trial.changes);
+            storm.chain(trials).filter(|change| test(change)).count()
         };
         [
             count(|change| matches!(change, Change::Join { .. })),
             count(|change| matches!(change, Change::Create { .. })),
-            self.storm.mishaps.len() + self.ending.mishaps.len(),
+            self.storm.mishaps.len() + self.trials.len() + self.ending.mishaps.len(),
         ]
     }
 }
@@ -109,9 +135,9 @@ mod tests {
     #[test]
     fn a_seed_always_gives_the_same_script_and_never_a_small_one() {
         for seed in 0..200 {
-            let script = Script::draw(seed);
-            assert_eq!(script, Script::draw(seed));
-            assert_ne!(script, Script::draw(seed + 4));
+            let script = Script::draw(seed, false);
+            assert_eq!(script, Script::draw(seed, false));
+            assert_ne!(script, Script::draw(seed + 4, false));
             let [nodes, services, faults] = script.size();
             assert!(nodes >= 20 && services >= 10 && faults >= 30, "seed {seed}");
         }

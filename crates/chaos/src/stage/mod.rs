@@ -66,6 +66,7 @@ impl Stage {
         flags.extend([
             format!("--cluster-cidr={CLUSTER_CIDR}"),
             "--allocate-node-cidrs".to_owned(),
+            "--controllers=*,nodeipam".to_owned(),
             "--secure-port=0".to_owned(),
         ]);
         for (flag, seconds) in PERIODS {
@@ -73,8 +74,9 @@ impl Stage {
             flags.push(format!("--{flag}={}ms", period.as_millis()));
         }
         let mut replicas = Vec::new();
-        for name in REPLICAS {
-            let own = ["controller".to_owned(), cluster.flag(name, folder).await?];
+        for (number, name) in REPLICAS.into_iter().enumerate() {
+            let kubeconfig = format!("--kubeconfig={}", cluster.kubeconfig(number).display());
+            let own = ["controller".to_owned(), kubeconfig];
             replicas.push(replica(name, [&own, &flags[..]].concat()));
         }
         Ok(Self {

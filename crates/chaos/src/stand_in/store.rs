@@ -12,6 +12,9 @@ use super::defaults;
 /// A status code and its reason.
 pub(super) type Refusal = (u16, &'static str);
 
+/// A version, and the line of a watch that tells of it.
+pub(super) type Event = (u64, Bytes);
+
 const NOT_FOUND: Refusal = (404, "NotFound");
 const CONFLICT: Refusal = (409, "Conflict");
 
@@ -29,7 +32,7 @@ pub(super) struct Store {
     /// Each event's version, resource and line, since the version `compacted`.
     history: Vec<(u64, String, Bytes)>,
     compacted: u64,
-    watches: Vec<(String, UnboundedSender<Bytes>)>,
+    watches: Vec<(String, UnboundedSender<Event>)>,
     last_node_port: u64,
     uids: Rng,
 }
@@ -63,16 +66,16 @@ impl Store {
         json!({"metadata": {"resourceVersion": self.version.to_string()}, "items": items})
     }
 
-    pub(super) fn watch(&mut self, resource: &str, since: u64) -> UnboundedReceiver<Bytes> {
+    pub(super) fn watch(&mut self, resource: &str, since: u64) -> UnboundedReceiver<Event> {
         let (sender, receiver) = unbounded();
         if since < self.compacted {
             let expired = super::status((410, "Expired"));
-            let _ = sender.unbounded_send(line("ERROR", &expired));
+            let _ = sender.unbounded_send((since, line("ERROR", &expired)));
             return receiver;
         }
         for (version, of, line) in &self.history {
             if *version > since && of == resource {
-                let _ = sender.unbounded_send(line.clone());
+                let _ = sender.unbounded_send((*version, line.clone()));
             }
         }
         self.watches.push((resource.to_owned(), sender));
@@ -161,7 +164,7 @@ impl Store {
         object["metadata"]["resourceVersion"] = self.version.to_string().into();
         let line = line(event, &object);
         self.watches.retain(|(resource, watch)| {
-            *resource != key.resource || watch.unbounded_send(line.clone()).is_ok()
+            *resource != key.resource || watch.unbounded_send((self.version, line.clone())).is_ok()
         });
         self.history
             .push((self.version, key.resource.clone(), line));
@@ -177,7 +180,7 @@ fn has_finalizers(object: &Value) -> bool {
     object["metadata"]["finalizers"].get(0).is_some()
 }
 
-fn line(event: &str, object: &Value) -> Bytes {
+pub(super) fn line(event: &str, object: &Value) -> Bytes {
     format!("{{\"type\":\"{event}\",\"object\":{object}}}\n").into()
 }
 

@@ -9,6 +9,7 @@ use std::time::Duration;
 use anyhow::{Result, anyhow, bail};
 use http_body_util::{BodyExt, Either, Full, Limited};
 use hyper::body::{Body, Bytes, Frame, Incoming};
+use tokio::sync::watch;
 use tokio::time::{Instant, Sleep, sleep};
 
 use crate::{CallKind, CallLog, Effect, Fault, Operation, Request, Response, Service, lock};
@@ -56,6 +57,8 @@ pub(super) struct Exchange {
     pub(super) service: Arc<dyn AnyService>,
     pub(super) log: CallLog,
     pub(super) conditions: Mutex<Conditions>,
+    /// Tells the connections that are open to go silent.
+    pub(super) silence: watch::Sender<()>,
 }
 
 impl Exchange {

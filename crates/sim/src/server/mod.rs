@@ -7,6 +7,7 @@ mod message;
 mod tls;
 
 use std::net::{Ipv4Addr, SocketAddr};
+use std::pin::pin;
 use std::sync::{Arc, Mutex};
 use std::time::Duration;
 
@@ -97,6 +98,7 @@ impl Server {
                 service,
                 log: CallLog::default(),
                 conditions: Mutex::default(),
+                silence: Default::default(),
             }),
             port: Mutex::default(),
         };
@@ -146,6 +148,11 @@ impl Server {
         conditions.write_latency = writes;
     }
 
+    /// The connections that are open now stay open, and carry nothing more. New ones work.
+    pub fn silence_connections(&self) {
+        self.exchange.silence.send_replace(());
+    }
+
     /// Closes every connection and refuses new ones, until [`Server::end_outage`].
     pub async fn begin_outage(&self) -> Result<()> {
         let mut accepting = std::mem::take(&mut lock(&self.port).accepting);
@@ -192,7 +199,17 @@ async fn accept(listener: TcpListener, tls: Option<TlsAcceptor>, exchange: Arc<E
     loop {
         match listener.accept().await {
             Ok((stream, _)) => {
-                connections.spawn(connect(stream, tls.clone(), Arc::clone(&exchange)));
+                let mut silence = exchange.silence.subscribe();
+                let connection = connect(stream, tls.clone(), Arc::clone(&exchange));
+                connections.spawn(async move {
+                    // The connection owns the socket, so it is kept, and only no longer polled.
+                    let mut connection = pin!(connection);
+                    tokio::select! {
+                        biased;
+                        _ = silence.changed() => std::future::pending().await,
+                        ended = &mut connection => ended,
+                    }
+                });
             }
             // Most likely out of file descriptors, which closing connections give back.
             Err(_) => tokio::time::sleep(Duration::from_millis(10)).await,

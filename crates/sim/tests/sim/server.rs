@@ -103,3 +103,15 @@ async fn an_outage_refuses_connections_and_ends_on_the_same_port() {
     server.end_outage().unwrap();
     assert_eq!(get().await.unwrap().text().await.unwrap(), "a b");
 }
+
+#[tokio::test]
+async fn a_silenced_connection_carries_nothing_and_a_new_one_works() {
+    let (server, counter, client) = start().await;
+    let get = || client.get(server.url());
+    get().send().await.unwrap().bytes().await.unwrap();
+    server.silence_connections();
+    let on_the_old = get().timeout(Duration::from_millis(300)).send().await;
+    assert!(on_the_old.unwrap_err().is_timeout());
+    get().send().await.unwrap();
+    assert_eq!(counter.0.load(Ordering::SeqCst), 2);
+}

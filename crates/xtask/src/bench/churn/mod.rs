@@ -16,10 +16,11 @@ use super::row::{Row, Target, Unit};
 use super::session::{Session, Turn};
 
 const USER: &str = "contender";
-const FLAGS: [&str; 8] = [
+const FLAGS: [&str; 9] = [
     "--cluster-name=kubernetes",
     "--cluster-cidr=100.64.0.0/10",
     "--allocate-node-cidrs",
+    "--controllers=*,nodeipam",
     "--configure-cloud-routes",
     "--node-deletion-grace=2s",
     "--node-monitor-period=2s",

@@ -1,0 +1,111 @@
+//! Carries out the script's trials.
+
+use std::{cell::RefCell, time::Duration};
+
+use anyhow::{Result, ensure};
+use tokio::time::{Instant, sleep};
+
+use crate::{
+    check::{self, Onset, RESUME_LIMIT, View},
+    script::{Trial, TrialFault},
+    stage::Stage,
+    truth::Truth,
+    users::Users,
+    violation::Rule,
+};
+
+/// Long enough for a replica that was killed or deposed to run again.
+const RECOVERY: Duration = Duration::from_secs(10);
+
+/// Plays every trial, even after one has failed, and then names all that did.
+pub(crate) async fn play(
+    trials: &[Trial],
+    stage: &Stage,
+    truth: &RefCell<Truth>,
+    view: &View,
+) -> Result<()> {
+    let mut failures = Vec::new();
+    for trial in trials {
+        sleep(RECOVERY).await;
+        tracing::info!("the trial {:?} begins", trial.fault);
+        let outcome = play_one(trial, stage, truth, view).await;
+        stage.cluster.gateway.clear_faults();
+        for replica in &stage.replicas {
+            replica.set_paused(false);
+        }
+        match outcome {
+            Ok(took) => tracing::info!("{:?}: work resumed after {took:.1?}", trial.fault),
+            Err(error) => {
+                let failure = format!("{:?}: {error:#}", trial.fault);
+                tracing::error!("{failure}");
+                failures.push(failure);
+                for replica in &stage.replicas {
+                    replica.kill()?;
+                }
+                let goal = || check::shortfall(stage, &truth.borrow(), view);
+                if let Err(error) = check::await_rest(stage, Rule::Converges, goal).await {
+                    failures.push(format!("even after a restart, {error:#}"));
+                    break;
+                }
+            }
+        }
+    }
+    ensure!(failures.is_empty(), "{}", failures.join("; "));
+    Ok(())
+}
+
+async fn play_one(
+    trial: &Trial,
+    stage: &Stage,
+    truth: &RefCell<Truth>,
+    view: &View,
+) -> Result<Duration> {
+    strike(trial, stage).await?;
+    let (onset, users) = (Onset::now(stage, trial.cloud), Users::new(stage, truth));
+    for change in &trial.changes {
+        tracing::info!("{change:?}");
+        users.make(change).await?;
+    }
+    onset.await_work(stage, truth, view).await
+}
+
+/// Returns once the fault has struck.
+async fn strike(trial: &Trial, stage: &Stage) -> Result<()> {
+    let Stage {
+        cluster, replicas, ..
+    } = stage;
+    let (gateway, leader) = (&cluster.gateway, cluster.leader().await?);
+    // The other replica is paused, or it would hide that this one can no longer lead.
+    let renew = async |replica: usize| {
+        cluster.renew_credentials(replica).await?;
+        replicas[1 - replica].set_paused(true);
+        anyhow::Ok(())
+    };
+    match trial.fault {
+        TrialFault::SilentApiServer => gateway.silence_connections(),
+        TrialFault::SilentCloud => stage.accounts[trial.cloud]
+            .cloud
+            .server()
+            .silence_connections(),
+        TrialFault::Unanswered(list) => {
+            replicas[leader].kill()?;
+            gateway.leave_unanswered(list);
+            let killed = Instant::now();
+            while gateway.awaits_list() {
+                if killed.elapsed() >= RESUME_LIMIT {
+                    return Err(Rule::Resumes.broken("nobody asked for the list"));
+                }
+                sleep(Duration::from_millis(100)).await;
+            }
+        }
+        TrialFault::BlindLeader => {
+            gateway.blind(leader);
+            gateway.silence_connections();
+        }
+        TrialFault::RenewedLeader => renew(leader).await?,
+        TrialFault::RenewedStandby => renew(1 - leader).await?,
+        TrialFault::OddServices => {}
+        TrialFault::OddServicesAtStart => replicas[leader].kill()?,
+    }
+    Ok(())
+}
