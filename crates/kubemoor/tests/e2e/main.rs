@@ -8,6 +8,7 @@ mod boot_step;
 mod chart;
 mod clouds;
 mod conformance;
+mod distributions;
 mod frame;
 mod gce;
 mod identify;
