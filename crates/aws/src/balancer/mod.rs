@@ -1,6 +1,6 @@
 //! Classic and Network Load Balancers. Each Service is a scope of its own.
 
-pub(crate) mod annotations;
+mod annotations;
 mod memory;
 mod names;
 mod observe;
@@ -10,6 +10,8 @@ mod settings;
 mod spec;
 mod step;
 mod survey;
+#[cfg(test)]
+mod tests;
 
 use std::{
     collections::{BTreeSet, HashMap},

@@ -3,7 +3,6 @@
 //! These are not integration tests because `connect` takes its credentials from the environment,
 //! which a test can't set. The end-to-end tests cover that part.
 
-mod balancers;
 mod labels;
 mod machines;
 mod routes;
@@ -25,7 +24,7 @@ use crate::{
 };
 
 /// `more` goes into the config's `[Global]`.
-fn account(cloud: &AwsCloud, more: &str) -> Account {
+pub(crate) fn account(cloud: &AwsCloud, more: &str) -> Account {
     account_with(cloud, more, AwsKey::permanent(), |_| {})
 }
 
@@ -68,7 +67,7 @@ fn account_with(
     assemble(config, region, clues, ec2, elb, sts)
 }
 
-fn id(machine: &Machine) -> ProviderId {
+pub(crate) fn id(machine: &Machine) -> ProviderId {
     ProviderId::new(machine.provider_id.as_str())
 }
 

@@ -1,6 +1,58 @@
-use kubemoor_sim::{Effect, Fault};
+//! Failed writes, restarts, and listings that are behind or denied.
+
+use kubemoor_model::services::Ingress;
+use kubemoor_sim::{Effect, Fault, Neighbour, Response};
 
 use super::*;
+
+#[tokio::test]
+async fn a_listing_that_is_behind_proves_nothing_gone() {
+    for restarts in [false, true] {
+        let mut rig = Rig::start("").await;
+        rig.cloud.server().keep_answers();
+        let (built, scope) = (
+            service(1, &[]),
+            Scope::of_service(&service(1, &[]).subject()),
+        );
+        rig.put(&built, false);
+        rig.listed().await;
+        outlast_lag().await;
+        let stale = Fault::new(Effect::Stale(Duration::from_secs(3600)));
+        rig.cloud.server().inject(stale.on_kind(CallKind::Read));
+        let lost = Fault::new(Effect::LoseReply).on_kind(CallKind::Write);
+        rig.cloud.server().inject(lost);
+        rig.settle(&scope).await.unwrap_err();
+        assert_eq!(rig.cloud.held_for_services().len(), 1);
+        if restarts {
+            rig.restart();
+        }
+        rig.put(&built, true);
+        assert!(matches!(rig.settle(&scope).await, Ok(Standing::Waiting(_))));
+        rig.cloud.server().clear_faults();
+        rig.delete(&[built]).await;
+        assert_eq!(rig.cloud.held_for_services(), [""; 0]);
+    }
+}
+
+#[tokio::test]
+async fn a_denied_listing_does_not_hide_the_balancer_that_a_service_has() {
+    let mut rig = Rig::start("").await;
+    rig.serve(&service(1, &[NLB])).await;
+    let state = rig.state();
+    let host = &state[&format!("network/{}", service(1, &[]).balancer_name())]["DNSName"];
+    let retyped = Service {
+        ingress: vec![Ingress::Hostname(host.as_str().unwrap().into())],
+        ..service(1, &[])
+    };
+    let denial = "<ErrorResponse><Error><Code>AccessDenied</Code></Error></ErrorResponse>";
+    let fault = Fault::respond(Response::text(403, denial));
+    (rig.cloud.server()).inject(fault.on_operation("DescribeTargetGroups"));
+    rig.put(&retyped, true);
+    let outcome = rig.settle(&Scope::of_service(&retyped.subject())).await;
+    assert_eq!(outcome.unwrap_err().class, ErrorClass::Denied);
+    // A policy may allow only the kind in use.
+    rig.serve(&service(2, &[])).await;
+}
 
 /// From the `n`th write on, all fail or lose their replies. Then a new process deletes the Service.
 #[tokio::test]
@@ -70,95 +122,6 @@ async fn an_unused_target_group_is_known_by_its_name_alone() {
     }])
     .await;
     assert_eq!(rig.state(), before);
-}
-
-#[tokio::test]
-async fn shared_rules_stay_until_their_last_user_goes() {
-    for kind in [("type", ""), NLB] {
-        let mut rig = Rig::start("").await;
-        let common = rig.cloud.add_security_group("common", Some("owned"));
-        rig.config =
-            format!("ElbSecurityGroup={common}\nClusterServiceLoadBalancerHealthProbeMode=Shared");
-        rig.restart();
-        let (before, services) = (rig.state(), [1, 2, 3].map(|n| service(n, &[kind])));
-        for service in &services {
-            rig.serve(service).await;
-        }
-        rig.delete(&services[..1]).await;
-        let rules = rig.node_rules();
-        let kept = if kind == NLB {
-            vec!["10256", "nlb/mtu"]
-        } else {
-            vec![common.as_str()]
-        };
-        assert!(kept.iter().all(|part| rules.contains(part)), "{rules}");
-        rig.writes();
-        rig.restart();
-        rig.settle_all().await;
-        assert!(rig.writes().is_empty());
-        rig.delete(&services[1..]).await;
-        assert_eq!(rig.state(), before);
-    }
-}
-
-#[tokio::test]
-async fn an_invalid_service_is_told_why_and_keeps_what_it_has() {
-    let mut rig = Rig::start("").await;
-    rig.serve(&service(1, &[])).await;
-    rig.writes();
-    let plain = || service(1, &[]);
-    let udp = ServicePort {
-        protocol: Protocol::Udp,
-        ..port(53, 30053)
-    };
-    for (invalid, word) in [
-        (service(1, &[NLB]), "type cannot change"),
-        (service(1, &[("subnets", "nowhere")]), "nowhere"),
-        (service(1, &[("proxy-protocol", "yes")]), "proxy-protocol"),
-        (
-            service(1, &[("healthcheck-interval", "1")]),
-            "healthcheck-interval",
-        ),
-        (
-            service(1, &[("access-log-enabled", "yes")]),
-            "access-log-enabled",
-        ),
-        (
-            Service {
-                source_ranges: vec!["office".into()],
-                ..plain()
-            },
-            "office",
-        ),
-        (
-            Service {
-                source_ranges: vec!["2001:db8::/32".into()],
-                ..plain()
-            },
-            "IPv6",
-        ),
-        (
-            Service {
-                ports: vec![port(80, 30001), udp],
-                ..plain()
-            },
-            "mixed",
-        ),
-        (
-            Service {
-                client_ip_affinity: true,
-                ..plain()
-            },
-            "sessionAffinity",
-        ),
-    ] {
-        let outcome = rig.offer(&invalid).await;
-        assert!(
-            matches!(&outcome, Ok(Standing::Refused(why)) if why.contains(word)),
-            "{outcome:?}"
-        );
-    }
-    assert!(rig.writes().is_empty());
 }
 
 #[tokio::test]

@@ -1,3 +1,5 @@
+//! A Service from its creation, through edits, to its deletion.
+
 use kubemoor_sim::Trouble;
 
 use super::*;
@@ -76,44 +78,6 @@ async fn a_service_keeps_its_address_through_changes_and_leaves_nothing() {
 }
 
 #[tokio::test]
-async fn a_node_change_touches_only_backends() {
-    let mut rig = Rig::start("").await;
-    rig.serve(&service(1, &[])).await;
-    rig.serve(&service(2, &[NLB])).await;
-    rig.writes();
-    rig.machines.remove(0);
-    rig.machines.extend(rig.cloud.add_machines(2));
-    rig.cloud
-        .edit_instance(&rig.machines[3].node_name, |it| it.tags.clear())
-        .unwrap();
-    let mut nodes = nodes(&rig.machines).to_vec();
-    nodes[0].provider_id = None;
-    nodes.push(BackendNode {
-        provider_id: Some(kubemoor_model::ProviderId::aws(
-            "us-east-1a",
-            "i-0123456789abcdef0",
-        )),
-        ..nodes[1].clone()
-    });
-    rig.intent.nodes = nodes.into();
-    let expected: BTreeSet<_> = rig.machines[..3]
-        .iter()
-        .map(|it| it.node_name.clone())
-        .collect();
-    assert_eq!(rig.serve(&service(1, &[])).await.backends, expected);
-    assert_eq!(rig.serve(&service(2, &[NLB])).await.backends, expected);
-    assert_eq!(
-        rig.writes(),
-        [
-            "DeregisterInstancesFromLoadBalancer",
-            "DeregisterTargets",
-            "RegisterInstancesWithLoadBalancer",
-            "RegisterTargets"
-        ]
-    );
-}
-
-#[tokio::test]
 async fn a_classic_balancer_follows_its_subnets_groups_and_tags() {
     for may_read_tags in [false, true] {
         let mut rig = Rig::start("").await;
@@ -168,4 +132,64 @@ async fn leftovers_are_named_and_a_wrong_account_proves_nothing_gone() {
         .settle(&Scope::of_service(&service(1, &[]).subject()))
         .await;
     assert!(matches!(outcome, Ok(Standing::Unknown(_))), "{outcome:?}");
+}
+
+#[tokio::test]
+async fn an_invalid_service_is_told_why_and_keeps_what_it_has() {
+    let mut rig = Rig::start("").await;
+    rig.serve(&service(1, &[])).await;
+    rig.writes();
+    let plain = || service(1, &[]);
+    let udp = ServicePort {
+        protocol: Protocol::Udp,
+        ..port(53, 30053)
+    };
+    for (invalid, word) in [
+        (service(1, &[NLB]), "type cannot change"),
+        (service(1, &[("subnets", "nowhere")]), "nowhere"),
+        (service(1, &[("proxy-protocol", "yes")]), "proxy-protocol"),
+        (
+            service(1, &[("healthcheck-interval", "1")]),
+            "healthcheck-interval",
+        ),
+        (
+            service(1, &[("access-log-enabled", "yes")]),
+            "access-log-enabled",
+        ),
+        (
+            Service {
+                source_ranges: vec!["office".into()],
+                ..plain()
+            },
+            "office",
+        ),
+        (
+            Service {
+                source_ranges: vec!["2001:db8::/32".into()],
+                ..plain()
+            },
+            "IPv6",
+        ),
+        (
+            Service {
+                ports: vec![port(80, 30001), udp],
+                ..plain()
+            },
+            "mixed",
+        ),
+        (
+            Service {
+                client_ip_affinity: true,
+                ..plain()
+            },
+            "sessionAffinity",
+        ),
+    ] {
+        let outcome = rig.offer(&invalid).await;
+        assert!(
+            matches!(&outcome, Ok(Standing::Refused(why)) if why.contains(word)),
+            "{outcome:?}"
+        );
+    }
+    assert!(rig.writes().is_empty());
 }

@@ -1,10 +1,11 @@
 //! Load balancers, driven as the worker drives them.
 
-mod changes;
-mod fixture;
-mod interruptions;
-mod neighbours;
-mod safety;
+mod backends;
+mod corpus;
+mod faults;
+mod lifecycle;
+mod oracle;
+mod sharing;
 mod sources;
 
 use std::{
@@ -24,8 +25,8 @@ use kubemoor_model::{
 use kubemoor_sim::{AwsCloud, Balancing, CallKind, Cloud, Machine, Serving};
 use serde_json::Value;
 
-use super::{account, id};
-use crate::balancer::annotations::PREFIX;
+use super::annotations::PREFIX;
+use crate::tests::{account, id};
 
 const NLB: (&str, &str) = ("type", "nlb");
 const CERTIFICATE: &str = "arn:aws:acm:eu-west-1:111122223333:certificate/shop";
