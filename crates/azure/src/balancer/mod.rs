@@ -11,6 +11,8 @@ mod plan;
 mod security_rule;
 mod setting;
 mod step;
+#[cfg(test)]
+mod tests;
 
 use std::{
     collections::BTreeSet,

@@ -1,7 +1,6 @@
 //! The provider against the simulator. These tests live in the crate, because a test cannot set
 //! the environment through which a user would name the simulator's CA.
 
-mod balancer;
 mod config;
 mod machines;
 mod routes;
@@ -17,9 +16,9 @@ use serde_json::Value;
 use crate::{Options, assemble, config::Config};
 
 /// Nothing listens here.
-const NO_METADATA: &str = "http://127.0.0.1:1";
+pub(crate) const NO_METADATA: &str = "http://127.0.0.1:1";
 
-fn try_connect(
+pub(crate) fn try_connect(
     cloud: &AzureCloud,
     config: &Value,
     env: &[(&str, &str)],
@@ -42,11 +41,11 @@ fn try_connect(
 }
 
 /// Connects with the simulator's config, in which `changes` replace keys.
-fn connect_with(cloud: &AzureCloud, changes: Value) -> Account {
+pub(crate) fn connect_with(cloud: &AzureCloud, changes: Value) -> Account {
     try_connect(cloud, &changed(cloud.config(), changes), &[], NO_METADATA).unwrap()
 }
 
-fn changed(mut config: Value, changes: Value) -> Value {
+pub(crate) fn changed(mut config: Value, changes: Value) -> Value {
     config
         .as_object_mut()
         .unwrap()

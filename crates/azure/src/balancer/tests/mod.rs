@@ -1,30 +1,44 @@
 //! Load balancers: the reconciler against the simulator, with no API server.
 
+mod backends;
+mod calls;
 mod corpus;
 mod faults;
 mod lifecycle;
 mod oracle;
 mod peer;
-mod safety;
-mod walk;
+mod sharing;
+mod sources;
 
 use std::{
     collections::{BTreeMap, BTreeSet},
+    net::Ipv4Addr,
     sync::Arc,
 };
 
 use kubemoor_model::{
-    Change, IpFamily, Permit, ProviderId, Standing, Subject,
+    Change, ErrorClass, IpFamily, Permit, ProviderId, Standing, Subject,
     services::{
-        BackendNode, Balancers, Ingress, Protocol, Service, ServiceIntent, ServiceOutcome,
-        ServicePort, Wanted,
+        BackendNode, Balancers, Exclusion, Ingress, Protocol, Service, ServiceIntent,
+        ServiceOutcome, ServicePort, Wanted,
     },
 };
-use kubemoor_sim::{AzureCloud, Balancing, CallKind, Cloud, Machine};
-use serde_json::Value;
+use kubemoor_sim::{
+    AzureCloud, Balancing, CallKind, Cloud, Effect, Fault, Filtering, Machine, Neighbour,
+    Placement, Pool, Response,
+};
+use serde_json::{Value, json};
 
-use self::corpus::{Corpus, addresses, manifest};
-use super::connect_with;
+use self::{
+    corpus::{BY_ADDRESS, BY_INTERFACE, Corpus, addresses, manifest},
+    peer::ID_START,
+};
+use crate::tests::{NO_METADATA, changed, connect_with, try_connect};
+
+const BALANCER: &str = "cluster-rg/loadBalancers/kubernetes";
+const GROUP: &str = "cluster-rg/networkSecurityGroups/nsg";
+const STRANGER: Ipv4Addr = Ipv4Addr::new(203, 0, 113, 9);
+const FRIEND: Ipv4Addr = Ipv4Addr::new(192, 0, 2, 9);
 
 /// A subscription, and what the Service controller would keep for it.
 struct Site {
@@ -58,6 +72,29 @@ impl Site {
             made: Vec::new(),
             errors: Vec::new(),
         }
+    }
+
+    /// With one Node, which saves writes.
+    async fn small() -> Self {
+        let mut site = Self::start(&BY_INTERFACE).await;
+        site.edit_nodes(|nodes| nodes.retain(|node| &*node.name == "plain-0"));
+        site
+    }
+
+    /// As if the write of the status had not happened yet.
+    fn forget_status(&mut self, name: &str) {
+        let wanted = Arc::make_mut(&mut self.intent.services).get_mut(&subject(name));
+        Arc::make_mut(&mut wanted.unwrap().service).ingress.clear();
+    }
+
+    fn address_of(&self, ip: &str) -> String {
+        let ip = &self.cloud.balancer_resources()[&format!("cluster-rg/publicIPAddresses/{ip}")];
+        ip["properties"]["ipAddress"].as_str().unwrap().to_owned()
+    }
+
+    fn security_rules(&self) -> String {
+        let group = &self.cloud.balancer_resources()["cluster-rg/networkSecurityGroups/nsg"];
+        group["properties"]["securityRules"].to_string()
     }
 
     /// Forgets all that the process knew.

@@ -1,0 +1,264 @@
+//! Services share addresses and documents with each other, and with what is not ours.
+
+use std::time::Duration;
+
+use fastrand::Rng;
+
+use super::*;
+
+#[tokio::test]
+async fn a_shared_address_outlives_its_first_service() {
+    let mut site = Site::start(&BY_INTERFACE).await;
+    let before = site.cloud.balancer_resources();
+    site.want("owner", "TCP/80");
+    site.settle().await;
+    let address = site.ingress("owner").remove(0);
+    site.want("guest", &format!("TCP/443 ip={address}"));
+    site.want("rival", &format!("TCP/80 ip={address}"));
+    site.settle().await;
+    assert_eq!(site.ports("guest"), [80, 443]);
+    assert!(site.refusal("rival").contains("port 80"));
+    site.delete("rival");
+    site.delete("owner");
+    site.settle().await;
+    assert_eq!(site.ports("guest"), [443]);
+    assert!(
+        site.balancers
+            .leftovers
+            .find(&site.intent)
+            .await
+            .unwrap()
+            .is_empty()
+    );
+    let forgotten = kubemoor_model::services::ServiceIntent {
+        services: Default::default(),
+        ..site.intent.clone()
+    };
+    assert_eq!(
+        site.balancers
+            .leftovers
+            .find(&forgotten)
+            .await
+            .unwrap()
+            .len(),
+        4
+    );
+    site.delete_all().await;
+    site.assert_resources(&before);
+}
+
+#[tokio::test]
+async fn what_is_not_ours_survives() {
+    let mut site = Site::start(&BY_INTERFACE).await;
+    site.want("theirs", "TCP/80");
+    site.intent.cluster_name = "neighbour".into();
+    let nodes = std::mem::take(&mut site.intent.nodes);
+    site.settle().await;
+    site.intent = kubemoor_model::services::ServiceIntent {
+        cluster_name: "kubernetes".into(),
+        nodes,
+        ..Default::default()
+    };
+    site.want("first", "TCP/22");
+    site.settle().await;
+
+    let mut resources = site.cloud.balancer_resources();
+    let append = |list: &mut Value, item| list.as_array_mut().unwrap().push(item);
+    let link = |path: &str| json!({"id": format!("{ID_START}/{path}")});
+    let mut balancer = resources.remove(BALANCER).unwrap();
+    balancer["tags"] = json!({"cost": "7"});
+    let parts = &mut balancer["properties"];
+    parts["novelty"] = json!({"from": 2030});
+    append(
+        &mut parts["backendAddressPools"],
+        json!({"name": "egress", "properties": {"backendIPConfigurations": []}}),
+    );
+    append(
+        &mut parts["frontendIPConfigurations"],
+        json!({"name": "egress", "properties": {"privateIPAllocationMethod": "Dynamic", "publicIPAddress": link("publicIPAddresses/by-name")}}),
+    );
+    let outbound = json!({"frontendIPConfigurations": [link("loadBalancers/kubernetes/frontendIPConfigurations/egress")], "backendAddressPool": link("loadBalancers/kubernetes/backendAddressPools/egress")});
+    append(
+        &mut parts["outboundRules"],
+        json!({"name": "egress", "properties": outbound}),
+    );
+    site.cloud.set_resource(BALANCER, balancer);
+    let mut group = resources.remove(GROUP).unwrap();
+    let mut rule = group["properties"]["securityRules"][1].clone();
+    (rule["name"], rule["properties"]["priority"]) = (json!("office"), json!(502));
+    append(&mut group["properties"]["securityRules"], rule);
+    site.cloud.set_resource(GROUP, group);
+
+    let before = site.cloud.balancer_resources();
+    site.want("web", "TCP/80");
+    site.want("lodger", "TCP/443 azure-pip-name=by-name");
+    site.settle().await;
+    site.assert_all_served();
+    site.delete("web");
+    site.delete("lodger");
+    site.settle().await;
+    site.assert_resources(&before);
+
+    site.delete_all().await;
+    let after = site.cloud.balancer_resources();
+    assert_eq!(
+        after[BALANCER]["properties"]["outboundRules"],
+        before[BALANCER]["properties"]["outboundRules"]
+    );
+    assert_eq!(
+        after[GROUP]["properties"]["securityRules"]
+            .as_array()
+            .unwrap()
+            .len(),
+        2
+    );
+}
+
+#[tokio::test]
+async fn the_ip_of_a_namesake_in_a_cluster_of_the_same_name_is_left_alone() {
+    let mut site = Site::small().await;
+    let name = "ips/publicIPAddresses/far";
+    let mut ip = site.cloud.balancer_resources().remove(name).unwrap();
+    ip["tags"] =
+        json!({"k8s-azure-service": "default/web", "k8s-azure-cluster-name": "kubernetes"});
+    ip["properties"]["ipConfiguration"] = json!({"id": "/their/frontend"});
+    site.cloud.set_resource(name, ip);
+    let before = site.cloud.balancer_resources();
+    site.want("web", "TCP/80 azure-load-balancer-resource-group=ips");
+    site.settle().await;
+    site.delete_all().await;
+    site.assert_resources(&before);
+}
+
+#[tokio::test]
+async fn a_port_that_changes_hands_is_never_open_to_its_old_sources() {
+    let mut site = Site::small().await;
+    let address = site.address_of("by-name");
+    site.want("a", "TCP/80 azure-pip-name=by-name");
+    site.settle().await;
+    site.want("a", "TCP/81 azure-pip-name=by-name");
+    site.want("b", "TCP/80 azure-pip-name=by-name range=192.0.2.0/24");
+    let has_rule = |site: &Site| {
+        let base = site.intent.services[&subject("b")].service.balancer_name();
+        let balancer = &site.cloud.balancer_resources()["cluster-rg/loadBalancers/kubernetes"];
+        balancer.to_string().contains(&format!("{base}-TCP-80"))
+    };
+    while !site.run(1).await {
+        assert!(!(has_rule(&site) && site.cloud.admits(STRANGER, &address, 80)));
+    }
+    site.assert_all_served();
+    assert!(site.cloud.admits(FRIEND, &address, 80) && site.cloud.admits(STRANGER, &address, 81));
+}
+
+const NAMES: [&str; 4] = ["open-0", "open-1", "guarded-0", "guarded-1"];
+const PLACES: [&str; 8] = [
+    "",
+    "",
+    "azure-pip-name=by-name",
+    "azure-pip-name=by-name",
+    "azure-pip-name=by-spec",
+    "azure-load-balancer-resource-group=ips",
+    "internal",
+    "internal azure-load-balancer-internal-subnet=front",
+];
+const PORTS: [&str; 4] = ["TCP/80", "TCP/81", "TCP/80 TCP/82", "TCP/83 Local"];
+const EXTRAS: [&str; 4] = [
+    "",
+    "",
+    "azure-disable-load-balancer-floating-ip=true",
+    "azure-deny-all-except-load-balancer-source-ranges=true",
+];
+const RANGES: [&str; 2] = ["range=192.0.2.0/24", "range=198.51.100.0/24"];
+
+/// Services change at random, half-way through their writes.
+#[tokio::test]
+async fn no_history_opens_a_guarded_service_or_leaves_anything() {
+    futures::future::join_all((0..6).map(walk)).await;
+}
+
+async fn walk(seed: u64) {
+    let (mut site, mut random) = (Site::small().await, Rng::with_seed(seed));
+    site.cloud.server().keep_answers();
+    let (mut story, mut theirs) = (format!("seed {seed}:"), site.cloud.belongings());
+    for _ in 0..40 {
+        let (name, choice) = (random.choice(NAMES).unwrap(), random.u8(..10));
+        story += &format!("\n{choice} {name} ");
+        match choice {
+            0..5 => {
+                let ranges: &[_] = if name.starts_with("open") {
+                    &[""]
+                } else {
+                    &RANGES
+                };
+                let words = [&PLACES[..], &PORTS, &EXTRAS, ranges];
+                let words = words.map(|list| *random.choice(list).unwrap()).join(" ");
+                site.want(name, &words);
+                story += &words;
+            }
+            5 if site.intent.services.contains_key(&subject(name)) => site.delete(name),
+            6 => site.restart(),
+            7 => {
+                assert_eq!(site.cloud.belongings(), theirs, "{story}");
+                story += &site.cloud.meddle(random.u64(..));
+                theirs = site.cloud.belongings();
+            }
+            8 => {
+                let stale = Effect::Stale(Duration::from_secs(60));
+                let (effect, kind) = match random.u8(..3) {
+                    0 => (Effect::LoseReply, CallKind::Write),
+                    1 => (Effect::Partial, CallKind::Read),
+                    _ => (stale, CallKind::Read),
+                };
+                story += &format!("{effect:?}");
+                let times = if kind == CallKind::Read { 20 } else { 1 };
+                let fault = Fault::new(effect).on_kind(kind).times(times);
+                site.cloud.server().inject(fault);
+            }
+            _ => {}
+        }
+        for _ in 0..random.u8(..4) {
+            site.run(1).await;
+            story.extend(site.made.iter().map(|change| format!("\n    {change}")));
+            assert_eq!(exposed(&site), [""; 0], "{story}");
+        }
+    }
+    site.cloud.server().clear_faults();
+    site.settle().await;
+    site.settle().await;
+    assert_eq!((site.made.len(), &site.errors[..]), (0, &[][..]), "{story}");
+    for standing in site.standings.values() {
+        let is_clash = matches!(standing, Standing::Refused(why) if why.contains("is taken"));
+        assert!(
+            is_clash || matches!(standing, Standing::Settled(_)),
+            "{standing:?} {story}"
+        );
+    }
+    site.delete_all().await;
+    assert_eq!(site.cloud.held_for_services(), [""; 0], "{story}");
+    assert_eq!(site.cloud.belongings(), theirs, "{story}");
+}
+
+/// The rules of guarded Services that a stranger can reach.
+fn exposed(site: &Site) -> Vec<String> {
+    let resources = site.cloud.balancer_resources();
+    let Some(balancer) = resources.get("cluster-rg/loadBalancers/kubernetes") else {
+        return Vec::new();
+    };
+    let parts = |kind: &str| balancer["properties"][kind].as_array().unwrap().iter();
+    let guarded = [NAMES[2], NAMES[3]].map(|name| format!("{:x}", md5::compute(name)));
+    let is_exposed = |rule: &&serde_json::Value| {
+        let (name, rule) = (rule["name"].as_str().unwrap(), &rule["properties"]);
+        let link = rule["frontendIPConfiguration"]["id"].as_str().unwrap();
+        let frontend = parts("frontendIPConfigurations")
+            .find(|frontend| link.rsplit('/').next() == frontend["name"].as_str());
+        let ip = frontend.unwrap()["properties"]["publicIPAddress"]["id"].as_str();
+        let ip: Vec<_> = ip.unwrap().split('/').collect();
+        let ip = &resources[&format!("{}/publicIPAddresses/{}", ip[4], ip[8])];
+        let address = ip["properties"]["ipAddress"].as_str().unwrap();
+        let port = rule["frontendPort"].as_u64().unwrap() as u16;
+        guarded.iter().any(|uid| name.contains(&uid[..31]))
+            && site.cloud.admits(STRANGER, address, port)
+    };
+    let rules = parts("loadBalancingRules").filter(is_exposed);
+    rules.map(|rule| rule["name"].to_string()).collect()
+}
