@@ -8,6 +8,7 @@ mod lifecycle;
 mod oracle;
 mod peer;
 mod sharing;
+mod snapshots;
 mod sources;
 
 use std::{

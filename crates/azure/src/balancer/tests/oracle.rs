@@ -18,7 +18,7 @@ fn read(path: &str) -> String {
     std::fs::read_to_string(format!("{}/{path}", env!("CARGO_MANIFEST_DIR"))).unwrap()
 }
 
-fn fixture(corpus: &Corpus) -> (Vec<Service>, BTreeMap<String, Value>) {
+pub(super) fn fixture(corpus: &Corpus) -> (Vec<Service>, BTreeMap<String, Value>) {
     let text = read(&format!("fixtures/{}.json", corpus.name)).replace('~', ID_START);
     let mut fixture: Value = serde_json::from_str(&text).unwrap();
     let services = fixture["services"]

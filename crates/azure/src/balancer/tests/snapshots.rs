@@ -1,0 +1,168 @@
+//! The plans and the writes for the recorded corpora, as stored in `fixtures/snapshots/`. With
+//! `KUBEMOOR_RECORD` set, the test rewrites them.
+
+use super::{oracle::fixture, *};
+
+/// The simulator, or the order of writes, decides these fields.
+const UNSTABLE: [&str; 4] = ["etag", "provisioningState", "priority", "resourceGuid"];
+
+#[tokio::test]
+async fn plans_and_writes_are_as_stored() {
+    for corpus in [&BY_INTERFACE, &BY_ADDRESS] {
+        let mut site = Site::start(corpus).await;
+        for (age, service) in (0..).zip(fixture(corpus).0) {
+            site.insert(Service {
+                ingress: Vec::new(),
+                created: jiff::Timestamp::from_second(age).ok(),
+                ..service
+            });
+        }
+        site.settle().await;
+        site.assert_all_served();
+        let aliases = Aliases::of(&site);
+        compare(corpus, "build-plan", plan(&site.listed, &aliases));
+        compare(corpus, "build-writes", writes(&site.cloud, &aliases));
+        site.cloud.server().log().reset();
+        site.delete_all().await;
+        compare(corpus, "delete-plan", plan(&site.listed, &aliases));
+        compare(corpus, "delete-writes", writes(&site.cloud, &aliases));
+    }
+}
+
+fn compare(corpus: &Corpus, name: &str, lines: BTreeSet<String>) {
+    let folder = concat!(env!("CARGO_MANIFEST_DIR"), "/fixtures/snapshots");
+    let path = format!("{folder}/{}-{name}.txt", corpus.name);
+    if std::env::var_os("KUBEMOOR_RECORD").is_some() {
+        let text = String::from_iter(lines.iter().map(|line| format!("{line}\n")));
+        std::fs::write(&path, text).unwrap();
+    }
+    let stored = std::fs::read_to_string(&path).unwrap();
+    let stored: BTreeSet<_> = stored.lines().map(str::to_owned).collect();
+    let new = Vec::from_iter(lines.difference(&stored));
+    let lost = Vec::from_iter(stored.difference(&lines));
+    assert!(
+        new.is_empty() && lost.is_empty(),
+        "{path}\nnew: {new:#?}\nlost: {lost:#?}"
+    );
+}
+
+/// Readable stand-ins for the addresses that the simulator picks, and for names made from UIDs.
+struct Aliases {
+    addresses: BTreeMap<String, String>,
+    names: Vec<(String, String)>,
+}
+
+impl Aliases {
+    fn of(site: &Site) -> Self {
+        let (mut addresses, mut names) = (BTreeMap::new(), Vec::new());
+        for Wanted { service, .. } in site.intent.services.values() {
+            for address in service.ingress.iter().map(ToString::to_string) {
+                let family = if address.contains(':') { 6 } else { 4 };
+                let alias = format!("IPv{family} of {}", service.name);
+                addresses.entry(address).or_insert(alias);
+            }
+            names.push((service.balancer_name(), format!("<{}>", service.name)));
+        }
+        names.push((ID_START.to_owned(), "~".to_owned()));
+        Self { addresses, names }
+    }
+
+    fn apply(&self, text: &str) -> String {
+        let text = self.addresses.get(text).map_or(text, String::as_str);
+        (self.names.iter()).fold(text.to_owned(), |text, (name, alias)| {
+            text.replace(name, alias)
+        })
+    }
+
+    fn normalise(&self, value: &Value) -> Value {
+        match value {
+            Value::Object(fields) => (fields.iter())
+                .filter(|(field, _)| !UNSTABLE.contains(&field.as_str()))
+                .map(|(field, value)| (field.clone(), self.normalise(value)))
+                .collect(),
+            Value::Array(items) => {
+                let mut items = Vec::from_iter(items.iter().map(|item| self.normalise(item)));
+                items.sort_by_key(Value::to_string);
+                items.into()
+            }
+            Value::String(text) => self.apply(text).into(),
+            other => other.clone(),
+        }
+    }
+}
+
+fn plan(changes: &[Change], aliases: &Aliases) -> BTreeSet<String> {
+    let line = |change: &Change| {
+        let show = |value: &Option<String>| aliases.apply(value.as_deref().unwrap_or_default());
+        let differences = change
+            .differences
+            .iter()
+            .map(|each| format!(" | {} {}>{}", each.field, show(&each.from), show(&each.to)));
+        let Change {
+            subject,
+            action,
+            resource,
+            reason,
+            ..
+        } = change;
+        let line = format!("{subject} {action:?} {}: {reason}", aliases.apply(resource));
+        let line = line + &String::from_iter(BTreeSet::from_iter(differences));
+        (line.replace("service/default/", ""))
+            .replace("loadBalancers/", "")
+            .replace("networkSecurityGroups/", "")
+    };
+    changes.iter().map(line).collect()
+}
+
+/// A digest of the last body that each resource was sent, and of each rule and part within it.
+/// How many writes it takes to get there depends on timing; `calls.rs` counts them.
+fn writes(cloud: &AzureCloud, aliases: &Aliases) -> BTreeSet<String> {
+    let (mut last, mut parts) = (BTreeMap::new(), BTreeMap::new());
+    let calls = cloud.server().log().calls();
+    for call in calls.iter().filter(|call| call.kind == CallKind::Write) {
+        let target = aliases.apply(
+            &call
+                .request
+                .path
+                .splitn(5, '/')
+                .last()
+                .unwrap()
+                .replace("/providers", ""),
+        );
+        let body = serde_json::from_slice(&call.request.body).unwrap_or_default();
+        let mut body = aliases.normalise(&body);
+        let mut lines = Vec::new();
+        for kind in [
+            "frontendIPConfigurations",
+            "backendAddressPools",
+            "loadBalancingRules",
+            "probes",
+            "securityRules",
+        ] {
+            let Some(list) = body.pointer_mut(&format!("/properties/{kind}")) else {
+                continue;
+            };
+            for part in list.take().as_array().into_iter().flatten() {
+                let name = format!("{target}/{kind}/{}", part["name"].as_str().unwrap());
+                // A balancer's later writes repeat a part as the simulator returned it.
+                let first = parts.entry(name.clone()).or_insert(digest(part));
+                let digest = match kind {
+                    "securityRules" => digest(&part["properties"]),
+                    _ => first.clone(),
+                };
+                lines.push(format!("{name} {digest}"));
+            }
+        }
+        let shell = match lines.is_empty() {
+            true => digest(&body),
+            false => digest(&json!([body["location"], body["sku"], body["tags"]])),
+        };
+        lines.push(format!("{target} {} {shell}", call.operation));
+        last.insert(target, lines);
+    }
+    last.into_values().flatten().collect()
+}
+
+fn digest(value: &Value) -> String {
+    format!("{:.12}", format!("{:x}", md5::compute(value.to_string())))
+}
