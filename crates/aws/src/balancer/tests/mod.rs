@@ -6,6 +6,7 @@ mod faults;
 mod lifecycle;
 mod oracle;
 mod sharing;
+mod snapshots;
 mod sources;
 
 use std::{
@@ -178,26 +179,25 @@ impl Rig {
         }
     }
 
-    /// Each write that the Services' plans list now, of all stages, as its action and resource.
-    async fn listed(&self) -> BTreeSet<String> {
-        let mut listed = BTreeSet::new();
-        for scope in self.balancers.reconciler.scopes_of(&self.intent) {
-            let read = self
-                .balancers
-                .reconciler
-                .clone()
-                .read(&scope, &self.intent)
-                .await;
+    /// All that the Services' plans list now, of all stages.
+    async fn changes(&self) -> Vec<Change> {
+        let (reconciler, mut changes) = (&self.balancers.reconciler, Vec::new());
+        for scope in reconciler.scopes_of(&self.intent) {
+            let read = reconciler.clone().read(&scope, &self.intent).await;
             let plan = read.unwrap().plan(&self.intent, &BTreeSet::new());
-            listed.extend(
+            changes.extend(
                 plan.stages
                     .iter()
                     .flatten()
-                    .flat_map(|step| &step.changes)
-                    .map(name),
+                    .flat_map(|step| step.changes.clone()),
             );
         }
-        listed
+        changes
+    }
+
+    /// Each of those changes as its action and resource.
+    async fn listed(&self) -> BTreeSet<String> {
+        self.changes().await.iter().map(name).collect()
     }
 
     async fn settle_all(&self) -> Vec<Standing<ServiceOutcome>> {
