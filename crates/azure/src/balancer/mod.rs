@@ -1,18 +1,15 @@
 //! Standard load balancers. All Services share two of them and one security group, so one scope
 //! plans for all, and a round writes each shared document once.
 
-mod annotations;
-mod backends;
-mod document;
 mod names;
 mod observe;
-mod ownership;
 mod plan;
-mod security_rule;
-mod setting;
-mod step;
+mod resource;
+mod settings;
+mod spec;
 #[cfg(test)]
 mod tests;
+mod write;
 
 use std::{
     collections::BTreeSet,
@@ -28,17 +25,20 @@ use kubemoor_model::{
     },
 };
 use serde_json::Value;
-pub(crate) use setting::BalancerSetting;
+pub(crate) use settings::Settings;
 use tokio::sync::OnceCell;
 
 use self::{
-    annotations::Spec,
-    backends::Place,
-    document::{FRONTENDS, Json, PROBES, RULES, SECURITY_RULES, short_id},
     names::Names,
-    observe::{Memory, Observed},
-    setting::Side,
-    step::{Kind, Step},
+    observe::{Cache, Observed},
+    resource::{FRONTENDS, Json, PROBES, RULES, SECURITY_RULES, short_id},
+    resource::{
+        member::{Place, place},
+        ownership,
+    },
+    settings::Side,
+    spec::Spec,
+    write::{Kind, Step},
 };
 use crate::arm::{Arm, lock, means_over_limit};
 
@@ -46,19 +46,19 @@ const FAMILIES: [IpFamily; 2] = [IpFamily::V4, IpFamily::V6];
 
 pub(crate) struct AzureBalancers {
     arm: Arc<Arm>,
-    setting: BalancerSetting,
+    settings: Settings,
     zones: OnceCell<Vec<String>>,
-    memory: Mutex<Memory>,
+    cache: Mutex<Cache>,
 }
 
 impl AzureBalancers {
-    pub(crate) fn assemble(arm: Arc<Arm>, setting: BalancerSetting) -> Balancers {
-        let home = format!("azure/{}/{}", setting.subscription, setting.group);
+    pub(crate) fn assemble(arm: Arc<Arm>, settings: Settings) -> Balancers {
+        let home = format!("azure/{}/{}", settings.subscription, settings.group);
         let all = Arc::new(Self {
             arm,
-            setting,
+            settings,
             zones: OnceCell::new(),
-            memory: Mutex::default(),
+            cache: Mutex::default(),
         });
         Balancers {
             reconciler: all.clone(),
@@ -76,7 +76,7 @@ impl Reconciler for AzureBalancers {
     type Step = Step;
 
     fn scopes(&self, intent: &ServiceIntent) -> Vec<Scope> {
-        let scope = || Scope(format!("load balancers of {}", self.setting.group));
+        let scope = || Scope(format!("load balancers of {}", self.settings.group));
         Vec::from_iter((!intent.services.is_empty()).then(scope))
     }
 
@@ -90,7 +90,7 @@ impl Reconciler for AzureBalancers {
         observed: &Observed,
         held: &BTreeSet<Subject>,
     ) -> Plan<Step, ServiceOutcome> {
-        plan::plan(&self.setting, intent, observed, held)
+        plan::plan(&self.settings, intent, observed, held)
     }
 
     fn changes(&self, step: &Step) -> Vec<Change> {
@@ -103,11 +103,11 @@ impl Reconciler for AzureBalancers {
 
     async fn apply(&self, step: &Step, permit: &Permit) -> Result<(), CloudError> {
         if step.kind == Kind::PublicIp {
-            lock(&self.memory).ips.note_write(&step.id, &step.expected);
+            lock(&self.cache).ips.note_write(&step.id, &step.expected);
         }
         let outcome = step.send(&self.arm, permit).await;
         if matches!(step.kind, Kind::Member(_) | Kind::Pool(_)) {
-            let (failing, key) = (&mut lock(&self.memory).failing, step.id.to_lowercase());
+            let (failing, key) = (&mut lock(&self.cache).failing, step.id.to_lowercase());
             match &outcome {
                 Err(error) if error.class != ErrorClass::Conflict => {
                     failing.insert(key, error.clone())
@@ -129,35 +129,37 @@ impl ServiceRules for AzureBalancers {
     }
 
     fn unsupported(&self, service: &Service) -> Vec<String> {
-        annotations::unsupported(service)
+        spec::unsupported(service)
     }
 
     fn outline(&self, service: &Service, intent: &ServiceIntent) -> Result<Outline, String> {
-        let (spec, cluster) = (Spec::read(service, &self.setting)?, &intent.cluster_name);
-        let balancer = self.setting.balancer_id(cluster, spec.side);
-        let group = self.setting.security_group.as_deref().unwrap_or_default();
+        let (spec, cluster) = (Spec::read(service, &self.settings)?, &intent.cluster_name);
+        let balancer = self.settings.balancer_id(cluster, spec.side);
+        let group = self.settings.security_group.as_deref().unwrap_or_default();
         let mut resources = Vec::new();
-        for half in &spec.halves {
-            let names = Names::new(service, spec.subnet.as_deref(), half.family);
-            let supplied = half
+        for family_spec in &spec.families {
+            let names = Names::new(service, spec.subnet.as_deref(), family_spec.family);
+            let supplied = family_spec
                 .ip_name
                 .clone()
-                .or(half.address.map(|address| address.to_string()));
+                .or(family_spec.address.map(|address| address.to_string()));
             if spec.side == Side::Public {
-                let name =
-                    supplied.unwrap_or_else(|| names.public_ip(cluster, half.prefix_id.as_deref()));
+                let name = supplied
+                    .unwrap_or_else(|| names.public_ip(cluster, family_spec.prefix_id.as_deref()));
                 resources.push(format!("publicIPAddresses/{name}"));
             }
             let mut ids = vec![
                 format!("{balancer}/{FRONTENDS}/{}", names.frontend()),
-                self.setting.pool_id(cluster, spec.side, half.family),
+                self.settings
+                    .pool_id(cluster, spec.side, family_spec.family),
             ];
             ids.extend(
-                half.listeners
+                family_spec
+                    .listeners
                     .iter()
                     .map(|listener| format!("{balancer}/{RULES}/{}", listener.name)),
             );
-            let probes: BTreeSet<_> = half
+            let probes: BTreeSet<_> = family_spec
                 .listeners
                 .iter()
                 .flat_map(|listener| &listener.probe)
@@ -170,7 +172,7 @@ impl ServiceRules for AzureBalancers {
             );
             ids.extend(
                 spec.access
-                    .rules(half.family)
+                    .rules(family_spec.family)
                     .iter()
                     .map(|(name, _)| format!("{group}/{SECURITY_RULES}/{name}")),
             );
@@ -184,7 +186,7 @@ impl ServiceRules for AzureBalancers {
     }
 
     fn passes_over(&self, _: &Service, node: &BackendNode) -> Option<String> {
-        match backends::place(node, &self.setting) {
+        match place(node, &self.settings) {
             Place::In => None,
             Place::AsItIs(why) | Place::Out(why) => Some(why.to_owned()),
         }

@@ -5,7 +5,7 @@ use kubemoor_model::{
     services::{Protocol, Service},
 };
 
-use super::document::last_segment;
+use super::resource::last_segment;
 
 pub(super) const SHARED_PROBE: &str = "cluster-service-shared-health-probe";
 pub(super) const SECURITY_RULE_PREFIX: &str = "k8s-azure-lb";

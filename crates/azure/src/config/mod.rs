@@ -11,7 +11,7 @@ use kubemoor_input::file;
 use kubemoor_model::ConfigError;
 pub(crate) use settings::Settings;
 
-use crate::{arm::CloudSetting, auth::Credential, balancer::BalancerSetting, routes::TableSetting};
+use crate::{arm::CloudSetting, auth::Credential, balancer, routes::TableSetting};
 
 /// Reads an environment variable. An empty one counts as unset.
 pub(crate) type Environment<'a> = &'a (dyn Fn(&str) -> Option<String> + Sync);
@@ -22,7 +22,7 @@ pub(crate) struct Config {
     pub(crate) cloud: CloudSetting,
     pub(crate) credential: Credential,
     pub(crate) user_agent: Option<HeaderValue>,
-    pub(crate) balancers: BalancerSetting,
+    pub(crate) balancers: balancer::Settings,
     pub(crate) route_table: Option<TableSetting>,
 }
 
@@ -62,7 +62,7 @@ impl Config {
         let group = settings.required_name("resourceGroup")?.to_lowercase();
         Ok(Self {
             route_table: TableSetting::read(settings, &subscription, &group)?,
-            balancers: BalancerSetting::read(settings, &subscription, &group)?,
+            balancers: balancer::Settings::read(settings, &subscription, &group)?,
             cloud: CloudSetting::read(settings, env)?,
             credential: Credential::read(settings, env)?,
             user_agent: user_agent
@@ -79,7 +79,7 @@ impl Config {
 
 /// Names every such key at once, so that one edit of the file is enough.
 fn refuse_unsupported(settings: &Settings, env: Environment<'_>) -> Result<(), ConfigError> {
-    let mut refused = BalancerSetting::unsupported(settings)?;
+    let mut refused = balancer::Settings::unsupported(settings)?;
     for key in ["aadMSIDataPlaneIdentityPath", "auxiliaryTokenProvider"] {
         if settings.has(key) {
             let cause = "this credential is not supported; use workload identity, a managed identity, a client secret or a certificate";

@@ -16,12 +16,12 @@ use crate::{
     arm::{Api, Expected, Target, is_name, is_refusal, lock},
     balancer::{
         AzureBalancers, FAMILIES,
-        annotations::{Annotations, keys},
-        document::{FRONTENDS, Json, last_segment},
         names::{Names, owner},
-        ownership::holders,
         plan::frontends_of,
-        setting::Side,
+        resource::ownership::holders,
+        resource::{FRONTENDS, Json, last_segment},
+        settings::Side,
+        spec::{Annotations, keys},
     },
 };
 
@@ -35,13 +35,13 @@ type Ips = BTreeMap<String, Value>;
 type Expectations = BTreeMap<String, Option<String>>;
 
 #[derive(Default)]
-pub(in crate::balancer) struct IpMemory {
+pub(in crate::balancer) struct IpCache {
     expected: Expectations,
     /// The IDs of IPs outside the cluster's group, by the balancer name in theirs, once sought.
-    abroad: Option<BTreeMap<String, Vec<String>>>,
+    in_other_groups: Option<BTreeMap<String, Vec<String>>>,
 }
 
-impl IpMemory {
+impl IpCache {
     /// Whatever comes of the write, listings are in doubt until they agree with a direct read.
     pub(in crate::balancer) fn note_write(&mut self, id: &str, replaced: &Expected) {
         let outdated = self.expected.entry(id.to_lowercase()).or_default();
@@ -53,14 +53,14 @@ impl IpMemory {
 
 impl AzureBalancers {
     /// Finds the IPs that an earlier process left in groups that their Services name no more.
-    pub(super) async fn seek_ips_abroad(&self, intent: &ServiceIntent) {
+    pub(super) async fn find_ips_in_other_groups(&self, intent: &ServiceIntent) {
         #[derive(Deserialize)]
         struct Listed {
             id: String,
         }
 
-        if lock(&self.memory).ips.abroad.is_none() {
-            let path = self.setting.subscription_wide(KIND);
+        if lock(&self.cache).ips.in_other_groups.is_none() {
+            let path = self.settings.subscription_wide(KIND);
             let target = Target::new("public_ip_addresses_list_all", Api::Network, path);
             let listed: Vec<Listed> = match self.arm.list_pages(&target, SUBSCRIPTION_PAGES).await {
                 Ok(listing) => listing.items,
@@ -68,20 +68,25 @@ impl AzureBalancers {
                 Err(error) => return tracing::debug!(%error, "public IPs cannot be listed yet"),
             };
             let start = format!("{}-", intent.cluster_name.to_lowercase());
-            let mut abroad = BTreeMap::<_, Vec<_>>::new();
+            let mut in_other_groups = BTreeMap::<_, Vec<_>>::new();
             for id in listed.iter().map(|ip| ip.id.to_lowercase()) {
                 if let Some(base) = last_segment(&id).strip_prefix(&start).and_then(owner)
-                    && group_of(&id).is_some_and(|group| group != self.setting.group)
+                    && group_of(&id).is_some_and(|group| group != self.settings.group)
                 {
-                    abroad.entry(base.to_owned()).or_default().push(id);
+                    in_other_groups.entry(base.to_owned()).or_default().push(id);
                 }
             }
-            lock(&self.memory).ips.abroad = Some(abroad);
+            lock(&self.cache).ips.in_other_groups = Some(in_other_groups);
         }
-        let IpMemory { expected, abroad } = &mut lock(&self.memory).ips;
+        let IpCache {
+            expected,
+            in_other_groups,
+        } = &mut lock(&self.cache).ips;
         for wanted in intent.services.values() {
             let base = wanted.service.balancer_name();
-            let found = abroad.as_mut().and_then(|abroad| abroad.remove(&base));
+            let found = in_other_groups
+                .as_mut()
+                .and_then(|in_other_groups| in_other_groups.remove(&base));
             for id in found.unwrap_or_default() {
                 expected.entry(id).or_default();
             }
@@ -104,7 +109,7 @@ impl AzureBalancers {
         for (group, outcome) in join_all(reads).await {
             let ((ips, mut expected), standing) = match outcome {
                 Ok(found) => (found, Ok(())),
-                Err(error) if group == self.setting.group => return Err(error),
+                Err(error) if group == self.settings.group => return Err(error),
                 Err(error) if error.code == "ResourceGroupNotFound" => (
                     Default::default(),
                     Err(Standing::Refused(error.to_string())),
@@ -122,7 +127,7 @@ impl AzureBalancers {
                     expected.entry(id.clone()).or_default();
                 }
             }
-            let remembered = &mut lock(&self.memory).ips.expected;
+            let remembered = &mut lock(&self.cache).ips.expected;
             remembered.retain(|id, _| group_of(id) != Some(&group));
             remembered.extend(expected);
             observed.ips.extend(ips);
@@ -137,17 +142,17 @@ impl AzureBalancers {
         intent: &ServiceIntent,
         observed: &Observed,
     ) -> BTreeMap<String, Expectations> {
-        let mut expected = lock(&self.memory).ips.expected.clone();
-        let mut groups = BTreeSet::from([self.setting.group.clone()]);
+        let mut expected = lock(&self.cache).ips.expected.clone();
+        let mut groups = BTreeSet::from([self.settings.group.clone()]);
         let balancer = observed.balancers.get(&Side::Public);
         for wanted in intent.services.values() {
             let named = Annotations(&wanted.service).name(keys::IP_GROUP);
             let group =
-                (named.ok().flatten()).map_or(self.setting.group.clone(), str::to_lowercase);
+                (named.ok().flatten()).map_or(self.settings.group.clone(), str::to_lowercase);
             let frontends = balancer.map(|balancer| frontends_of(balancer, &wanted.service));
             let frontends = frontends.unwrap_or_default();
             if wanted.leaving && frontends.is_empty() {
-                let collection = self.setting.collection(&group, KIND);
+                let collection = self.settings.collection(&group, KIND);
                 for name in likely_names(&wanted.service, &intent.cluster_name) {
                     let id = format!("{collection}/{name}").to_lowercase();
                     expected.entry(id).or_default();
@@ -175,7 +180,7 @@ impl AzureBalancers {
         group: &str,
         expected: Expectations,
     ) -> Result<(Ips, Expectations), CloudError> {
-        let path = self.setting.collection(group, KIND);
+        let path = self.settings.collection(group, KIND);
         let target = Target::new("public_ip_addresses_list", Api::Network, path);
         let listed = self.arm.list::<Value>(&target).await?.items;
         let mut ips: Ips = listed.into_iter().map(|ip| (ip.key(), ip)).collect();

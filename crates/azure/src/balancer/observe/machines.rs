@@ -18,12 +18,12 @@ use crate::{
     arm::{Api, FEW, Target, is_refusal, lock},
     balancer::{
         AzureBalancers, FAMILIES,
-        annotations::Spec,
-        backends::{Carrier, Member, Place, mirrored, place, primary},
-        document::{Json, POOLS, SECURITY_RULES},
         names::pool_name,
-        security_rule::destinations,
-        setting::Side,
+        resource::member::{Member, MemberKind, Place, member_ids, place, primary},
+        resource::security_rule::destinations,
+        resource::{Json, POOLS, SECURITY_RULES},
+        settings::Side,
+        spec::Spec,
     },
 };
 
@@ -67,24 +67,28 @@ impl AzureBalancers {
                 observed.balancers.get(&side),
             );
             let pool = balancer.and_then(|balancer| balancer.get(POOLS, &name));
-            let members = pool.map(mirrored).unwrap_or_default();
+            let members = pool.map(member_ids).unwrap_or_default();
             if pool.is_none() {
-                let id = self.setting.pool_id(&intent.cluster_name, side, family);
-                lock(&self.memory).own_pools.insert(id.to_lowercase());
+                let id = self.settings.pool_id(&intent.cluster_name, side, family);
+                lock(&self.cache).own_pools.insert(id.to_lowercase());
             }
-            if self.setting.by_address || observed.draining.contains(&side) {
+            if self.settings.by_address || observed.draining.contains(&side) {
                 evicted.extend(members.iter().cloned());
             }
             let is_wanted = specs.iter().any(|spec| {
-                spec.side == side && spec.halves.iter().any(|half| half.family == family)
+                spec.side == side
+                    && spec
+                        .families
+                        .iter()
+                        .any(|family_spec| family_spec.family == family)
             });
             let is_used =
                 balancer.is_some_and(|balancer| balancer.users(POOLS, &name).next().is_some());
-            if !self.setting.by_address && (is_wanted || is_used) {
+            if !self.settings.by_address && (is_wanted || is_used) {
                 filled.push(members);
             }
         }
-        observed.own_pools = lock(&self.memory).own_pools.clone();
+        observed.own_pools = lock(&self.cache).own_pools.clone();
         if filled.is_empty() && evicted.is_empty() && observed.draining.is_empty() {
             return Ok(());
         }
@@ -108,12 +112,12 @@ impl AzureBalancers {
         }
         let has_sets = located.iter().any(|machine| !machine.set.is_empty());
         let (carriers, models) = tokio::try_join!(
-            self.read_carriers(&doubtful),
+            self.read_member_documents(&doubtful),
             self.read_models(has_sets, !observed.draining.is_empty())
         )?;
         for (carrier, document) in carriers
             .into_iter()
-            .chain(models.into_iter().map(|model| (Carrier::Model, model)))
+            .chain(models.into_iter().map(|model| (MemberKind::Model, model)))
         {
             let key = document.key();
             let node = nodes.get(&key).map(|node| (*node).clone());
@@ -129,9 +133,9 @@ impl AzureBalancers {
 
     /// Only a Node that we saw go is taken out: a member with no Node may be about to register.
     fn departed(&self, intent: &ServiceIntent, group: Option<&Value>) -> Vec<BackendNode> {
-        let mut memory = lock(&self.memory);
-        if !Arc::ptr_eq(&memory.nodes, &intent.nodes) {
-            let earlier = std::mem::replace(&mut memory.nodes, intent.nodes.clone());
+        let mut cache = lock(&self.cache);
+        if !Arc::ptr_eq(&cache.nodes, &intent.nodes) {
+            let earlier = std::mem::replace(&mut cache.nodes, intent.nodes.clone());
             let nodes: BTreeMap<_, _> = intent.nodes.iter().map(|now| (&now.name, now)).collect();
             let is_over = |old: &BackendNode| {
                 nodes.get(&old.name).is_none_or(|now| {
@@ -139,32 +143,32 @@ impl AzureBalancers {
                         || (old.internal_ips.iter()).any(|ip| !now.internal_ips.contains(ip))
                 })
             };
-            memory.departed.retain(is_over);
+            cache.departed.retain(is_over);
             let gone = (earlier.iter())
                 .filter(|node| is_over(node) && node.exclusion != Some(Exclusion::Elsewhere));
-            memory.departed.extend(gone.map(|node| BackendNode {
+            cache.departed.extend(gone.map(|node| BackendNode {
                 exclusion: Some(Exclusion::Leaving),
                 ..node.clone()
             }));
-            let excess = memory.departed.len().saturating_sub(DEPARTED_LIMIT);
-            memory.departed.drain(..excess);
+            let excess = cache.departed.len().saturating_sub(DEPARTED_LIMIT);
+            cache.departed.drain(..excess);
         }
-        if let Some(group) = group.filter(|_| !memory.departed.is_empty()) {
+        if let Some(group) = group.filter(|_| !cache.departed.is_empty()) {
             // Once an address has left the security group, it may come back as someone else's.
             let rules = group.property(SECURITY_RULES).items();
             let listed: BTreeSet<_> = rules.iter().flat_map(destinations).collect();
-            for node in &mut memory.departed {
+            for node in &mut cache.departed {
                 (node.internal_ips).retain(|ip| listed.contains(&ip.to_string()));
             }
         }
-        memory.departed.clone()
+        cache.departed.clone()
     }
 
     fn compute(&self, kind: &str) -> String {
-        let setting = &self.setting;
+        let settings = &self.settings;
         format!(
             "/subscriptions/{}/resourceGroups/{}/providers/Microsoft.Compute/{kind}",
-            setting.subscription, setting.group
+            settings.subscription, settings.group
         )
     }
 
@@ -183,12 +187,12 @@ impl AzureBalancers {
             };
             if !machine
                 .subscription
-                .eq_ignore_ascii_case(&self.setting.subscription)
-                || machine.group.to_lowercase() != self.setting.group
+                .eq_ignore_ascii_case(&self.settings.subscription)
+                || machine.group.to_lowercase() != self.settings.group
             {
                 continue;
             }
-            let node = (node.name.to_string(), place(node, &self.setting));
+            let node = (node.name.to_string(), place(node, &self.settings));
             match machine.vm {
                 AzureVm::Named(name) => named.push((node, name.to_lowercase())),
                 AzureVm::Uniform { set, instance } => {
@@ -202,13 +206,13 @@ impl AzureBalancers {
             }
         }
         let is_stale = {
-            let memory = lock(&self.memory);
+            let cache = lock(&self.cache);
             let has_left: BTreeSet<_> = departed.iter().map(|node| &*node.name).collect();
             let lacks = |((node, place), name): &((String, Place), String)| {
                 (*place == Place::In || !has_left.contains(node.as_str()))
-                    && !memory.attachments.contains_key(name)
+                    && !cache.attachments.contains_key(name)
             };
-            memory.attachments_revision != Some(intent.nodes_revision) || named.iter().any(lacks)
+            cache.attachments_revision != Some(intent.nodes_revision) || named.iter().any(lacks)
         };
         if is_stale && !named.is_empty() {
             let target = Target::new("vm_list", Api::Vms, self.compute("virtualMachines"));
@@ -220,19 +224,19 @@ impl AzureBalancers {
                 .iter()
                 .filter_map(attachment)
                 .collect();
-            let mut memory = lock(&self.memory);
+            let mut cache = lock(&self.cache);
             // The listing may lack a VM that still has to leave a pool.
             for (_, name) in &named {
-                if let Some(earlier) = memory.attachments.remove(name) {
+                if let Some(earlier) = cache.attachments.remove(name) {
                     attachments.entry(name.clone()).or_insert(earlier);
                 }
             }
-            memory.attachments = attachments;
-            memory.attachments_revision = Some(intent.nodes_revision);
+            cache.attachments = attachments;
+            cache.attachments_revision = Some(intent.nodes_revision);
         }
-        let memory = lock(&self.memory);
+        let cache = lock(&self.cache);
         for (node, name) in named {
-            if let Some(Attachment { interface, set }) = memory.attachments.get(&name).cloned() {
+            if let Some(Attachment { interface, set }) = cache.attachments.get(&name).cloned() {
                 located.push(Located {
                     node,
                     carrier: interface,
@@ -244,10 +248,10 @@ impl AzureBalancers {
     }
 
     /// Reads interfaces and instances, given as IDs by lower-case ID. Some may be gone.
-    async fn read_carriers(
+    async fn read_member_documents(
         &self,
         ids: &BTreeMap<String, String>,
-    ) -> Result<Vec<(Carrier, Value)>, CloudError> {
+    ) -> Result<Vec<(MemberKind, Value)>, CloudError> {
         let mut collections = BTreeMap::<_, Vec<&str>>::new();
         for (key, id) in ids {
             collections
@@ -259,9 +263,9 @@ impl AzureBalancers {
             .into_iter()
             .map(|(collection, wanted)| async move {
                 let carrier = if collection.contains("/virtualmachinescalesets/") {
-                    Carrier::Instance
+                    MemberKind::Instance
                 } else {
-                    Carrier::Interface
+                    MemberKind::Interface
                 };
                 let documents = self.read_collection(carrier, &wanted).await?;
                 let asked = documents
@@ -278,11 +282,11 @@ impl AzureBalancers {
 
     async fn read_collection(
         &self,
-        carrier: Carrier,
+        carrier: MemberKind,
         ids: &[&str],
     ) -> Result<Vec<Value>, CloudError> {
         let target = |path: &str, [of_instances, of_interfaces]: [&'static str; 2]| match carrier {
-            Carrier::Instance => {
+            MemberKind::Instance => {
                 Target::new(of_instances, Api::ScaleSets, path).with("$expand", "instanceView")
             }
             _ => Target::new(of_interfaces, Api::Network, path),

@@ -1,8 +1,8 @@
 //! One read of everything that load balancers involve. Its cost does not grow with each Service.
 
+mod free_addresses;
 mod ips;
 mod machines;
-mod vacancies;
 
 use std::{
     collections::{BTreeMap, BTreeSet},
@@ -18,14 +18,14 @@ use kubemoor_model::{
 use serde_json::Value;
 
 pub(super) use self::ips::ip_group_of;
-use self::{ips::IpMemory, machines::Attachment};
+use self::{ips::IpCache, machines::Attachment};
 use super::{
     AzureBalancers,
-    annotations::{Annotations, Spec, keys},
-    backends::Member,
-    document::{Balancer, FRONTENDS, Json, SECURITY_RULES, short_id},
-    ownership::serves_only_services,
-    setting::Side,
+    resource::member::Member,
+    resource::ownership::serves_only_services,
+    resource::{Balancer, FRONTENDS, Json, SECURITY_RULES, short_id},
+    settings::Side,
+    spec::{Annotations, Spec, keys},
 };
 use crate::arm::{Api, Target, is_refusal, lock};
 
@@ -55,15 +55,15 @@ pub(crate) struct Observed {
     /// Nodes as they were before they were deleted, or changed their machine or address.
     pub(super) departed: Vec<BackendNode>,
     /// Addresses in security rules that nothing in the virtual network has.
-    pub(super) vacancies: Vec<Ipv4Addr>,
+    pub(super) free_addresses: Vec<Ipv4Addr>,
     /// The private link service on a frontend, by the frontend's lower-case ID.
     pub(super) private_links: BTreeMap<String, String>,
 }
 
 /// What earlier reads and writes showed. It says where to look; it never justifies a removal.
 #[derive(Default)]
-pub(super) struct Memory {
-    pub(super) ips: IpMemory,
+pub(super) struct Cache {
+    pub(super) ips: IpCache,
     own_pools: BTreeSet<String>,
     nodes: std::sync::Arc<[BackendNode]>,
     departed: Vec<BackendNode>,
@@ -88,7 +88,7 @@ impl AzureBalancers {
     pub(super) async fn read_all(&self, intent: &ServiceIntent) -> Result<Observed, CloudError> {
         let staying = intent.services.values().filter(|wanted| !wanted.leaving);
         let specs: Vec<_> = staying
-            .filter_map(|wanted| Spec::read(&wanted.service, &self.setting).ok())
+            .filter_map(|wanted| Spec::read(&wanted.service, &self.settings).ok())
             .collect();
         let (balancers, security_group, zones) = tokio::try_join!(
             self.read_balancers(intent),
@@ -105,16 +105,16 @@ impl AzureBalancers {
         };
         for (side, balancer) in &observed.balancers {
             let is_needed = specs.iter().any(|spec| spec.side == *side)
-                || self.setting.preconfigured.contains(side);
+                || self.settings.preconfigured.contains(side);
             if !is_needed && serves_only_services(balancer, intent) {
                 observed.draining.insert(*side);
             }
         }
-        self.seek_ips_abroad(intent).await;
+        self.find_ips_in_other_groups(intent).await;
         self.read_ips(intent, &mut observed).await?;
         let subnets: BTreeMap<_, _> = specs
             .iter()
-            .filter_map(|spec| spec.subnet_id(&self.setting))
+            .filter_map(|spec| spec.subnet_id(&self.settings))
             .map(|id| (id.to_lowercase(), id))
             .collect();
         let reads = subnets
@@ -123,8 +123,8 @@ impl AzureBalancers {
         observed.subnets = join_all(reads).await.into_iter().collect();
         observed.private_links = self.read_private_links(intent).await?;
         self.read_members(intent, &specs, &mut observed).await?;
-        observed.vacancies = self.read_vacancies(intent, &observed).await?;
-        let failing = &mut lock(&self.memory).failing;
+        observed.free_addresses = self.read_free_addresses(intent, &observed).await?;
+        let failing = &mut lock(&self.cache).failing;
         let is_pool = |id: &str| id.contains("/backendaddresspools/");
         failing.retain(|id, _| is_pool(id) || observed.members.contains_key(id));
         observed.failing = failing.clone();
@@ -143,7 +143,7 @@ impl AzureBalancers {
         &self,
         intent: &ServiceIntent,
     ) -> Result<BTreeMap<Side, Balancer>, CloudError> {
-        let id_of = |side| self.setting.balancer_id(&intent.cluster_name, side);
+        let id_of = |side| self.settings.balancer_id(&intent.cluster_name, side);
         let targets =
             Side::BOTH.map(|side| Target::new("load_balancers_get", Api::Network, id_of(side)));
         let found = try_join_all(targets.iter().map(|target| self.read_optional(target))).await?;
@@ -152,7 +152,7 @@ impl AzureBalancers {
             let Some(document) = document else { continue };
             let doubt = if document["sku"]["name"].is("Basic") {
                 "has the Basic SKU, which is not supported"
-            } else if !Balancer::is_intelligible(&document) {
+            } else if !Balancer::has_unique_names(&document) {
                 "came back in an unknown shape"
             } else {
                 balancers.insert(side, Balancer::new(id_of(side), document));
@@ -167,7 +167,7 @@ impl AzureBalancers {
     }
 
     async fn read_security_group(&self) -> Result<Option<Value>, CloudError> {
-        let Some(id) = &self.setting.security_group else {
+        let Some(id) = &self.settings.security_group else {
             return Ok(None);
         };
         let is_sound = |group: &Value| {
@@ -186,20 +186,20 @@ impl AzureBalancers {
 
     /// The region's zones, which are read once.
     async fn zones(&self) -> Result<Vec<String>, CloudError> {
-        if self.arm.is_stack() || self.setting.edge_zone.is_some() {
+        if self.arm.is_stack() || self.settings.edge_zone.is_some() {
             return Ok(Vec::new());
         }
         let read = || async {
             let path = format!(
                 "/subscriptions/{}/providers/Microsoft.Compute",
-                self.setting.subscription
+                self.settings.subscription
             );
             let provider: Value = self
                 .arm
                 .get(&Target::new("providers_get", Api::Providers, path))
                 .await?;
             let fold = |name: &str| name.replace(' ', "").to_lowercase();
-            let here = fold(self.setting.location.as_deref().unwrap_or_default());
+            let here = fold(self.settings.location.as_deref().unwrap_or_default());
             let types = provider["resourceTypes"].items().iter();
             let mappings = types
                 .filter(|each| each["resourceType"].is("virtualMachines"))
@@ -243,8 +243,8 @@ impl AzureBalancers {
             return Ok(links);
         }
         let path = self
-            .setting
-            .collection(&self.setting.private_link_group, "privateLinkServices");
+            .settings
+            .collection(&self.settings.private_link_group, "privateLinkServices");
         let services = match self
             .arm
             .list::<Value>(&Target::new(

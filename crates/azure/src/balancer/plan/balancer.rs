@@ -9,23 +9,24 @@ use kubemoor_model::{
 use serde_json::{Value, json};
 
 use super::{
-    Case, Obstacle, Party, Round, frontend::Site, frontends_of, openings::Openings, placeholder,
+    Blocker, Planner, ServiceInput, ServiceState, access::Openings, frontend::FrontendChoice,
+    frontends_of, placeholder,
 };
 use crate::balancer::{
-    annotations::Listener,
-    document::{
+    names::{self, SHARED_PROBE, pool_name, unused},
+    observe::Observed,
+    resource::ownership::{is_named_for, serves_only_services},
+    resource::{
         Balancer, FRONTENDS, Json, POOLS, PROBES, Progress, RULES, differences, progress, referred,
         retag, short_id,
     },
-    names::{self, SHARED_PROBE, pool_name, unused},
-    observe::Observed,
-    ownership::{is_named_for, serves_only_services},
-    setting::{BalancerSetting, Side},
-    step::{Kind, Step},
+    settings::{Settings, Side},
+    spec::Listener,
+    write::{Kind, Step},
 };
 
-pub(super) struct Draft<'a> {
-    pub(super) setting: &'a BalancerSetting,
+pub(super) struct BalancerDraft<'a> {
+    pub(super) settings: &'a Settings,
     intent: &'a ServiceIntent,
     pub(super) cloud: &'a Observed,
     side: Side,
@@ -33,23 +34,23 @@ pub(super) struct Draft<'a> {
     pub(super) changes: Vec<Change>,
 }
 
-impl<'a> Draft<'a> {
-    pub(super) fn new(round: &Round<'a>, side: Side) -> Self {
-        let Round {
-            setting,
+impl<'a> BalancerDraft<'a> {
+    pub(super) fn new(planner: &Planner<'a>, side: Side) -> Self {
+        let Planner {
+            settings,
             intent,
             cloud,
             ..
-        } = *round;
+        } = *planner;
         let empty = || {
             Cow::Owned(Balancer::new(
-                setting.balancer_id(&intent.cluster_name, side),
-                setting.new_resource(),
+                settings.balancer_id(&intent.cluster_name, side),
+                settings.new_resource(),
             ))
         };
         let balancer = cloud.balancers.get(&side).map_or_else(empty, Cow::Borrowed);
         Self {
-            setting,
+            settings,
             intent,
             cloud,
             side,
@@ -59,61 +60,71 @@ impl<'a> Draft<'a> {
     }
 
     /// Gives a Service that belongs here its frontends, rules and probes. An error changes nothing.
-    pub(super) fn build(&mut self, case: &mut Case, openings: &Openings) -> Result<(), Obstacle> {
-        let party = case.party;
-        let Some(spec) = party.spec.as_ref().filter(|spec| spec.side == self.side) else {
+    pub(super) fn build(
+        &mut self,
+        state: &mut ServiceState,
+        openings: &Openings,
+    ) -> Result<(), Blocker> {
+        let input = state.input;
+        let Some(spec) = input.spec.as_ref().filter(|spec| spec.side == self.side) else {
             return Ok(());
         };
-        let sites = case
-            .claims
+        let choices = state
+            .ips
             .iter()
-            .map(|claim| self.site(party, spec, claim));
-        let sites = sites.collect::<Result<Vec<_>, _>>()?;
-        self.check_progress(party)?;
+            .map(|family_ip| self.choose_frontend(input, spec, family_ip));
+        let choices = choices.collect::<Result<Vec<_>, _>>()?;
+        self.check_progress(input)?;
         if !self.cloud.balancers.contains_key(&self.side)
             && self.changes.is_empty()
-            && !sites.is_empty()
+            && !choices.is_empty()
         {
             let reason = "the Service is the first to need it";
             self.changes
-                .push(party.change(Action::Create, &self.balancer.id, reason, Vec::new()));
+                .push(input.change(Action::Create, &self.balancer.id, reason, Vec::new()));
         }
-        let caution = self.caution(case, spec, &sites, openings);
-        let withheld: BTreeSet<_> = caution.withheld.iter().map(|(name, _)| *name).collect();
+        let access_order = self.access_order(state, spec, &choices, openings);
+        let withheld: BTreeSet<_> = access_order
+            .withheld
+            .iter()
+            .map(|(name, _)| *name)
+            .collect();
         let (mut kept, mut listeners) = (Vec::new(), Vec::new());
-        for (claim, site) in case.claims.iter().zip(&sites) {
-            kept.extend(site.existing());
-            listeners.extend(claim.half.listeners.iter().filter(|listener| {
-                !withheld.contains(listener.name.as_str()) || self.rule_at(site, listener).is_some()
+        for (family_ip, choice) in state.ips.iter().zip(&choices) {
+            kept.extend(choice.existing());
+            listeners.extend(family_ip.family_spec.listeners.iter().filter(|listener| {
+                !withheld.contains(listener.name.as_str())
+                    || self.rule_at(choice, listener).is_some()
             }));
         }
-        let probes = self.probes_of(party);
-        self.prune(party, &kept, &listeners);
-        for (claim, site) in case.claims.iter().zip(sites) {
+        let probes = self.probes_of(input);
+        self.prune(input, &kept, &listeners);
+        for (family_ip, choice) in state.ips.iter().zip(choices) {
             // Until its frontend exists, nothing would show that an entry for it is ours.
-            let is_unproven = caution.guards_first && site.existing().is_none();
-            let frontend = match site {
-                Site::Existing(name) => name,
-                Site::New(mut frontend) => {
+            let is_unproven = access_order.narrows_first && choice.existing().is_none();
+            let frontend = match choice {
+                FrontendChoice::Existing(name) => name,
+                FrontendChoice::New(mut frontend) => {
                     let name = unused(frontend["name"].text(), |name| {
                         self.balancer.get(FRONTENDS, name).is_some()
                     });
                     frontend["name"] = json!(name);
-                    self.put(party, FRONTENDS, frontend);
+                    self.put(input, FRONTENDS, frontend);
                     name
                 }
             };
-            let pool = pool_name(&self.intent.cluster_name, claim.half.family);
+            let pool = pool_name(&self.intent.cluster_name, family_ip.family_spec.family);
             if self.balancer.get(POOLS, &pool).is_none() {
-                self.put(party, POOLS, json!({"name": pool}));
+                self.put(input, POOLS, json!({"name": pool}));
             }
-            for listener in &claim.half.listeners {
+            for listener in &family_ip.family_spec.listeners {
                 if !withheld.contains(listener.name.as_str()) {
-                    self.listen(party, listener, &frontend, &pool);
+                    self.listen(input, listener, &frontend, &pool);
                 }
             }
             let placed = (self.balancer.get(FRONTENDS, &frontend)).filter(|_| !is_unproven);
-            case.addresses
+            state
+                .addresses
                 .push(placed.and_then(|frontend| self.cloud.address_of(frontend)));
         }
         let is_wanted = |name: &String| {
@@ -122,46 +133,47 @@ impl<'a> Draft<'a> {
                 .flat_map(|listener| &listener.probe)
                 .any(|(wanted, _)| wanted.eq_ignore_ascii_case(name))
         };
-        self.drop_unused_probes(party, probes.iter().filter(|name| !is_wanted(name)));
-        case.guards_first = caution.guards_first;
-        case.withheld = caution.withheld.into_iter().next().map(|(_, why)| why);
+        self.drop_unused_probes(input, probes.iter().filter(|name| !is_wanted(name)));
+        state.narrows_first = access_order.narrows_first;
+        state.withheld = access_order.withheld.into_iter().next().map(|(_, why)| why);
         Ok(())
     }
 
     /// Takes out all that a Service has here, if it belongs here no more.
-    pub(super) fn withdraw(&mut self, case: &Case) {
-        let party = case.party;
-        if party
+    pub(super) fn withdraw(&mut self, state: &ServiceState) {
+        let input = state.input;
+        if input
             .spec
             .as_ref()
             .is_none_or(|spec| spec.side != self.side)
         {
-            let probes = self.probes_of(party);
-            self.prune(party, &[], &[]);
-            self.drop_unused_probes(party, probes.iter());
+            let probes = self.probes_of(input);
+            self.prune(input, &[], &[]);
+            self.drop_unused_probes(input, probes.iter());
         }
         // The parts that it no longer lists may still be in force.
-        if party.is_leaving(self.side) && progress(&self.balancer.shell) == Progress::Failed {
-            self.changes.push(party.rewrite(&self.balancer.id));
+        if input.is_leaving(self.side) && progress(&self.balancer.shell) == Progress::Failed {
+            self.changes.push(input.rewrite(&self.balancer.id));
         }
     }
 
     /// The config's tags are written on behalf of the first Service here.
-    pub(super) fn retag(&mut self, cases: &[&Case]) {
-        let is_here = |case: &&&Case| {
-            case.party
+    pub(super) fn retag(&mut self, states: &[&ServiceState]) {
+        let is_here = |state: &&&ServiceState| {
+            state
+                .input
                 .spec
                 .as_ref()
                 .is_some_and(|spec| spec.side == self.side)
         };
-        if let Some(case) = cases
+        if let Some(state) = states
             .iter()
             .find(is_here)
             .filter(|_| self.changes.is_empty())
         {
-            let differences = retag(&mut self.balancer.shell.clone(), &self.setting.tags);
+            let differences = retag(&mut self.balancer.shell.clone(), &self.settings.tags);
             if !differences.is_empty() && self.cloud.balancers.contains_key(&self.side) {
-                self.changes.push(case.party.change(
+                self.changes.push(state.input.change(
                     Action::Update,
                     &self.balancer.id,
                     "the cloud config asks for these tags",
@@ -171,15 +183,15 @@ impl<'a> Draft<'a> {
         }
     }
 
-    pub(super) fn finish(mut self, cases: &[Case]) -> Option<Step> {
+    pub(super) fn finish(mut self, states: &[ServiceState]) -> Option<Step> {
         let old = self
             .cloud
             .balancers
             .get(&self.side)
             .map(|balancer| &balancer.shell);
-        let is_needed = cases
+        let is_needed = states
             .iter()
-            .flat_map(|case| &case.party.spec)
+            .flat_map(|state| &state.input.spec)
             .any(|spec| spec.side == self.side);
         let is_spent = !is_needed
             && self.cloud.draining.contains(&self.side)
@@ -187,10 +199,10 @@ impl<'a> Draft<'a> {
             && serves_only_services(&self.balancer, self.intent);
         let body = if is_spent {
             // It may have been left empty for a Service that then never came to use it.
-            let leaver = cases
+            let leaver = states
                 .iter()
-                .find(|case| case.party.spec.is_none())
-                .map(|case| case.party.subject);
+                .find(|state| state.input.spec.is_none())
+                .map(|state| state.input.subject);
             let subject = self
                 .changes
                 .last()
@@ -208,7 +220,7 @@ impl<'a> Draft<'a> {
         } else {
             self.changes.first()?;
             let mut document = self.balancer.document();
-            retag(&mut document, &self.setting.tags);
+            retag(&mut document, &self.settings.tags);
             Some(document)
         };
         Some(Step::new(
@@ -222,32 +234,32 @@ impl<'a> Draft<'a> {
     }
 
     /// A document lists what a write asked for, even while that write runs or after it failed.
-    fn check_progress(&mut self, party: &Party) -> Result<(), Obstacle> {
-        let (state, base) = (
+    fn check_progress(&mut self, input: &ServiceInput) -> Result<(), Blocker> {
+        let (last_write, base) = (
             progress(&self.balancer.shell),
-            party.service.balancer_name(),
+            input.service.balancer_name(),
         );
         let is_unproven =
-            |part: &Value| party.service.ingress.is_empty() || progress(part) != Progress::Done;
+            |part: &Value| input.service.ingress.is_empty() || progress(part) != Progress::Done;
         let is_concerned = [FRONTENDS, RULES, PROBES]
             .iter()
             .any(|kind| self.balancer.named_for(kind, &base).any(is_unproven));
-        match state {
+        match last_write {
             Progress::Running if is_concerned => {
                 return Err(Standing::Waiting(format!(
                     "{} is being written",
                     short_id(&self.balancer.id)
                 )));
             }
-            Progress::Failed if is_concerned => self.changes.push(party.rewrite(&self.balancer.id)),
+            Progress::Failed if is_concerned => self.changes.push(input.rewrite(&self.balancer.id)),
             _ => {}
         }
         Ok(())
     }
 
     /// Removes a Service's other rules, and its other frontends unless someone else needs them.
-    fn prune(&mut self, party: &Party, kept_frontends: &[&str], listeners: &[&Listener]) {
-        let (service, base) = (party.service, party.service.balancer_name());
+    fn prune(&mut self, input: &ServiceInput, kept_frontends: &[&str], listeners: &[&Listener]) {
+        let (service, base) = (input.service, input.service.balancer_name());
         let is_spare = |name: &&str| {
             let is_owner = |wanted: &Wanted| {
                 !wanted.leaving
@@ -282,13 +294,13 @@ impl<'a> Draft<'a> {
             .chain(frontends)
             .collect();
         for (kind, name) in spare {
-            self.remove(party, kind, &name);
+            self.remove(input, kind, &name);
         }
     }
 
     /// The probes that are named for a Service, and the shared one if its rules use that.
-    fn probes_of(&self, party: &Party) -> Vec<String> {
-        let base = party.service.balancer_name();
+    fn probes_of(&self, input: &ServiceInput) -> Vec<String> {
+        let base = input.service.balancer_name();
         let shares = self
             .balancer
             .named_for(RULES, &base)
@@ -302,15 +314,19 @@ impl<'a> Draft<'a> {
             .collect()
     }
 
-    fn drop_unused_probes<'n>(&mut self, party: &Party, names: impl Iterator<Item = &'n String>) {
+    fn drop_unused_probes<'n>(
+        &mut self,
+        input: &ServiceInput,
+        names: impl Iterator<Item = &'n String>,
+    ) {
         for name in names {
             if self.balancer.users(PROBES, name).next().is_none() {
-                self.remove(party, PROBES, name);
+                self.remove(input, PROBES, name);
             }
         }
     }
 
-    fn listen(&mut self, party: &Party, listener: &Listener, frontend: &str, pool: &str) {
+    fn listen(&mut self, input: &ServiceInput, listener: &Listener, frontend: &str, pool: &str) {
         let link = |kind, name: &str| json!({"id": self.balancer.part_id(kind, name)});
         let mut rule = listener.properties.clone();
         rule["frontendIPConfiguration"] = link(FRONTENDS, frontend);
@@ -323,13 +339,13 @@ impl<'a> Draft<'a> {
         if let Some((name, properties)) = &listener.probe {
             let mut probe = properties.clone();
             probe.field("requestPath");
-            self.conform(party, PROBES, name, probe);
+            self.conform(input, PROBES, name, probe);
         }
-        self.conform(party, RULES, &listener.name, rule);
+        self.conform(input, RULES, &listener.name, rule);
     }
 
     /// Gives a part these properties, where `null` asks for none, and keeps its others.
-    fn conform(&mut self, party: &Party, kind: &'static str, name: &str, mut wanted: Value) {
+    fn conform(&mut self, input: &ServiceInput, kind: &'static str, name: &str, mut wanted: Value) {
         let present = self.balancer.get(kind, name);
         if let Some(part) = present {
             wanted
@@ -347,10 +363,10 @@ impl<'a> Draft<'a> {
         }
         properties.append(wanted.fields());
         properties.retain(|_, value| !value.is_null());
-        self.put(party, kind, part);
+        self.put(input, kind, part);
     }
 
-    fn put(&mut self, party: &Party, kind: &'static str, part: Value) {
+    fn put(&mut self, input: &ServiceInput, kind: &'static str, part: Value) {
         let name = part["name"].text();
         let (action, reason, old) = match self.balancer.get(kind, name) {
             Some(old) => (
@@ -360,7 +376,7 @@ impl<'a> Draft<'a> {
             ),
             None => (Action::Create, "the Service needs it", &Value::Null),
         };
-        self.changes.push(party.change(
+        self.changes.push(input.change(
             action,
             &self.balancer.part_id(kind, name),
             reason,
@@ -369,12 +385,12 @@ impl<'a> Draft<'a> {
         self.balancer.to_mut().put(kind, part);
     }
 
-    fn remove(&mut self, party: &Party, kind: &str, name: &str) {
+    fn remove(&mut self, input: &ServiceInput, kind: &str, name: &str) {
         if self.balancer.to_mut().remove(kind, name).is_some() {
-            self.changes.push(party.change(
+            self.changes.push(input.change(
                 Action::Delete,
                 &self.balancer.part_id(kind, name),
-                party.why_unwanted(),
+                input.why_unwanted(),
                 Vec::new(),
             ));
         }
@@ -396,7 +412,7 @@ fn means_the_same(field: &str, present: &Value, wanted: &Value) -> bool {
     }
 }
 
-pub(super) fn foresee(step: &Step, side: Side, cloud: &mut Observed) {
+pub(super) fn simulate(step: &Step, side: Side, cloud: &mut Observed) {
     let Some(mut document) = step.body.clone() else {
         cloud.balancers.remove(&side);
         cloud.draining.remove(&side);

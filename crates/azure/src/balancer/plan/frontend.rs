@@ -5,13 +5,13 @@ use std::net::IpAddr;
 use kubemoor_model::{IpFamily, Standing, services::Service};
 use serde_json::{Value, json};
 
-use super::{Claim, Obstacle, Party, balancer::Draft};
+use super::{Blocker, FamilyIp, ServiceInput, balancer::BalancerDraft};
 use crate::balancer::{
-    annotations::{Listener, Spec},
-    document::{Balancer, FRONTENDS, Json, RULES, short_id},
     names::{Names, version},
     observe::canonical,
-    ownership::is_named_for,
+    resource::ownership::is_named_for,
+    resource::{Balancer, FRONTENDS, Json, RULES, short_id},
+    spec::{Listener, Spec},
 };
 
 /// The frontends that are named for a Service, or that its rules use.
@@ -34,13 +34,13 @@ pub(crate) fn frontends_of<'a>(balancer: &'a Balancer, service: &Service) -> Vec
 }
 
 /// Where a claim's rules go.
-pub(super) enum Site {
+pub(super) enum FrontendChoice {
     /// On the frontend of this name.
     Existing(String),
     New(Value),
 }
 
-impl Site {
+impl FrontendChoice {
     pub(super) fn existing(&self) -> Option<&str> {
         match self {
             Self::Existing(name) => Some(name),
@@ -49,20 +49,29 @@ impl Site {
     }
 }
 
-impl Draft<'_> {
+impl BalancerDraft<'_> {
     /// The listener's rule, if it is at `site` already.
-    pub(super) fn rule_at(&self, site: &Site, listener: &Listener) -> Option<&Value> {
+    pub(super) fn rule_at(&self, choice: &FrontendChoice, listener: &Listener) -> Option<&Value> {
         let rule = self.balancer.get(RULES, &listener.name)?;
         let frontend = self.balancer.frontend_of(rule)?;
-        frontend["name"].is(site.existing()?).then_some(rule)
+        frontend["name"].is(choice.existing()?).then_some(rule)
     }
 
-    pub(super) fn site(&self, party: &Party, spec: &Spec, claim: &Claim) -> Result<Site, Obstacle> {
-        let (service, family) = (party.service, claim.half.family);
+    pub(super) fn choose_frontend(
+        &self,
+        input: &ServiceInput,
+        spec: &Spec,
+        family_ip: &FamilyIp,
+    ) -> Result<FrontendChoice, Blocker> {
+        let (service, family) = (input.service, family_ip.family_spec.family);
         let name = Names::new(service, spec.subnet.as_deref(), family).frontend();
         let own = frontends_of(&self.balancer, service);
         let mut all = own.iter().copied().chain(self.balancer.all(FRONTENDS));
-        let found = match (&claim.ip, claim.half.address, spec.subnet_id(self.setting)) {
+        let found = match (
+            &family_ip.ip,
+            family_ip.family_spec.address,
+            spec.subnet_id(self.settings),
+        ) {
             (Some(ip), ..) => {
                 all.find(|frontend| frontend.property("publicIPAddress")["id"].is(ip))
             }
@@ -88,13 +97,13 @@ impl Draft<'_> {
         };
         if let Some(frontend) = found {
             let name = frontend["name"].text();
-            let mut listeners = claim.half.listeners.iter();
+            let mut listeners = family_ip.family_spec.listeners.iter();
             listeners.try_for_each(|listener| self.check_port(service, name, listener))?;
-            return Ok(Site::Existing(name.to_owned()));
+            return Ok(FrontendChoice::Existing(name.to_owned()));
         }
-        Ok(Site::New(match &claim.ip {
+        Ok(FrontendChoice::New(match &family_ip.ip {
             Some(ip) => json!({"name": name, "properties": {"publicIPAddress": {"id": ip}}}),
-            None => self.private_frontend(service, spec, claim, name)?,
+            None => self.private_frontend(service, spec, family_ip, name)?,
         }))
     }
 
@@ -102,12 +111,12 @@ impl Draft<'_> {
         &self,
         service: &Service,
         spec: &Spec,
-        claim: &Claim,
+        family_ip: &FamilyIp,
         name: String,
-    ) -> Result<Value, Obstacle> {
+    ) -> Result<Value, Blocker> {
         let (subnet, family) = (
-            spec.subnet_id(self.setting).unwrap_or_default(),
-            claim.half.family,
+            spec.subnet_id(self.settings).unwrap_or_default(),
+            family_ip.family_spec.family,
         );
         let unread = || Standing::Waiting(format!("{} has yet to be read", short_id(&subnet)));
         let ranges = self
@@ -119,8 +128,8 @@ impl Draft<'_> {
         let is_inside = |ip: &IpAddr| {
             IpFamily::of(*ip) == family && ranges.iter().any(|range| range.contains(ip))
         };
-        if let Some(outside) = claim
-            .half
+        if let Some(outside) = family_ip
+            .family_spec
             .address
             .filter(|ip| !ranges.is_empty() && !is_inside(ip))
         {
@@ -141,8 +150,8 @@ impl Draft<'_> {
             .ingress
             .iter()
             .filter_map(|ingress| ingress.to_string().parse().ok());
-        let address = claim
-            .half
+        let address = family_ip
+            .family_spec
             .address
             .or_else(|| published.find(|ip| is_inside(ip) && is_free(ip)));
         let mut properties = match address {
@@ -176,7 +185,7 @@ impl Draft<'_> {
         service: &Service,
         frontend: &str,
         listener: &Listener,
-    ) -> Result<(), Obstacle> {
+    ) -> Result<(), Blocker> {
         let present = self.balancer.get(RULES, &listener.name);
         let is_in_place = |rule: &Value| {
             rule.property("frontendPort") == &listener.properties["frontendPort"]

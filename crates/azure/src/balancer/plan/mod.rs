@@ -3,13 +3,11 @@
 //! [`Round::next_stage`] gives the writes that can go now. The later stages are found by asking
 //! again, of the cloud as those writes would leave it.
 
+mod access;
+mod backends;
 mod balancer;
 mod frontend;
-mod members;
-mod openings;
 mod public_ip;
-mod security_group;
-mod stakes;
 
 use std::{
     borrow::Cow,
@@ -22,30 +20,30 @@ use kubemoor_model::{
     services::{Ingress, Remark, Service, ServiceIntent, ServiceOutcome},
 };
 
-use self::{balancer::Draft, members::Placement, openings::Openings};
+use self::{access::Openings, backends::Placement, balancer::BalancerDraft};
 use super::{
-    annotations::{self, Half, Spec},
-    document::{Progress, progress, short_id},
     observe::Observed,
-    setting::{BalancerSetting, Side},
-    step::{Kind, Step},
+    resource::{Progress, progress, short_id},
+    settings::{Settings, Side},
+    spec::{self, FamilySpec, Spec},
+    write::{Kind, Step},
 };
 use crate::arm::Expected;
 
 /// Well above the longest chain, which replaces an IP and switches the type of four pools.
 const STAGE_LIMIT: usize = 16;
 
-type Obstacle = Standing<ServiceOutcome>;
+type Blocker = Standing<ServiceOutcome>;
 
 /// A Service that this plan may change things for.
-struct Party<'a> {
+struct ServiceInput<'a> {
     subject: &'a Subject,
     service: &'a Service,
     /// `None` if it is leaving.
     spec: Option<Spec>,
 }
 
-impl Party<'_> {
+impl ServiceInput<'_> {
     fn change(
         &self,
         action: Action,
@@ -61,12 +59,12 @@ impl Party<'_> {
     }
 
     fn is_leaving(&self, side: Side) -> bool {
-        self.spec.is_none() && annotations::side(self.service) == Ok(side)
+        self.spec.is_none() && spec::side(self.service) == Ok(side)
     }
 
     fn names_its_address(&self) -> bool {
-        let mut halves = self.spec.iter().flat_map(|spec| &spec.halves);
-        halves.any(|half| half.address.is_some() || half.ip_name.is_some())
+        let mut families = self.spec.iter().flat_map(|spec| &spec.families);
+        families.any(|family_spec| family_spec.address.is_some() || family_spec.ip_name.is_some())
     }
 
     fn why_unwanted(&self) -> &'static str {
@@ -94,49 +92,49 @@ fn change(
 }
 
 /// One family of a Service, with the ID of its public IP if it is to have one.
-struct Claim<'a> {
-    half: &'a Half,
+struct FamilyIp<'a> {
+    family_spec: &'a FamilySpec,
     ip: Option<String>,
 }
 
 /// How far a party has come in one round.
-struct Case<'a> {
-    party: &'a Party<'a>,
-    claims: Vec<Claim<'a>>,
+struct ServiceState<'a> {
+    input: &'a ServiceInput<'a>,
+    ips: Vec<FamilyIp<'a>>,
     /// Each claim's address, once known.
     addresses: Vec<Option<String>>,
     /// Its unwanted entries must leave the security group before its load balancer changes.
-    guards_first: bool,
+    narrows_first: bool,
     /// Why one of its rules is held back.
-    withheld: Option<Obstacle>,
+    withheld: Option<Blocker>,
 }
 
 /// What one stage is planned from.
-struct Round<'a> {
-    setting: &'a BalancerSetting,
+struct Planner<'a> {
+    settings: &'a Settings,
     intent: &'a ServiceIntent,
     held: &'a BTreeSet<Subject>,
     cloud: &'a Observed,
-    standings: BTreeMap<Subject, Obstacle>,
+    standings: BTreeMap<Subject, Blocker>,
 }
 
 pub(super) fn plan(
-    setting: &BalancerSetting,
+    settings: &Settings,
     intent: &ServiceIntent,
     observed: &Observed,
     held: &BTreeSet<Subject>,
 ) -> Plan<Step, ServiceOutcome> {
-    let (mut parties, mut standings) = (Vec::new(), BTreeMap::new());
+    let (mut inputs, mut standings) = (Vec::new(), BTreeMap::new());
     for (subject, wanted) in intent
         .services
         .iter()
         .filter(|(subject, _)| !held.contains(subject))
     {
         match (!wanted.leaving)
-            .then(|| Spec::read(&wanted.service, setting))
+            .then(|| Spec::read(&wanted.service, settings))
             .transpose()
         {
-            Ok(spec) => parties.push(Party {
+            Ok(spec) => inputs.push(ServiceInput {
                 subject,
                 service: &wanted.service,
                 spec,
@@ -145,24 +143,24 @@ pub(super) fn plan(
         }
     }
     // A frontend is named for its first Service. Upstream needs that to be the one that brought the IP.
-    parties.sort_by_key(|party| (party.names_its_address(), party.service.created));
+    inputs.sort_by_key(|input| (input.names_its_address(), input.service.created));
     let (mut cloud, mut stages) = (Cow::Borrowed(observed), Vec::<Vec<Step>>::new());
     while stages.len() < STAGE_LIMIT {
-        let mut round = Round {
-            setting,
+        let mut planner = Planner {
+            settings,
             intent,
             held,
             cloud: &cloud,
             standings: BTreeMap::new(),
         };
-        let stage = round.next_stage(&parties);
+        let stage = planner.next_stage(&inputs);
         if stages.is_empty() {
-            standings.extend(round.standings);
+            standings.extend(planner.standings);
         }
         if stage.is_empty() {
             break;
         }
-        stage.iter().for_each(|step| step.foresee(cloud.to_mut()));
+        stage.iter().for_each(|step| step.simulate(cloud.to_mut()));
         stages.push(stage);
     }
     for change in stages.iter().flatten().flat_map(|step| &step.changes).rev() {
@@ -176,66 +174,69 @@ pub(super) fn plan(
     Plan { stages, standings }
 }
 
-impl<'a> Round<'a> {
+impl<'a> Planner<'a> {
     /// A Service gains what it needs before it loses anything, so a rejected write costs it nothing.
     /// Only shutting out the sources that it no longer allows comes sooner.
-    fn next_stage(&mut self, parties: &'a [Party<'a>]) -> Vec<Step> {
-        for party in parties {
+    fn next_stage(&mut self, inputs: &'a [ServiceInput<'a>]) -> Vec<Step> {
+        for input in inputs {
             let waiting = Standing::Waiting("writes for other Services go first".to_owned());
-            self.standings.insert(party.subject.clone(), waiting);
+            self.standings.insert(input.subject.clone(), waiting);
         }
-        let (mut cases, ip_steps) = self.secure_ips(parties);
-        let mut drafts = Side::BOTH.map(|side| Draft::new(self, side));
+        let (mut states, ip_steps) = self.plan_ips(inputs);
+        let mut drafts = Side::BOTH.map(|side| BalancerDraft::new(self, side));
         let openings = Openings::new(self);
-        cases.retain_mut(|case| {
-            let mut outcomes = drafts.iter_mut().map(|draft| draft.build(case, &openings));
-            let obstacle = outcomes.find_map(Result::err);
-            obstacle
-                .map(|obstacle| self.stop(case.party, obstacle))
+        states.retain_mut(|state| {
+            let mut outcomes = drafts.iter_mut().map(|draft| draft.build(state, &openings));
+            let blocker = outcomes.find_map(Result::err);
+            blocker
+                .map(|blocker| self.stop(state.input, blocker))
                 .is_none()
         });
 
         let building = subjects(drafts.iter().flat_map(|draft| &draft.changes));
-        let (built, unbuilt): (Vec<_>, Vec<_>) = cases
+        let (built, unbuilt): (Vec<_>, Vec<_>) = states
             .iter()
-            .partition(|case| !building.contains(case.party.subject));
+            .partition(|state| !building.contains(state.input.subject));
         let (urgent, others): (Vec<_>, Vec<_>) =
-            unbuilt.into_iter().partition(|case| case.guards_first);
-        let early = others.into_iter().filter(|case| self.can_open_early(case));
-        let guarded: Vec<_> = built.iter().chain(&urgent).copied().chain(early).collect();
-        let guard_step = self.guard(&guarded);
-        let guard_changes = guard_step.iter().flat_map(|step| &step.changes);
-        let closing = subjects(guard_changes.filter(|change| change.action == Action::Delete));
-        let is_guard_first = (urgent.iter()).any(|case| closing.contains(case.party.subject));
-        for case in &built {
-            if let Some(obstacle) = (case.withheld.clone()).filter(|_| !self.is_stopped(case.party))
+            unbuilt.into_iter().partition(|state| state.narrows_first);
+        let early = others
+            .into_iter()
+            .filter(|state| self.can_open_early(state));
+        let with_access: Vec<_> = built.iter().chain(&urgent).copied().chain(early).collect();
+        let access_step = self.plan_security_group(&with_access);
+        let access_changes = access_step.iter().flat_map(|step| &step.changes);
+        let closing = subjects(access_changes.filter(|change| change.action == Action::Delete));
+        let is_narrowing_first = (urgent.iter()).any(|state| closing.contains(state.input.subject));
+        for state in &built {
+            if let Some(blocker) =
+                (state.withheld.clone()).filter(|_| !self.is_stopped(state.input))
             {
-                self.stop(case.party, obstacle);
+                self.stop(state.input, blocker);
             }
         }
 
-        let guarding = subjects(guard_step.iter().flat_map(|step| &step.changes));
-        let is_free = |case: &&Case| {
-            case.withheld.is_none()
-                && !guarding.contains(case.party.subject)
-                && !self.is_stopped(case.party)
+        let awaiting_access = subjects(access_step.iter().flat_map(|step| &step.changes));
+        let is_free = |state: &&ServiceState| {
+            state.withheld.is_none()
+                && !awaiting_access.contains(state.input.subject)
+                && !self.is_stopped(state.input)
         };
         let mut done: Vec<_> = built.into_iter().filter(is_free).collect();
         for draft in &mut drafts {
-            done.iter().for_each(|case| draft.withdraw(case));
+            done.iter().for_each(|state| draft.withdraw(state));
             draft.retag(&done);
         }
         let withdrawing = subjects(drafts.iter().flat_map(|draft| &draft.changes));
-        done.retain(|case| !withdrawing.contains(case.party.subject));
-        let balancer_steps = drafts.into_iter().filter_map(|draft| draft.finish(&cases));
+        done.retain(|state| !withdrawing.contains(state.input.subject));
+        let balancer_steps = drafts.into_iter().filter_map(|draft| draft.finish(&states));
         let (deletions, mut stage): (Vec<_>, Vec<_>) =
             balancer_steps.partition(|step| step.body.is_none());
-        let members = self.place_members(&cases, &deletions);
+        let members = self.place_members(&states, &deletions);
         let releases = self.release_ips(&done);
         let releasing = subjects(releases.iter().flat_map(|step| &step.changes));
-        done.retain(|case| !releasing.contains(case.party.subject));
-        for case in &done {
-            self.conclude(case, &members);
+        done.retain(|state| !releasing.contains(state.input.subject));
+        for state in &done {
+            self.conclude(state, &members);
         }
 
         // An IP that is in use may be locked by a balancer's write. A new one holds nothing up, or a
@@ -244,12 +245,12 @@ impl<'a> Round<'a> {
             return ip_steps;
         }
         // A change of members moves the balancer's ETag, so the two never share a stage.
-        if is_guard_first {
+        if is_narrowing_first {
             stage.clear();
         } else if stage.is_empty() {
             stage = members.steps;
         }
-        stage.extend(guard_step);
+        stage.extend(access_step);
         if stage.is_empty() {
             stage = deletions;
             stage.extend(releases);
@@ -258,34 +259,34 @@ impl<'a> Round<'a> {
         stage
     }
 
-    fn stop(&mut self, party: &Party, obstacle: Obstacle) {
-        self.standings.insert(party.subject.clone(), obstacle);
+    fn stop(&mut self, input: &ServiceInput, blocker: Blocker) {
+        self.standings.insert(input.subject.clone(), blocker);
     }
 
-    fn is_stopped(&self, party: &Party) -> bool {
+    fn is_stopped(&self, input: &ServiceInput) -> bool {
         matches!(
-            self.standings.get(party.subject),
+            self.standings.get(input.subject),
             Some(Standing::Refused(_) | Standing::Unknown(_))
         )
     }
 
     /// Whether the read shows for certain that a leaving Service has nothing.
-    fn proves_removal(&self, party: &Party) -> bool {
+    fn proves_removal(&self, input: &ServiceInput) -> bool {
         let mut balancers = self.cloud.balancers.iter();
-        self.cloud.leavers.contains(&party.service.uid)
+        self.cloud.leavers.contains(&input.service.uid)
             && !balancers.any(|(side, balancer)| {
-                party.is_leaving(*side) && progress(&balancer.shell) == Progress::Running
+                input.is_leaving(*side) && progress(&balancer.shell) == Progress::Running
             })
     }
 
-    fn conclude(&mut self, case: &Case, members: &Placement) {
-        let service = case.party.service;
-        let addresses: Option<Vec<_>> = case.addresses.iter().cloned().collect();
-        let standing = match (&case.party.spec, addresses) {
-            _ if self.is_guard_in_flux(case.party) => {
+    fn conclude(&mut self, state: &ServiceState, members: &Placement) {
+        let service = state.input.service;
+        let addresses: Option<Vec<_>> = state.addresses.iter().cloned().collect();
+        let standing = match (&state.input.spec, addresses) {
+            _ if self.is_security_group_busy(state.input) => {
                 Standing::Waiting("the security group is being written".to_owned())
             }
-            (None, _) if self.proves_removal(case.party) => {
+            (None, _) if self.proves_removal(state.input) => {
                 Standing::Settled(ServiceOutcome::Removed)
             }
             (None, _) => Standing::Waiting("Azure has yet to show that nothing is left".to_owned()),
@@ -311,7 +312,7 @@ impl<'a> Round<'a> {
                 {
                     ingress.clone_from(&service.ingress);
                 }
-                let mut remarks = annotations::remarks(service);
+                let mut remarks = spec::remarks(service);
                 remarks.extend(members.trouble.clone().map(|message| Remark {
                     warning: true,
                     reason: "UpdateLoadBalancerFailed",
@@ -320,7 +321,7 @@ impl<'a> Round<'a> {
                 Standing::Settled(ServiceOutcome::Served { ingress, remarks })
             }
         };
-        self.standings.insert(case.party.subject.clone(), standing);
+        self.standings.insert(state.input.subject.clone(), standing);
     }
 }
 
@@ -330,12 +331,12 @@ fn subjects<'a>(changes: impl Iterator<Item = &'a Change>) -> BTreeSet<Subject> 
 
 impl Step {
     /// Makes `cloud` what it would be after this step.
-    fn foresee(&self, cloud: &mut Observed) {
+    fn simulate(&self, cloud: &mut Observed) {
         match self.kind {
-            Kind::PublicIp => public_ip::foresee(self, cloud),
-            Kind::Balancer(side) => balancer::foresee(self, side, cloud),
-            Kind::SecurityGroup => security_group::foresee(self, cloud),
-            Kind::Pool(_) | Kind::Member(_) => members::foresee(self, cloud),
+            Kind::PublicIp => public_ip::simulate(self, cloud),
+            Kind::Balancer(side) => balancer::simulate(self, side, cloud),
+            Kind::SecurityGroup => access::simulate(self, cloud),
+            Kind::Pool(_) | Kind::Member(_) => backends::simulate(self, cloud),
         }
     }
 }

@@ -197,7 +197,7 @@ fn facts<'a>(
 
 #[test]
 fn the_manual_and_the_corpus_have_every_annotation() {
-    let source = read("src/balancer/annotations/keys.rs");
+    let source = read("src/balancer/spec/keys.rs");
     let known: BTreeSet<_> = source.split('"').skip(3).step_by(2).collect();
     let manual = read("../../docs/azure-load-balancers.md");
     let section = manual

@@ -5,25 +5,25 @@ use serde_json::{Value, json};
 
 use super::{lacks_ip_tags, set_ip_tags};
 use crate::balancer::{
-    annotations::{Half, Spec},
-    document::Json,
     names::{Names, unused, version},
     observe::canonical,
-    ownership::{CLUSTER_TAG, SERVICES_TAG, holders},
-    plan::{Party, Round},
+    plan::{Planner, ServiceInput},
+    resource::Json,
+    resource::ownership::{CLUSTER_TAG, SERVICES_TAG, holders},
+    spec::{FamilySpec, Spec},
 };
 
-impl Round<'_> {
+impl Planner<'_> {
     /// The IP for one family, which may have to be created. `None` while its namesake must go first.
     pub(super) fn choose(
         &self,
-        party: &Party,
+        input: &ServiceInput,
         spec: &Spec,
-        half: &Half,
+        family_spec: &FamilySpec,
         held: &[&Value],
     ) -> Result<Option<Value>, String> {
         let (group, cluster) = (&spec.ip_group, &self.intent.cluster_name);
-        let collection = self.setting.collection(group, "publicIPAddresses");
+        let collection = self.settings.collection(group, "publicIPAddresses");
         let start = format!("{}/", collection.to_lowercase());
         let named = |name: &str| {
             self.cloud
@@ -31,7 +31,11 @@ impl Round<'_> {
                 .get(&format!("{start}{}", name.to_lowercase()))
         };
         let is_here = |ip: &&Value| ip.key().starts_with(&start);
-        let supplied = match (&half.ip_name, &half.prefix_id, half.address) {
+        let supplied = match (
+            &family_spec.ip_name,
+            &family_spec.prefix_id,
+            family_spec.address,
+        ) {
             (Some(name), ..) => Some((named(name), name.clone())),
             (None, None, Some(address)) => {
                 let address = address.to_string();
@@ -46,20 +50,20 @@ impl Round<'_> {
         };
         if let Some((ip, name)) = supplied {
             let ip = ip.ok_or_else(|| format!("resource group {group} has no public IP {name}"))?;
-            return match family_of(ip) == half.family {
+            return match family_of(ip) == family_spec.family {
                 true => Ok(Some(ip.clone())),
                 false => Err(format!(
                     "the public IP {name} is not {}",
-                    version(half.family)
+                    version(family_spec.family)
                 )),
             };
         }
-        let name = Names::new(party.service, None, half.family)
-            .public_ip(cluster, half.prefix_id.as_deref());
+        let name = Names::new(input.service, None, family_spec.family)
+            .public_ip(cluster, family_spec.prefix_id.as_deref());
         // Its name may be from before the Service gained or lost a family.
-        let base = party.service.balancer_name();
+        let base = input.service.balancer_name();
         let is_from_prefix = |ip: &Value| {
-            half.prefix_id.as_ref().is_none_or(|prefix| {
+            family_spec.prefix_id.as_ref().is_none_or(|prefix| {
                 ip["name"].is(&name) || ip.property("publicIPPrefix")["id"].is(prefix)
             })
         };
@@ -69,20 +73,21 @@ impl Round<'_> {
             .filter(is_here)
             .filter(|ip| ip["name"].text().contains(&base));
         let mut candidates = named(&name).into_iter().chain(earlier);
-        if let Some(own) = candidates.find(|ip| family_of(ip) == half.family && is_from_prefix(ip))
+        if let Some(own) =
+            candidates.find(|ip| family_of(ip) == family_spec.family && is_from_prefix(ip))
         {
-            let is_only_its = holders(own, cluster) == [party.service.qualified_name()];
-            let must_go = is_only_its && !self.setting.mutates_ip_tags && lacks_ip_tags(own, spec);
+            let is_only_its = holders(own, cluster) == [input.service.qualified_name()];
+            let must_go = is_only_its && !self.settings.mutates_ip_tags && lacks_ip_tags(own, spec);
             return Ok((!must_go).then(|| own.clone()));
         }
         let name = unused(&name, |name| named(name).is_some());
-        let mut ip = self.setting.new_resource();
+        let mut ip = self.settings.new_resource();
         ip["id"] = format!("{collection}/{name}").into();
         ip["name"] = name.into();
         ip["tags"] =
-            json!({SERVICES_TAG[0]: party.service.qualified_name(), CLUSTER_TAG[0]: cluster});
-        ip["properties"] = json!({"publicIPAllocationMethod": "Static", "publicIPAddressVersion": version(half.family)});
-        if let Some(prefix) = &half.prefix_id {
+            json!({SERVICES_TAG[0]: input.service.qualified_name(), CLUSTER_TAG[0]: cluster});
+        ip["properties"] = json!({"publicIPAllocationMethod": "Static", "publicIPAddressVersion": version(family_spec.family)});
+        if let Some(prefix) = &family_spec.prefix_id {
             ip["properties"]["publicIPPrefix"] = json!({"id": prefix});
         }
         if !self.cloud.zones.is_empty() {

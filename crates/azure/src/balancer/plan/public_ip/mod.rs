@@ -8,44 +8,49 @@ use std::collections::BTreeMap;
 use kubemoor_model::{Action, Change, Difference, Standing, Subject};
 use serde_json::{Value, json};
 
-use super::{Case, Claim, Obstacle, Party, Round, frontends_of, placeholder, subjects};
+use super::{
+    Blocker, FamilyIp, Planner, ServiceInput, ServiceState, frontends_of, placeholder, subjects,
+};
 use crate::balancer::{
-    annotations::{Annotations, Spec, keys},
-    document::{
+    observe::{Observed, ip_group_of},
+    resource::ownership::{CLUSTER_TAG, DNS_TAG, SERVICES_TAG, holders, tag},
+    resource::{
         Json, Progress, differences, last_segment, progress, retag, short_id, tag_differences,
     },
-    observe::{Observed, ip_group_of},
-    ownership::{CLUSTER_TAG, DNS_TAG, SERVICES_TAG, holders, tag},
-    setting::Side,
-    step::{Kind, Step},
+    settings::Side,
+    spec::{Annotations, Spec, keys},
+    write::{Kind, Step},
 };
 
 /// The IPs that a round has touched, by lower-case ID. `None` is one that goes.
 type Edits = BTreeMap<String, (Option<Value>, Vec<Change>)>;
 
-impl<'a> Round<'a> {
+impl<'a> Planner<'a> {
     /// The parties whose IPs are as they should be, and the writes for the others.
-    pub(super) fn secure_ips(&mut self, parties: &'a [Party<'a>]) -> (Vec<Case<'a>>, Vec<Step>) {
-        let (held_by, mut edits, mut cases) = (self.ips_by_holder(), Edits::new(), Vec::new());
-        for party in parties {
+    pub(super) fn plan_ips(
+        &mut self,
+        inputs: &'a [ServiceInput<'a>],
+    ) -> (Vec<ServiceState<'a>>, Vec<Step>) {
+        let (held_by, mut edits, mut states) = (self.ips_by_holder(), Edits::new(), Vec::new());
+        for input in inputs {
             let held = held_by
-                .get(party.service.qualified_name().as_str())
+                .get(input.service.qualified_name().as_str())
                 .map_or(&[][..], Vec::as_slice);
-            match self.claim(party, held, &mut edits) {
-                Ok(claims) => cases.push(Case {
-                    party,
-                    claims,
+            match self.plan_ips_of(input, held, &mut edits) {
+                Ok(ips) => states.push(ServiceState {
+                    input,
+                    ips,
                     addresses: Vec::new(),
-                    guards_first: false,
+                    narrows_first: false,
                     withheld: None,
                 }),
-                Err(obstacle) => self.stop(party, obstacle),
+                Err(blocker) => self.stop(input, blocker),
             }
         }
         let steps = self.steps(edits);
         let unready = subjects(steps.iter().flat_map(|step| &step.changes));
-        cases.retain(|case| !unready.contains(case.party.subject));
-        (cases, steps)
+        states.retain(|state| !unready.contains(state.input.subject));
+        (states, steps)
     }
 
     pub(super) fn ips_by_holder(&self) -> BTreeMap<&'a str, Vec<&'a Value>> {
@@ -64,7 +69,7 @@ impl<'a> Round<'a> {
 
     /// Whether anything but the cluster's load balancer uses the IP.
     fn is_used_elsewhere(&self, ip: &Value) -> bool {
-        let own = (self.setting).balancer_id(&self.intent.cluster_name, Side::Public);
+        let own = (self.settings).balancer_id(&self.intent.cluster_name, Side::Public);
         let user = ip.property("ipConfiguration").key();
         !(user.is_empty() || user.starts_with(&format!("{}/", own.to_lowercase())))
             || !ip.property("natGateway").is_null()
@@ -80,18 +85,18 @@ impl<'a> Round<'a> {
         wanted.is_some_and(|wanted| ip["name"].text().contains(&wanted.service.balancer_name()))
     }
 
-    fn claim(
+    fn plan_ips_of(
         &self,
-        party: &'a Party,
+        input: &'a ServiceInput,
         held: &[&Value],
         edits: &mut Edits,
-    ) -> Result<Vec<Claim<'a>>, Obstacle> {
-        self.check_sight(party)?;
-        let Some(spec) = &party.spec else {
+    ) -> Result<Vec<FamilyIp<'a>>, Blocker> {
+        self.check_observed(input)?;
+        let Some(spec) = &input.spec else {
             return Ok(Vec::new());
         };
         if self.cloud.security_group.is_none() {
-            let id = self.setting.security_group.as_deref().unwrap_or_default();
+            let id = self.settings.security_group.as_deref().unwrap_or_default();
             return Err(Standing::Refused(format!(
                 "{} does not exist",
                 short_id(id)
@@ -99,9 +104,12 @@ impl<'a> Round<'a> {
         }
         if spec.side == Side::Internal {
             return Ok(spec
-                .halves
+                .families
                 .iter()
-                .map(|half| Claim { half, ip: None })
+                .map(|family_spec| FamilyIp {
+                    family_spec,
+                    ip: None,
+                })
                 .collect());
         }
         self.cloud
@@ -109,10 +117,10 @@ impl<'a> Round<'a> {
             .get(&spec.ip_group)
             .cloned()
             .transpose()?;
-        let (mut claims, mut edited) = (Vec::new(), Vec::new());
-        for half in &spec.halves {
+        let (mut ips, mut edited) = (Vec::new(), Vec::new());
+        for family_spec in &spec.families {
             let Some(found) = self
-                .choose(party, spec, half, held)
+                .choose(input, spec, family_spec, held)
                 .map_err(Standing::Refused)?
             else {
                 continue;
@@ -122,9 +130,11 @@ impl<'a> Round<'a> {
                 .get(&key)
                 .and_then(|(ip, _)| ip.as_ref())
                 .unwrap_or(&found);
-            let new = self.dress(party, spec, old).map_err(Standing::Refused)?;
+            let new = self
+                .with_label_and_tags(input, spec, old)
+                .map_err(Standing::Refused)?;
             let change = match self.cloud.ips.get(&key).map(progress) {
-                None => Some(party.change(
+                None => Some(input.change(
                     Action::Create,
                     &id,
                     "the Service needs a public address",
@@ -136,9 +146,9 @@ impl<'a> Round<'a> {
                         short_id(&id)
                     )));
                 }
-                Some(Progress::Failed) => Some(party.rewrite(&id)),
+                Some(Progress::Failed) => Some(input.rewrite(&id)),
                 Some(Progress::Done) => (new != *old).then(|| {
-                    party.change(
+                    input.change(
                         Action::Update,
                         &id,
                         "it differs from what the Service asks for",
@@ -147,31 +157,34 @@ impl<'a> Round<'a> {
                 }),
             };
             edited.extend(change.map(|change| (key, new, change)));
-            claims.push(Claim { half, ip: Some(id) });
+            ips.push(FamilyIp {
+                family_spec,
+                ip: Some(id),
+            });
         }
         for (key, new, change) in edited {
             let (ip, changes) = edits.entry(key).or_default();
             *ip = Some(new);
             changes.push(change);
         }
-        Ok(claims)
+        Ok(ips)
     }
 
     /// Nothing is done for a Service of which the read may have missed something.
-    fn check_sight(&self, party: &Party) -> Result<(), Obstacle> {
-        let named = Annotations(party.service)
+    fn check_observed(&self, input: &ServiceInput) -> Result<(), Blocker> {
+        let named = Annotations(input.service)
             .name(keys::IP_GROUP)
             .ok()
             .flatten();
         let mut groups = Vec::from_iter(named.map(str::to_lowercase));
         for balancer in self.cloud.balancers.values() {
-            for frontend in frontends_of(balancer, party.service) {
+            for frontend in frontends_of(balancer, input.service) {
                 groups.extend(ip_group_of(frontend));
                 if let Some(link) = self
                     .cloud
                     .private_links
                     .get(&frontend.key())
-                    .filter(|_| party.spec.is_none())
+                    .filter(|_| input.spec.is_none())
                 {
                     let annotation = format!("{}{}", keys::PREFIX, keys::PRIVATE_LINK);
                     return Err(Standing::Refused(format!(
@@ -192,8 +205,13 @@ impl<'a> Round<'a> {
     }
 
     /// The IP with the Service's DNS label and, unless it is the user's, its tags.
-    fn dress(&self, party: &Party, spec: &Spec, old: &Value) -> Result<Value, String> {
-        let (mut ip, name) = (old.clone(), party.service.qualified_name());
+    fn with_label_and_tags(
+        &self,
+        input: &ServiceInput,
+        spec: &Spec,
+        old: &Value,
+    ) -> Result<Value, String> {
+        let (mut ip, name) = (old.clone(), input.service.qualified_name());
         let mut listed = holders(old, &self.intent.cluster_name);
         let mut label_holder = tag(old, DNS_TAG);
         if let Some(label) = &spec.dns_label {
@@ -245,8 +263,8 @@ impl<'a> Round<'a> {
             .iter()
             .filter(|(_, value)| !value.is_empty())
             .map(|([name, _], value)| (*name, *value));
-        retag(&mut ip, &self.setting.tags.with(asked.chain(marked)));
-        if self.setting.mutates_ip_tags && lacks_ip_tags(&ip, spec) {
+        retag(&mut ip, &self.settings.tags.with(asked.chain(marked)));
+        if self.settings.mutates_ip_tags && lacks_ip_tags(&ip, spec) {
             set_ip_tags(&mut ip, spec);
         }
         Ok(ip)
@@ -309,7 +327,7 @@ fn ip_differences(old: &Value, new: &Value) -> Vec<Difference> {
     .concat()
 }
 
-pub(super) fn foresee(step: &Step, cloud: &mut Observed) {
+pub(super) fn simulate(step: &Step, cloud: &mut Observed) {
     let key = step.id.to_lowercase();
     let Some(mut ip) = step.body.clone() else {
         cloud.ips.remove(&key);

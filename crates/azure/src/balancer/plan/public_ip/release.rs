@@ -5,26 +5,25 @@ use serde_json::Value;
 
 use super::{Edits, ip_differences};
 use crate::balancer::{
-    document::Json,
-    ownership::{DNS_TAG, SERVICES_TAG, holders, tag},
-    plan::{Case, Round},
-    step::Step,
+    plan::{Planner, ServiceState},
+    resource::Json,
+    resource::ownership::{DNS_TAG, SERVICES_TAG, holders, tag},
+    write::Step,
 };
 
-impl Round<'_> {
+impl Planner<'_> {
     /// Takes Services off the IPs that they no longer use. An IP goes with the last of them.
-    pub(in crate::balancer::plan) fn release_ips(&self, cases: &[&Case]) -> Vec<Step> {
+    pub(in crate::balancer::plan) fn release_ips(&self, states: &[&ServiceState]) -> Vec<Step> {
         let (held_by, in_use, mut edits) = (
             self.ips_by_holder(),
             self.cloud.frontends_by_ip(),
             Edits::new(),
         );
-        for Case { party, claims, .. } in cases {
-            let name = party.service.qualified_name();
+        for ServiceState { input, ips, .. } in states {
+            let name = input.service.qualified_name();
             let is_claimed = |ip: &Value| {
-                claims
-                    .iter()
-                    .flat_map(|claim| &claim.ip)
+                ips.iter()
+                    .flat_map(|family_ip| &family_ip.ip)
                     .any(|id| ip["id"].is(id))
             };
             for found in held_by
@@ -41,10 +40,10 @@ impl Round<'_> {
                 rest.retain(|holder| *holder != name);
                 let is_attached = in_use.contains_key(&old.key()) || self.is_used_elsewhere(&old);
                 if rest.is_empty() && !is_attached {
-                    changes.push(party.change(
+                    changes.push(input.change(
                         Action::Delete,
                         old["id"].text(),
-                        party.why_unwanted(),
+                        input.why_unwanted(),
                         Vec::new(),
                     ));
                     continue;
@@ -56,7 +55,7 @@ impl Round<'_> {
                         .fields()
                         .retain(|tag, _| !DNS_TAG.contains(&tag.as_str()));
                 }
-                changes.push(party.change(
+                changes.push(input.change(
                     Action::Update,
                     old["id"].text(),
                     "the Service leaves it to its other users",

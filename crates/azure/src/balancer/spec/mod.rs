@@ -15,7 +15,7 @@ pub(super) use listeners::Listener;
 
 use super::{
     names::Names,
-    setting::{BalancerSetting, Side},
+    settings::{Settings, Side},
 };
 use crate::arm::is_name;
 
@@ -26,7 +26,7 @@ pub(super) struct Spec {
     /// The resource group of its public IPs, in lower case.
     pub(super) ip_group: String,
     /// IPv4 first.
-    pub(super) halves: Vec<Half>,
+    pub(super) families: Vec<FamilySpec>,
     /// An empty label asks for none.
     pub(super) dns_label: Option<String>,
     pub(super) tags: BTreeMap<String, String>,
@@ -37,7 +37,7 @@ pub(super) struct Spec {
 }
 
 /// What it asks for in one family.
-pub(super) struct Half {
+pub(super) struct FamilySpec {
     pub(super) family: IpFamily,
     pub(super) address: Option<IpAddr>,
     pub(super) ip_name: Option<String>,
@@ -46,7 +46,7 @@ pub(super) struct Half {
 }
 
 impl Spec {
-    pub(super) fn read(service: &Service, setting: &BalancerSetting) -> Result<Self, String> {
+    pub(super) fn read(service: &Service, settings: &Settings) -> Result<Self, String> {
         if let names @ [_, ..] = &unsupported(service)[..] {
             return Err(format!("not supported: {}", names.join(", ")));
         }
@@ -60,13 +60,13 @@ impl Spec {
                 Side::Public => Ok(None),
             })?
             .filter(|_| side == Side::Internal);
-        let needs_vnet = side == Side::Internal || setting.by_address;
+        let needs_vnet = side == Side::Internal || settings.by_address;
         for (is_missing, key) in [
-            (setting.location.is_none(), "location"),
-            (setting.security_group.is_none(), "securityGroupName"),
-            (needs_vnet && setting.vnet.is_none(), "vnetName"),
+            (settings.location.is_none(), "location"),
+            (settings.security_group.is_none(), "securityGroupName"),
+            (needs_vnet && settings.vnet.is_none(), "vnetName"),
             (
-                side == Side::Internal && subnet.is_none() && setting.subnet.is_none(),
+                side == Side::Internal && subnet.is_none() && settings.subnet.is_none(),
                 "subnetName",
             ),
         ] {
@@ -79,9 +79,9 @@ impl Spec {
         if families.is_empty() {
             families.push(IpFamily::V4);
         }
-        let half = |family| {
+        let family_spec = |family| {
             let names = Names::new(service, subnet, family);
-            Ok::<_, String>(Half {
+            Ok::<_, String>(FamilySpec {
                 family,
                 address: annotations.address(family)?,
                 ip_name: annotations
@@ -90,7 +90,7 @@ impl Spec {
                 prefix_id: annotations
                     .text(annotations.key_for(family, keys::PREFIX_ID))
                     .map(str::to_owned),
-                listeners: listeners::read(annotations, setting, side, family, &names)?,
+                listeners: listeners::read(annotations, settings, side, family, &names)?,
             })
         };
         Ok(Self {
@@ -98,9 +98,12 @@ impl Spec {
             subnet: subnet.map(str::to_owned),
             ip_group: annotations
                 .name(keys::IP_GROUP)?
-                .unwrap_or(&setting.group)
+                .unwrap_or(&settings.group)
                 .to_lowercase(),
-            halves: families.into_iter().map(half).collect::<Result<_, _>>()?,
+            families: families
+                .into_iter()
+                .map(family_spec)
+                .collect::<Result<_, _>>()?,
             dns_label: annotations
                 .raw(keys::DNS_LABEL)
                 .map(|label| label.trim().to_owned()),
@@ -113,9 +116,9 @@ impl Spec {
     }
 
     /// The ID of the subnet of an internal Service.
-    pub(super) fn subnet_id(&self, setting: &BalancerSetting) -> Option<String> {
-        let name = self.subnet.as_ref().or(setting.subnet.as_ref())?;
-        let vnet = setting
+    pub(super) fn subnet_id(&self, settings: &Settings) -> Option<String> {
+        let name = self.subnet.as_ref().or(settings.subnet.as_ref())?;
+        let vnet = settings
             .vnet
             .as_ref()
             .filter(|_| self.side == Side::Internal)?;

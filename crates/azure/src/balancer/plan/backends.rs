@@ -7,15 +7,17 @@ use kubemoor_model::{
 };
 use serde_json::{Value, json};
 
-use super::{Case, Round, change};
+use super::{Planner, ServiceState, change};
 use crate::balancer::{
     FAMILIES,
-    backends::{Carrier, Member, POOL_LINKS, Place, configuration_of, mirrored, place},
-    document::{Json, POOLS, RULES, referred, short_id},
     names::pool_name,
     observe::{Observed, canonical},
-    setting::Side,
-    step::{Kind, Step},
+    resource::member::{
+        Member, MemberKind, POOL_LINKS, Place, configuration_of, member_ids, place,
+    },
+    resource::{Json, POOLS, RULES, referred, short_id},
+    settings::Side,
+    write::{Kind, Step},
 };
 
 const ADDRESSES: &str = "loadBalancerBackendAddresses";
@@ -35,26 +37,26 @@ struct Pool<'a> {
     id: String,
     document: &'a Value,
     /// The Service on whose behalf its load balancer is about to be deleted.
-    doomed_by: Option<&'a Subject>,
+    deleted_for: Option<&'a Subject>,
 }
 
-impl Round<'_> {
-    pub(super) fn place_members(&self, cases: &[Case], deletions: &[Step]) -> Placement {
-        let pools = self.pools(cases, deletions);
+impl Planner<'_> {
+    pub(super) fn place_members(&self, states: &[ServiceState], deletions: &[Step]) -> Placement {
+        let pools = self.pools(states, deletions);
         let has_backends = self
             .intent
             .nodes
             .iter()
-            .any(|node| place(node, self.setting) == Place::In);
+            .any(|node| place(node, self.settings) == Place::In);
         let mut awaited = BTreeSet::new();
         let edits = self
             .cloud
             .members
             .values()
-            .filter_map(|member| self.rewire(member, &pools, has_backends, &mut awaited));
+            .filter_map(|member| self.plan_member(member, &pools, has_backends, &mut awaited));
         // A set takes one write at a time, but a model that can't be written holds up no machine.
         let goes_first = |step: &Step| {
-            step.kind == Kind::Member(Carrier::Model)
+            step.kind == Kind::Member(MemberKind::Model)
                 && !self.cloud.failing.contains_key(&step.id.to_lowercase())
         };
         let (models, machines): (Vec<_>, Vec<_>) = edits.partition(goes_first);
@@ -72,7 +74,7 @@ impl Round<'_> {
         }
         // A pool can't have members of both types, so those of the old type go first.
         let lists = lists.into_values().collect();
-        let order = if self.setting.by_address {
+        let order = if self.settings.by_address {
             [models, machines, lists]
         } else {
             [lists, models, machines]
@@ -94,7 +96,7 @@ impl Round<'_> {
         }
     }
 
-    fn pools<'p>(&'p self, cases: &[Case], deletions: &'p [Step]) -> Vec<Pool<'p>> {
+    fn pools<'p>(&'p self, states: &[ServiceState], deletions: &'p [Step]) -> Vec<Pool<'p>> {
         let mut pools = Vec::new();
         for ((&side, balancer), family) in self
             .cloud
@@ -110,32 +112,36 @@ impl Round<'_> {
             let deletion = deletions
                 .iter()
                 .find(|step| step.kind == Kind::Balancer(side));
-            let doomed_by = deletion
+            let deleted_for = deletion
                 .and_then(|step| step.changes.last())
                 .map(|change| &change.subject);
-            let mut specs = cases.iter().flat_map(|case| &case.party.spec);
+            let mut specs = states.iter().flat_map(|state| &state.input.spec);
             let mut staying = self
                 .intent
                 .services
                 .values()
                 .filter(|wanted| !wanted.leaving);
             let is_used = specs.any(|spec| {
-                spec.side == side && spec.halves.iter().any(|half| half.family == family)
+                spec.side == side
+                    && spec
+                        .families
+                        .iter()
+                        .any(|family_spec| family_spec.family == family)
             }) || staying.any(|wanted| {
                 let base = wanted.service.balancer_name();
                 balancer
                     .named_for(RULES, &base)
                     .any(|rule| referred(rule, "backendAddressPool").eq_ignore_ascii_case(&name))
             });
-            let is_preconfigured = self.setting.preconfigured.contains(&side)
+            let is_preconfigured = self.settings.preconfigured.contains(&side)
                 && !self.cloud.own_pools.contains(&id.to_lowercase());
-            if (is_used || doomed_by.is_some()) && !is_preconfigured {
+            if (is_used || deleted_for.is_some()) && !is_preconfigured {
                 pools.push(Pool {
                     side,
                     family,
                     id,
                     document,
-                    doomed_by,
+                    deleted_for,
                 });
             }
         }
@@ -143,7 +149,7 @@ impl Round<'_> {
     }
 
     /// The write that puts an interface, an instance or a model in the right pools.
-    fn rewire(
+    fn plan_member(
         &self,
         member: &Member,
         pools: &[Pool],
@@ -170,13 +176,13 @@ impl Round<'_> {
         let configurations = new.configurations()?;
         for pool in pools {
             let eviction = match (
-                pool.doomed_by,
+                pool.deleted_for,
                 member.node.as_ref().map(|(_, place)| *place),
             ) {
                 (Some(subject), _) => {
                     Some((subject.clone(), "its load balancer is about to be deleted"))
                 }
-                _ if self.setting.by_address => {
+                _ if self.settings.by_address => {
                     let subject = node.clone().unwrap_or_else(|| {
                         Subject::Node(member.document["name"].text().to_owned())
                     });
@@ -197,7 +203,7 @@ impl Round<'_> {
             {
                 note(node, "its Node is a backend", None, Some(&pool.id));
                 if !self.cloud.failing.contains_key(&member.document.key())
-                    || mirrored(pool.document).is_empty()
+                    || member_ids(pool.document).is_empty()
                 {
                     awaited.insert(pool.side);
                 }
@@ -216,7 +222,7 @@ impl Round<'_> {
 
     /// The write that gives a pool the Nodes' addresses, or none if machines name the pool instead.
     fn list_addresses(&self, pool: &Pool) -> Option<Step> {
-        let by_address = self.setting.by_address;
+        let by_address = self.settings.by_address;
         let address_of = |node: &BackendNode| {
             node.internal_ips
                 .iter()
@@ -225,13 +231,13 @@ impl Round<'_> {
         };
         let (mut wanted, mut undecided) = (BTreeMap::new(), BTreeSet::new());
         for node in self.intent.nodes.iter().filter(|_| by_address) {
-            match place(node, self.setting) {
+            match place(node, self.settings) {
                 Place::In => wanted.extend(address_of(node).map(|address| (address, &*node.name))),
                 Place::AsItIs(_) => drop(undecided.insert(&*node.name)),
                 Place::Out(_) => {}
             }
         }
-        if pool.doomed_by.is_some() || (by_address && wanted.is_empty()) {
+        if pool.deleted_for.is_some() || (by_address && wanted.is_empty()) {
             return None;
         }
         let (mut entries, mut changes) = (Vec::new(), Vec::<Change>::new());
@@ -285,7 +291,7 @@ impl Round<'_> {
         match by_address {
             true => properties.insert(
                 "virtualNetwork".to_owned(),
-                json!({"id": self.setting.vnet}),
+                json!({"id": self.settings.vnet}),
             ),
             false => properties.remove("virtualNetwork"),
         };
@@ -338,7 +344,7 @@ fn unlink(configurations: &mut [Value], pool: &str) -> bool {
     was_in
 }
 
-pub(super) fn foresee(step: &Step, cloud: &mut Observed) {
+pub(super) fn simulate(step: &Step, cloud: &mut Observed) {
     let body = step.body.clone().unwrap_or_default();
     if let Kind::Pool(side) = step.kind {
         if let Some(balancer) = cloud.balancers.get_mut(&side) {

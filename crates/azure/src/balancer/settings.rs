@@ -3,8 +3,8 @@
 use kubemoor_model::{ConfigError, IpFamily};
 use serde_json::{Value, json};
 
-use super::{document::POOLS, names::pool_name};
-use crate::{config::Settings, tags::Tags};
+use super::{names::pool_name, resource::POOLS};
+use crate::{config, tags::Tags};
 
 const POOL_TYPE: &str = "loadBalancerBackendPoolConfigurationType";
 const PROBE_PORT: &str = "clusterServiceSharedLoadBalancerHealthProbePort";
@@ -20,7 +20,7 @@ impl Side {
     pub(super) const BOTH: [Self; 2] = [Self::Public, Self::Internal];
 }
 
-pub(crate) struct BalancerSetting {
+pub(crate) struct Settings {
     /// The machines' subscription and resource group, in lower case.
     pub(super) subscription: String,
     pub(super) group: String,
@@ -44,20 +44,19 @@ pub(crate) struct BalancerSetting {
     pub(super) tags: Tags,
 }
 
-impl BalancerSetting {
+impl Settings {
     pub(crate) fn read(
-        settings: &Settings,
+        keys: &config::Settings,
         subscription: &str,
         group: &str,
     ) -> Result<Self, ConfigError> {
         let name_or = |key, default: &str| {
-            Ok::<_, ConfigError>(settings.name(key)?.unwrap_or(default).to_owned())
+            Ok::<_, ConfigError>(keys.name(key)?.unwrap_or(default).to_owned())
         };
         let network_subscription = name_or("networkResourceSubscriptionID", subscription)?;
         // A cluster with no load balancer has no need for these to be right.
         let usable = |key| {
-            settings
-                .name(key)
+            keys.name(key)
                 .inspect_err(|error| tracing::warn!("{error}"))
                 .ok()
                 .flatten()
@@ -66,27 +65,27 @@ impl BalancerSetting {
             let start = collection(&network_subscription, &name_or(group_key, group)?, kind);
             Ok::<_, ConfigError>(usable(name_key).map(|name| format!("{start}/{name}")))
         };
-        let probe_port = match settings.whole_number(PROBE_PORT)? {
+        let probe_port = match keys.whole_number(PROBE_PORT)? {
             0 => 10256,
             port => u16::try_from(port)
-                .map_err(|_| settings.error(PROBE_PORT, "expected a port, up to 65535"))?,
+                .map_err(|_| keys.error(PROBE_PORT, "expected a port, up to 65535"))?,
         };
-        let probe_path = settings.text("clusterServiceSharedLoadBalancerHealthProbePath")?;
-        let shares_probe = settings.choice(
+        let probe_path = keys.text("clusterServiceSharedLoadBalancerHealthProbePath")?;
+        let shares_probe = keys.choice(
             "clusterServiceLoadBalancerHealthProbeMode",
             &["servicenodeport", "shared"],
         )? == Some("shared");
-        let is_at_edge = settings
+        let is_at_edge = keys
             .choice("extendedLocationType", &["EdgeZone"])?
             .is_some();
-        settings.choice("loadBalancerSku", &["standard"])?;
+        keys.choice("loadBalancerSku", &["standard"])?;
         Ok(Self {
             subscription: subscription.to_owned(),
             group: group.to_owned(),
             balancer_group: name_or("loadBalancerResourceGroup", group)?,
-            balancer_name: settings.name("loadBalancerName")?.map(str::to_owned),
-            location: settings.text("location")?.map(str::to_owned),
-            edge_zone: settings
+            balancer_name: keys.name("loadBalancerName")?.map(str::to_owned),
+            location: keys.text("location")?.map(str::to_owned),
+            edge_zone: keys
                 .text("extendedLocationName")?
                 .filter(|_| is_at_edge)
                 .map(str::to_owned),
@@ -98,9 +97,9 @@ impl BalancerSetting {
             vnet: id("vnetName", "vnetResourceGroup", "virtualNetworks")?,
             subnet: usable("subnetName").map(str::to_owned),
             private_link_group: name_or("privateLinkServiceResourceGroup", group)?,
-            by_address: settings.choice(POOL_TYPE, &["nodeIPConfiguration", "nodeIP"])?
+            by_address: keys.choice(POOL_TYPE, &["nodeIPConfiguration", "nodeIP"])?
                 == Some("nodeIP"),
-            preconfigured: match settings.choice(
+            preconfigured: match keys.choice(
                 "preConfiguredBackendPoolLoadBalancerTypes",
                 &["external", "internal", "all"],
             )? {
@@ -109,24 +108,23 @@ impl BalancerSetting {
                 Some("internal") => &[Side::Internal],
                 Some(_) => &Side::BOTH,
             },
-            excludes_control_plane: settings.flag_or_true("excludeMasterFromStandardLB")?,
-            disables_snat: settings.flag("disableOutboundSNAT")?,
-            mutates_ip_tags: settings.flag("enableIPTagMutationForExistingPublicIP")?,
+            excludes_control_plane: keys.flag_or_true("excludeMasterFromStandardLB")?,
+            disables_snat: keys.flag("disableOutboundSNAT")?,
+            mutates_ip_tags: keys.flag("enableIPTagMutationForExistingPublicIP")?,
             shared_probe: shares_probe
                 .then(|| (probe_port, probe_path.unwrap_or("/healthz").to_owned())),
-            tags: Tags::read(settings)?,
+            tags: Tags::read(keys)?,
             network_subscription,
         })
     }
 
     /// Each key that asks for a kind of load balancer that we don't build, with the cause.
     pub(crate) fn unsupported(
-        settings: &Settings,
+        keys: &config::Settings,
     ) -> Result<Vec<(&'static str, &'static str)>, ConfigError> {
         let is = |key, word: &str| {
             Ok::<_, ConfigError>(
-                settings
-                    .text(key)?
+                keys.text(key)?
                     .is_some_and(|text| text.eq_ignore_ascii_case(word)),
             )
         };
@@ -155,17 +153,17 @@ impl BalancerSetting {
                 "podIP pools are not supported; use nodeIPConfiguration or nodeIP",
             ),
             (
-                settings.has(several),
+                keys.has(several),
                 several,
                 "several load balancers are not supported",
             ),
             (
-                settings.flag(gateway)?,
+                keys.flag(gateway)?,
                 gateway,
                 "the service gateway is not supported",
             ),
             (
-                settings.flag(migration)?,
+                keys.flag(migration)?,
                 migration,
                 "the migration API is not supported; remove the key once the pools are migrated",
             ),

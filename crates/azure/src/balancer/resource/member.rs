@@ -5,20 +5,20 @@ use std::collections::BTreeSet;
 use kubemoor_model::{IpFamily, services::BackendNode};
 use serde_json::Value;
 
-use super::{document::Json, names::version, setting::BalancerSetting};
+use crate::balancer::{names::version, resource::Json, settings::Settings};
 
 const GROUP_LABEL: &str = "kubernetes.azure.com/resource-group";
-pub(super) const POOL_LINKS: &str = "loadBalancerBackendAddressPools";
+pub(crate) const POOL_LINKS: &str = "loadBalancerBackendAddressPools";
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(super) enum Place {
+pub(crate) enum Place {
     In,
     /// It is not added, but neither is it taken out.
     AsItIs(&'static str),
     Out(&'static str),
 }
 
-pub(super) fn place(node: &BackendNode, setting: &BalancerSetting) -> Place {
+pub(crate) fn place(node: &BackendNode, settings: &Settings) -> Place {
     let label = |key| node.labels.get(key);
     let is_control_plane = label("node-role.kubernetes.io/control-plane").is_some()
         || label("node-role.kubernetes.io/master").is_some()
@@ -28,18 +28,19 @@ pub(super) fn place(node: &BackendNode, setting: &BalancerSetting) -> Place {
         .map(|machine| machine.group)
         .into_iter()
         .chain(label(GROUP_LABEL));
-    let is_abroad = groups.any(|group| !group.is_empty() && group.to_lowercase() != setting.group);
-    match setting.by_address {
+    let is_in_other_group =
+        groups.any(|group| !group.is_empty() && group.to_lowercase() != settings.group);
+    match settings.by_address {
         _ if node.exclusion.is_some() => {
             Place::Out("it is excluded from load balancers, or its Node is gone")
         }
         true if is_control_plane => Place::Out("it is a control-plane Node"),
         true if node.internal_ips.is_empty() => Place::AsItIs("it has no InternalIP"),
         true => Place::In,
-        false if is_abroad => {
+        false if is_in_other_group => {
             Place::Out("it is in another resource group, and pools are of type nodeIPConfiguration")
         }
-        false if is_control_plane && setting.excludes_control_plane => {
+        false if is_control_plane && settings.excludes_control_plane => {
             Place::AsItIs("it is a control-plane Node, and excludeMasterFromStandardLB is on")
         }
         false if machine.is_none() => Place::AsItIs("it has no provider ID"),
@@ -48,7 +49,7 @@ pub(super) fn place(node: &BackendNode, setting: &BalancerSetting) -> Place {
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(super) enum Carrier {
+pub(crate) enum MemberKind {
     Interface,
     /// An instance of a uniform scale set.
     Instance,
@@ -58,22 +59,22 @@ pub(super) enum Carrier {
 
 /// A resource that names the pools that it is in.
 #[derive(Clone)]
-pub(super) struct Member {
-    pub(super) carrier: Carrier,
-    pub(super) document: Value,
+pub(crate) struct Member {
+    pub(crate) carrier: MemberKind,
+    pub(crate) document: Value,
     /// Its Node's name and place. A model stands in for one of its Nodes.
-    pub(super) node: Option<(String, Place)>,
+    pub(crate) node: Option<(String, Place)>,
 }
 
 impl Member {
     /// The JSON pointer to the primary interface.
     fn interface(&self) -> Option<String> {
         let list = match self.carrier {
-            Carrier::Interface => return Some(String::new()),
-            Carrier::Instance => {
+            MemberKind::Interface => return Some(String::new()),
+            MemberKind::Instance => {
                 "/properties/networkProfileConfiguration/networkInterfaceConfigurations"
             }
-            Carrier::Model => {
+            MemberKind::Model => {
                 "/properties/virtualMachineProfile/networkProfile/networkInterfaceConfigurations"
             }
         };
@@ -84,13 +85,13 @@ impl Member {
     }
 
     /// The IP configurations of the primary interface.
-    pub(super) fn configurations(&mut self) -> Option<&mut Vec<Value>> {
+    pub(crate) fn configurations(&mut self) -> Option<&mut Vec<Value>> {
         let pointer = format!("{}/properties/ipConfigurations", self.interface()?);
         self.document.pointer_mut(&pointer)?.as_array_mut()
     }
 
     /// A write would fail, or start a machine that is stopped.
-    pub(super) fn is_unfit_to_join(&self) -> bool {
+    pub(crate) fn is_unfit_to_join(&self) -> bool {
         let state = self.document.property("provisioningState");
         let mut statuses = self.document.property("instanceView")["statuses"]
             .items()
@@ -101,13 +102,13 @@ impl Member {
                 .any(|off| status["code"].is(&format!("PowerState/{off}")))
         };
         state.is("Deleting")
-            || (self.carrier == Carrier::Interface && state.is("Failed"))
+            || (self.carrier == MemberKind::Interface && state.is("Failed"))
             || statuses.any(is_off)
     }
 }
 
 /// The index of the one that is marked primary, or of the only one.
-pub(super) fn primary(list: &[Value]) -> Option<usize> {
+pub(crate) fn primary(list: &[Value]) -> Option<usize> {
     let marked = list
         .iter()
         .position(|each| *each.property("primary") == true);
@@ -115,7 +116,7 @@ pub(super) fn primary(list: &[Value]) -> Option<usize> {
 }
 
 /// The IP configuration that takes a family's traffic.
-pub(super) fn configuration_of(
+pub(crate) fn configuration_of(
     configurations: &mut [Value],
     family: IpFamily,
 ) -> Option<&mut Value> {
@@ -132,7 +133,7 @@ pub(super) fn configuration_of(
 }
 
 /// The lower-case IDs of the interfaces and uniform instances that a pool shows as its members.
-pub(super) fn mirrored(pool: &Value) -> BTreeSet<String> {
+pub(crate) fn member_ids(pool: &Value) -> BTreeSet<String> {
     let carrier = |link: &Value| {
         let id = link.key();
         let end = if id.contains("/virtualmachinescalesets/") {

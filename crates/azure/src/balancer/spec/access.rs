@@ -7,7 +7,7 @@ use kubemoor_model::{IpFamily, services::Protocol};
 use serde_json::{Value, json};
 
 use super::{Annotations, fault, keys};
-use crate::balancer::{names, setting::Side};
+use crate::balancer::{names, settings::Side};
 
 const INTERNET: &str = "Internet";
 const RANGE: &str = "a CIDR without host bits";

@@ -11,7 +11,7 @@ use serde_json::{Value, json};
 use super::{Annotations, fault, keys, transport};
 use crate::balancer::{
     names::{Names, SHARED_PROBE},
-    setting::{BalancerSetting, Side},
+    settings::{Settings, Side},
 };
 
 const PROBE_SECONDS_LIMIT: u16 = 120;
@@ -26,13 +26,13 @@ pub(crate) struct Listener {
 
 pub(super) fn read(
     annotations: Annotations,
-    setting: &BalancerSetting,
+    settings: &Settings,
     side: Side,
     family: IpFamily,
     names: &Names,
 ) -> Result<Vec<Listener>, String> {
     let service = annotations.0;
-    let common_probe = match (service.health_check_node_port, &setting.shared_probe) {
+    let common_probe = match (service.health_check_node_port, &settings.shared_probe) {
         (Some(port), _) if service.local_traffic => Some((
             names.rule(Protocol::Tcp, port),
             probe("Http", port, "/healthz", timing(annotations, port)?),
@@ -55,7 +55,7 @@ pub(super) fn read(
             "enableFloatingIP": floats,
             "loadDistribution": if service.client_ip_affinity { "SourceIP" } else { "Default" },
             "idleTimeoutInMinutes": idle_minutes,
-            "disableOutboundSnat": setting.disables_snat,
+            "disableOutboundSnat": settings.disables_snat,
         });
         if resets {
             properties["enableTcpReset"] = json!(!annotations.flag(keys::NO_TCP_RESET));

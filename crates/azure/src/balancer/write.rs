@@ -9,15 +9,15 @@ use kubemoor_model::{
 use serde_json::{Value, json};
 
 use super::{
-    backends::Carrier,
-    document::{
-        BALANCER_PARTS, Balancer, FRONTENDS, Json, POOLS, PROBES, SECURITY_RULES, short_id,
-    },
     names::SHARED_PROBE,
     observe::Observed,
-    ownership::{SERVICES_TAG, tag},
-    security_rule::{destinations, is_managed},
-    setting::Side,
+    resource::member::MemberKind,
+    resource::ownership::{SERVICES_TAG, tag},
+    resource::security_rule::{destinations, is_managed},
+    resource::{
+        BALANCER_PARTS, Balancer, FRONTENDS, Json, POOLS, PROBES, SECURITY_RULES, short_id,
+    },
+    settings::Side,
 };
 use crate::arm::{Api, Arm, Expected, Target};
 
@@ -27,7 +27,7 @@ pub(super) enum Kind {
     Balancer(Side),
     Pool(Side),
     SecurityGroup,
-    Member(Carrier),
+    Member(MemberKind),
 }
 
 pub(crate) struct Step {
@@ -85,9 +85,11 @@ impl Step {
             (Kind::Balancer(_), _) => ("load_balancers_create_or_update", Api::Network),
             (Kind::Pool(_), _) => ("backend_address_pools_create_or_update", Api::Network),
             (Kind::SecurityGroup, _) => ("security_groups_create_or_update", Api::Network),
-            (Kind::Member(Carrier::Interface), _) => ("interfaces_create_or_update", Api::Network),
-            (Kind::Member(Carrier::Instance), _) => ("vmssvm_update", Api::ScaleSets),
-            (Kind::Member(Carrier::Model), _) => ("vmss_create_or_update", Api::ScaleSets),
+            (Kind::Member(MemberKind::Interface), _) => {
+                ("interfaces_create_or_update", Api::Network)
+            }
+            (Kind::Member(MemberKind::Instance), _) => ("vmssvm_update", Api::ScaleSets),
+            (Kind::Member(MemberKind::Model), _) => ("vmss_create_or_update", Api::ScaleSets),
         };
         let target = Target::new(operation, api, &self.id);
         let Some(whole) = &self.body else {
@@ -97,11 +99,11 @@ impl Step {
         let only =
             |properties: Value| json!({"location": whole["location"], "properties": properties});
         let mut body = match self.kind {
-            Kind::Member(Carrier::Instance) => only(json!({
+            Kind::Member(MemberKind::Instance) => only(json!({
                 "hardwareProfile": whole.property("hardwareProfile"),
                 "networkProfileConfiguration": whole.property("networkProfileConfiguration"),
             })),
-            Kind::Member(Carrier::Model) => only(json!({
+            Kind::Member(MemberKind::Model) => only(json!({
                 "virtualMachineProfile": {"networkProfile": whole.property("virtualMachineProfile")["networkProfile"]},
             })),
             _ => whole.clone(),

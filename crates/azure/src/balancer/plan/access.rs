@@ -3,6 +3,9 @@
 //!
 //! Only an address that is ours, or nobody's, is ever removed, which leaves another cluster's entries alone.
 
+mod openings;
+mod owners;
+
 use std::collections::{BTreeMap, BTreeSet};
 
 use kubemoor_model::{
@@ -10,44 +13,46 @@ use kubemoor_model::{
 };
 use serde_json::{Value, json};
 
-use super::{Case, Party, Round, change, frontends_of};
+pub(super) use self::openings::Openings;
+use super::{Planner, ServiceInput, ServiceState, change, frontends_of};
 use crate::balancer::{
     FAMILIES,
-    annotations::Spec,
-    backends::{Place, place},
-    document::{Json, POOLS, Progress, SECURITY_RULES, progress, retag},
     names::pool_name,
     observe::Observed,
-    ownership::holders,
-    security_rule::{conform, destinations, is_managed, set_destinations},
-    step::{Kind, Step},
+    resource::member::{Place, place},
+    resource::ownership::holders,
+    resource::security_rule::{conform, destinations, is_managed, set_destinations},
+    resource::{Json, POOLS, Progress, SECURITY_RULES, progress, retag},
+    spec::Spec,
+    write::{Kind, Step},
 };
 
 const PRIORITIES: std::ops::Range<u64> = 500..4096;
 
 /// The entries that Services want in one rule.
-struct Wish<'a> {
+struct DesiredRule<'a> {
     properties: Value,
-    destinations: BTreeMap<String, Vec<&'a Party<'a>>>,
+    destinations: BTreeMap<String, Vec<&'a ServiceInput<'a>>>,
     /// It is for a Service without floating IP, so any backend may stay in it.
     admits_nodes: bool,
 }
 
-impl<'a> Round<'a> {
+impl<'a> Planner<'a> {
     /// A new Service's entries can go in along with its rules: a tag records whose address it is.
-    pub(super) fn can_open_early(&self, case: &Case) -> bool {
+    pub(super) fn can_open_early(&self, state: &ServiceState) -> bool {
         let is_managed = |id: &String| {
             self.cloud
                 .ips
                 .get(&id.to_lowercase())
                 .is_some_and(|ip| !holders(ip, &self.intent.cluster_name).is_empty())
         };
-        let service = case.party.service;
-        case.claims
+        let service = state.input.service;
+        state
+            .ips
             .iter()
-            .all(|claim| claim.ip.as_ref().is_some_and(is_managed))
-            && case
-                .party
+            .all(|family_ip| family_ip.ip.as_ref().is_some_and(is_managed))
+            && state
+                .input
                 .spec
                 .as_ref()
                 .is_some_and(|spec| spec.floating_ip && spec.additional_ips.is_empty())
@@ -58,19 +63,19 @@ impl<'a> Round<'a> {
                 .all(|balancer| frontends_of(balancer, service).is_empty())
     }
 
-    pub(super) fn is_guard_in_flux(&self, party: &Party) -> bool {
-        let is_at_an_end = party.spec.is_none() || party.service.ingress.is_empty();
+    pub(super) fn is_security_group_busy(&self, input: &ServiceInput) -> bool {
+        let is_at_an_end = input.spec.is_none() || input.service.ingress.is_empty();
         is_at_an_end && self.cloud.security_group.as_ref().map(progress) == Some(Progress::Running)
     }
 
     /// The write that gives `cases` exactly the entries that they want.
-    pub(super) fn guard(&mut self, cases: &[&Case<'a>]) -> Option<Step> {
+    pub(super) fn plan_security_group(&mut self, states: &[&ServiceState<'a>]) -> Option<Step> {
         let (id, old) = (
-            self.setting.security_group.as_ref()?,
+            self.settings.security_group.as_ref()?,
             self.cloud.security_group.as_ref()?,
         );
-        let mut wishes = self.wishes(cases);
-        let (stakes, on_nodes) = self.stakes(cases);
+        let mut desired_rules = self.desired_rules(states);
+        let (owners, on_nodes) = self.owners(states);
         let nodes = self.node_addresses();
         let (mut rules, mut changes, mut marks) = (Vec::new(), Vec::new(), BTreeMap::new());
         let mut taken: BTreeSet<_> = old
@@ -82,24 +87,27 @@ impl<'a> Round<'a> {
         for present in old.property(SECURITY_RULES).items() {
             let name = present["name"].text();
             let (mut rule, rule_id) = (present.clone(), format!("{id}/{SECURITY_RULES}/{name}"));
-            let wish = wishes.remove(name);
-            if wish.is_none() && !is_managed(present) {
+            let desired = desired_rules.remove(name);
+            if desired.is_none() && !is_managed(present) {
                 rules.push(rule);
                 continue;
             }
             let before = destinations(present);
             let mut after = before.clone();
             for address in before.iter().filter(|address| {
-                wish.as_ref()
-                    .is_none_or(|wish| !wish.destinations.contains_key(*address))
+                desired
+                    .as_ref()
+                    .is_none_or(|desired| !desired.destinations.contains_key(*address))
             }) {
-                let removers = match (nodes.get(address), stakes.get(address)) {
-                    (Some((_, true)), _) if wish.as_ref().is_some_and(|wish| wish.admits_nodes) => {
+                let removers = match (nodes.get(address), owners.get(address)) {
+                    (Some((_, true)), _)
+                        if desired.as_ref().is_some_and(|desired| desired.admits_nodes) =>
+                    {
                         Vec::new()
                     }
                     (Some((node, _)), _) if self.held.contains(node) => Vec::new(),
                     (Some((node, _)), _) => on_nodes.removers(present, Some(node)),
-                    (None, Some(stakes)) => stakes.removers(present, None),
+                    (None, Some(owners)) => owners.removers(present, None),
                     (None, None) => Vec::new(),
                 };
                 for subject in removers {
@@ -115,10 +123,10 @@ impl<'a> Round<'a> {
                     ));
                 }
             }
-            if let Some(wish) = &wish {
-                changes.extend(wish.additions(&rule_id, &before));
-                changes.extend(wish.repair(&rule_id, &mut rule, progress(old)));
-                after.extend(wish.destinations.keys().cloned());
+            if let Some(desired) = &desired {
+                changes.extend(desired.additions(&rule_id, &before));
+                changes.extend(desired.repair(&rule_id, &mut rule, progress(old)));
+                after.extend(desired.destinations.keys().cloned());
             }
             if after != before {
                 set_destinations(&mut rule, &after);
@@ -131,12 +139,12 @@ impl<'a> Round<'a> {
                 rules.push(rule);
             }
         }
-        for (name, wish) in wishes
+        for (name, desired) in desired_rules
             .into_iter()
-            .filter(|(_, wish)| !wish.destinations.is_empty())
+            .filter(|(_, desired)| !desired.destinations.is_empty())
         {
             let mut free = PRIORITIES.filter(|priority| !taken.contains(priority));
-            let Some(priority) = (if wish.properties["access"] == "Deny" {
+            let Some(priority) = (if desired.properties["access"] == "Deny" {
                 free.next_back()
             } else {
                 free.next()
@@ -144,28 +152,30 @@ impl<'a> Round<'a> {
                 let full = Standing::Refused(
                     "the security group has no free priority from 500 to 4095".to_owned(),
                 );
-                wish.parties()
-                    .for_each(|party| self.stop(party, full.clone()));
+                desired
+                    .inputs()
+                    .for_each(|input| self.stop(input, full.clone()));
                 continue;
             };
             taken.insert(priority);
-            changes
-                .extend(wish.additions(&format!("{id}/{SECURITY_RULES}/{name}"), &BTreeSet::new()));
-            let mut rule = json!({"name": name, "properties": wish.properties});
+            changes.extend(
+                desired.additions(&format!("{id}/{SECURITY_RULES}/{name}"), &BTreeSet::new()),
+            );
+            let mut rule = json!({"name": name, "properties": desired.properties});
             rule["properties"]["priority"] = priority.into();
-            set_destinations(&mut rule, &wish.destinations.into_keys().collect());
+            set_destinations(&mut rule, &desired.destinations.into_keys().collect());
             rules.push(rule);
         }
         if progress(old) == Progress::Failed {
             // The entries that it no longer lists may still be in force.
-            let leavers = cases.iter().filter(|case| case.party.spec.is_none());
-            changes.extend(leavers.map(|case| case.party.rewrite(id)));
+            let leavers = states.iter().filter(|state| state.input.spec.is_none());
+            changes.extend(leavers.map(|state| state.input.rewrite(id)));
         }
         let mut new = old.clone();
-        if let Some(case) = cases.iter().find(|case| case.party.spec.is_some()) {
-            let differences = retag(&mut new, &self.setting.tags);
+        if let Some(state) = states.iter().find(|state| state.input.spec.is_some()) {
+            let differences = retag(&mut new, &self.settings.tags);
             if changes.is_empty() && !differences.is_empty() {
-                changes.push(case.party.change(
+                changes.push(state.input.change(
                     Action::Update,
                     id,
                     "the cloud config asks for these tags",
@@ -188,20 +198,20 @@ impl<'a> Round<'a> {
         })
     }
 
-    fn wishes(&self, cases: &[&Case<'a>]) -> BTreeMap<String, Wish<'a>> {
-        let mut wishes = BTreeMap::new();
-        for (case, family) in cases
+    fn desired_rules(&self, states: &[&ServiceState<'a>]) -> BTreeMap<String, DesiredRule<'a>> {
+        let mut desired_rules = BTreeMap::new();
+        for (state, family) in states
             .iter()
-            .flat_map(|case| FAMILIES.map(|family| (case, family)))
+            .flat_map(|state| FAMILIES.map(|family| (state, family)))
         {
-            let Some(spec) = &case.party.spec else {
+            let Some(spec) = &state.input.spec else {
                 continue;
             };
-            let own = case
-                .claims
+            let own = state
+                .ips
                 .iter()
-                .zip(&case.addresses)
-                .filter(|(claim, _)| claim.half.family == family);
+                .zip(&state.addresses)
+                .filter(|(family_ip, _)| family_ip.family_spec.family == family);
             let mut addresses = match spec.floating_ip {
                 true => own.filter_map(|(_, address)| address.clone()).collect(),
                 false => self.backend_addresses(spec, family),
@@ -216,21 +226,22 @@ impl<'a> Round<'a> {
                 continue;
             }
             for (name, properties) in spec.access.rules(family) {
-                let wish = wishes.entry(name).or_insert(Wish {
+                let desired = desired_rules.entry(name).or_insert(DesiredRule {
                     properties,
                     destinations: BTreeMap::new(),
                     admits_nodes: false,
                 });
-                wish.admits_nodes |= !spec.floating_ip;
+                desired.admits_nodes |= !spec.floating_ip;
                 for address in &addresses {
-                    wish.destinations
+                    desired
+                        .destinations
                         .entry(address.clone())
                         .or_default()
-                        .push(case.party);
+                        .push(state.input);
                 }
             }
         }
-        wishes
+        desired_rules
     }
 
     /// As upstream has it, these don't depend on the Service's own families.
@@ -241,7 +252,7 @@ impl<'a> Round<'a> {
             .balancers
             .get(&spec.side)
             .is_some_and(|balancer| balancer.get(POOLS, &pool).is_some());
-        let per_node = if self.setting.by_address {
+        let per_node = if self.settings.by_address {
             usize::from(has_pool)
         } else {
             usize::MAX
@@ -250,7 +261,7 @@ impl<'a> Round<'a> {
             .intent
             .nodes
             .iter()
-            .filter(|node| place(node, self.setting) == Place::In);
+            .filter(|node| place(node, self.settings) == Place::In);
         let addresses = nodes.flat_map(|node| {
             node.internal_ips
                 .iter()
@@ -262,7 +273,7 @@ impl<'a> Round<'a> {
 
     /// The Node at each address, and whether it may be a backend. One long gone goes by its address.
     fn node_addresses(&self) -> BTreeMap<String, (Subject, bool)> {
-        let vacant = self.cloud.vacancies.iter().map(ToString::to_string);
+        let vacant = self.cloud.free_addresses.iter().map(ToString::to_string);
         let mut addresses: BTreeMap<_, _> = vacant
             .map(|ip| (ip.clone(), (Subject::Node(ip), false)))
             .collect();
@@ -270,7 +281,7 @@ impl<'a> Round<'a> {
         for node in nodes.filter(|node| node.exclusion != Some(Exclusion::Elsewhere)) {
             let facts = (
                 Subject::Node(node.name.to_string()),
-                !matches!(place(node, self.setting), Place::Out(_)),
+                !matches!(place(node, self.settings), Place::Out(_)),
             );
             addresses.extend(
                 node.internal_ips
@@ -282,29 +293,29 @@ impl<'a> Round<'a> {
     }
 }
 
-impl<'a> Wish<'a> {
-    fn parties(&self) -> impl Iterator<Item = &'a Party<'a>> + use<'a, '_> {
+impl<'a> DesiredRule<'a> {
+    fn inputs(&self) -> impl Iterator<Item = &'a ServiceInput<'a>> + use<'a, '_> {
         self.destinations.values().flatten().copied()
     }
 
     /// One change for each Service that lacks an entry.
     fn additions(&self, id: &str, present: &BTreeSet<String>) -> Vec<Change> {
         let mut changes = BTreeMap::new();
-        for (address, parties) in self
+        for (address, inputs) in self
             .destinations
             .iter()
             .filter(|(address, _)| !present.contains(*address))
         {
-            for party in parties {
+            for input in inputs {
                 let new = || {
-                    party.change(
+                    input.change(
                         Action::Create,
                         id,
                         "it decides who may reach the Service",
                         Vec::new(),
                     )
                 };
-                let change: &mut Change = changes.entry(party.subject).or_insert_with(new);
+                let change: &mut Change = changes.entry(input.subject).or_insert_with(new);
                 change.differences.extend(Difference::of(
                     "destination",
                     None,
@@ -319,28 +330,28 @@ impl<'a> Wish<'a> {
     fn repair(&self, id: &str, rule: &mut Value, group: Progress) -> Option<Change> {
         let differences = conform(rule, &self.properties);
         if !differences.is_empty() {
-            return Some(self.parties().next()?.change(
+            return Some(self.inputs().next()?.change(
                 Action::Update,
                 id,
                 "someone has edited it",
                 differences,
             ));
         }
-        let is_unproven = |party: &&Party| {
+        let is_unproven = |input: &&ServiceInput| {
             let limits_sources = |spec: &Spec| !spec.access.sources().is_empty();
-            party.service.ingress.is_empty()
+            input.service.ingress.is_empty()
                 || progress(rule) == Progress::Failed
-                || party.spec.as_ref().is_some_and(limits_sources)
+                || input.spec.as_ref().is_some_and(limits_sources)
         };
-        let party = self
-            .parties()
+        let input = self
+            .inputs()
             .find(is_unproven)
             .filter(|_| group == Progress::Failed)?;
-        Some(party.rewrite(id))
+        Some(input.rewrite(id))
     }
 }
 
-pub(super) fn foresee(step: &Step, cloud: &mut Observed) {
+pub(super) fn simulate(step: &Step, cloud: &mut Observed) {
     cloud.security_group.clone_from(&step.body);
     if let Some(group) = &mut cloud.security_group {
         group

@@ -5,34 +5,37 @@ use std::collections::{BTreeMap, BTreeSet};
 use kubemoor_model::Subject;
 use serde_json::Value;
 
-use super::{Case, Party, Round, frontends_of};
+use crate::balancer::plan::{Planner, ServiceInput, ServiceState, frontends_of};
 use crate::balancer::{
-    annotations::{Annotations, keys, transport},
-    document::{Json, RULES},
     names,
     observe::canonical,
-    security_rule::Ports,
+    resource::security_rule::Ports,
+    resource::{Json, RULES},
+    spec::{Annotations, keys, transport},
 };
 
 /// Who may have entries for an address, or for the Nodes' addresses.
 #[derive(Default)]
-pub(super) struct Stakes<'a> {
+pub(in crate::balancer::plan) struct RuleOwners<'a> {
     /// Those whose entries this round decides, with their ports.
-    parties: Vec<(&'a Party<'a>, Ports)>,
+    inputs: Vec<(&'a ServiceInput<'a>, Ports)>,
     /// The ports of everyone else, whose entries stay.
     others: Ports,
 }
 
-impl<'a> Round<'a> {
+impl<'a> Planner<'a> {
     /// The stakes in each address that a Service has or had, and those in the Nodes' addresses.
-    pub(super) fn stakes(&self, cases: &[&Case<'a>]) -> (BTreeMap<String, Stakes<'a>>, Stakes<'a>) {
-        let (mut stakes, mut on_nodes) = (BTreeMap::<_, Stakes>::new(), Stakes::default());
+    pub(in crate::balancer::plan) fn owners(
+        &self,
+        states: &[&ServiceState<'a>],
+    ) -> (BTreeMap<String, RuleOwners<'a>>, RuleOwners<'a>) {
+        let (mut owners, mut on_nodes) = (BTreeMap::<_, RuleOwners>::new(), RuleOwners::default());
         let held_by = self.ips_by_holder();
-        for Case {
-            party, addresses, ..
-        } in cases
+        for ServiceState {
+            input, addresses, ..
+        } in states
         {
-            let (service, base) = (party.service, party.service.balancer_name());
+            let (service, base) = (input.service, input.service.balancer_name());
             let mut ports = Ports::of_service(service);
             let mut own: BTreeSet<_> = addresses.iter().flatten().cloned().collect();
             own.extend(
@@ -75,20 +78,20 @@ impl<'a> Round<'a> {
                 });
             }
             if !node_ports.is_empty() {
-                on_nodes.parties.push((party, node_ports));
+                on_nodes.inputs.push((input, node_ports));
             }
             for address in own {
-                stakes
+                owners
                     .entry(address)
                     .or_default()
-                    .parties
-                    .push((party, ports.clone()));
+                    .inputs
+                    .push((input, ports.clone()));
             }
         }
         // The others are known by their rules, since some may not be in the intent yet.
-        let deciding: BTreeSet<_> = cases
+        let deciding: BTreeSet<_> = states
             .iter()
-            .map(|case| case.party.service.balancer_name())
+            .map(|state| state.input.service.balancer_name())
             .collect();
         for balancer in self.cloud.balancers.values() {
             let is_undecided = |rule: &&Value| {
@@ -100,7 +103,7 @@ impl<'a> Round<'a> {
                     .frontend_of(rule)
                     .and_then(|frontend| self.cloud.address_of(frontend))
                 {
-                    stakes.entry(address).or_default().others.add_rule(rule);
+                    owners.entry(address).or_default().others.add_rule(rule);
                 }
                 if *rule.property("enableFloatingIP") != true {
                     on_nodes.others.add(
@@ -113,27 +116,31 @@ impl<'a> Round<'a> {
         let services = self.intent.services.values().map(|wanted| &wanted.service);
         for service in services.filter(|service| !deciding.contains(&service.balancer_name())) {
             for ingress in &service.ingress {
-                stakes
+                owners
                     .entry(canonical(&ingress.to_string()))
                     .or_default()
                     .others
                     .merge(Ports::of_service(service));
             }
         }
-        (stakes, on_nodes)
+        (owners, on_nodes)
     }
 }
 
-impl Stakes<'_> {
+impl RuleOwners<'_> {
     /// On whose behalf an unwanted entry of `rule` goes: those whose ports it opens, else the Node
     /// at that address, else all who have the address. With none, it stays.
-    pub(super) fn removers(&self, rule: &Value, node: Option<&Subject>) -> Vec<Subject> {
+    pub(in crate::balancer::plan) fn removers(
+        &self,
+        rule: &Value,
+        node: Option<&Subject>,
+    ) -> Vec<Subject> {
         if self.others.meet(rule) {
             return Vec::new();
         }
-        let subject = |(party, _): &(&Party, Ports)| party.subject.clone();
+        let subject = |(input, _): &(&ServiceInput, Ports)| input.subject.clone();
         let concerned: Vec<_> = self
-            .parties
+            .inputs
             .iter()
             .filter(|(_, ports)| ports.meet(rule))
             .map(subject)
@@ -141,7 +148,7 @@ impl Stakes<'_> {
         match node {
             _ if !concerned.is_empty() => concerned,
             Some(node) => vec![node.clone()],
-            None => self.parties.iter().map(subject).collect(),
+            None => self.inputs.iter().map(subject).collect(),
         }
     }
 }

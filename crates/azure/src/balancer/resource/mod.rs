@@ -1,5 +1,9 @@
 //! Resources as the JSON that Azure sent, so that a write carries every unknown field through.
 
+pub(super) mod member;
+pub(super) mod ownership;
+pub(super) mod security_rule;
+
 use std::collections::BTreeMap;
 
 use kubemoor_model::Difference;
@@ -169,7 +173,7 @@ impl Balancer {
     }
 
     /// Whether indexing `document` by name loses nothing.
-    pub(super) fn is_intelligible(document: &Value) -> bool {
+    pub(super) fn has_unique_names(document: &Value) -> bool {
         let is_sound = |list: &Value| {
             let mut names = std::collections::BTreeSet::new();
             let is_new = |part: &Value| {

@@ -6,18 +6,20 @@ use std::collections::{BTreeMap, BTreeSet};
 use kubemoor_model::{IpFamily, Standing};
 use serde_json::Value;
 
-use super::{Case, Obstacle, Round, balancer::Draft, frontend::Site, frontends_of};
+use crate::balancer::plan::{
+    Blocker, Planner, ServiceState, balancer::BalancerDraft, frontend::FrontendChoice, frontends_of,
+};
 use crate::balancer::{
-    annotations::{Listener, Spec},
-    document::{FRONTENDS, Json, Progress, SECURITY_RULES, progress},
     names::deny_rule,
     observe::canonical,
-    security_rule::{Ports, destinations, is_managed},
-    setting::Side,
+    resource::security_rule::{Ports, destinations, is_managed},
+    resource::{FRONTENDS, Json, Progress, SECURITY_RULES, progress},
+    settings::Side,
+    spec::{Listener, Spec},
 };
 
 #[derive(Default)]
-pub(super) struct Openings<'a> {
+pub(in crate::balancer::plan) struct Openings<'a> {
     /// The rules that controllers keep, by destination.
     at_address: BTreeMap<String, Vec<&'a Value>>,
     /// Those of them that have a Node's address.
@@ -26,13 +28,13 @@ pub(super) struct Openings<'a> {
 }
 
 impl<'a> Openings<'a> {
-    pub(super) fn new(round: &Round<'a>) -> Self {
+    pub(in crate::balancer::plan) fn new(planner: &Planner<'a>) -> Self {
         let mut openings = Self::default();
-        let Some(group) = &round.cloud.security_group else {
+        let Some(group) = &planner.cloud.security_group else {
             return openings;
         };
         openings.is_being_written = progress(group) == Progress::Running;
-        let nodes = round.intent.nodes.iter();
+        let nodes = planner.intent.nodes.iter();
         let nodes = nodes.flat_map(|node| node.internal_ips.iter().map(ToString::to_string));
         let nodes: BTreeSet<_> = nodes.collect();
         let rules = group.property(SECURITY_RULES).items().iter();
@@ -49,13 +51,13 @@ impl<'a> Openings<'a> {
     }
 
     /// Why `listener`, at `address`, could be reached by more sources than its Service allows.
-    fn danger(
+    fn overexposure(
         &self,
         spec: &Spec,
         family: IpFamily,
         address: Option<&str>,
         listener: &Listener,
-    ) -> Option<Obstacle> {
+    ) -> Option<Blocker> {
         if spec.access.sources().is_empty() {
             return None;
         }
@@ -97,39 +99,44 @@ impl<'a> Openings<'a> {
 
 /// How one Service's edits of a load balancer must give way to the security group.
 #[derive(Default)]
-pub(super) struct Caution<'a> {
+pub(in crate::balancer::plan) struct AccessOrder<'a> {
     /// Its unwanted entries must go before the edits.
-    pub(super) guards_first: bool,
+    pub(in crate::balancer::plan) narrows_first: bool,
     /// The names of the rules that must not forward yet, and why.
-    pub(super) withheld: Vec<(&'a str, Obstacle)>,
+    pub(in crate::balancer::plan) withheld: Vec<(&'a str, Blocker)>,
 }
 
-impl Draft<'_> {
-    pub(super) fn caution<'a>(
+impl BalancerDraft<'_> {
+    pub(in crate::balancer::plan) fn access_order<'a>(
         &self,
-        case: &Case<'a>,
+        state: &ServiceState<'a>,
         spec: &Spec,
-        sites: &[Site],
+        choices: &[FrontendChoice],
         openings: &Openings,
-    ) -> Caution<'a> {
-        let (service, mut caution) = (case.party.service, Caution::default());
-        for (claim, site) in case.claims.iter().zip(sites) {
-            let (half, frontend) = match site {
-                Site::Existing(name) => (claim.half, self.balancer.get(FRONTENDS, name)),
-                Site::New(frontend) => (claim.half, Some(frontend)),
+    ) -> AccessOrder<'a> {
+        let (service, mut access_order) = (state.input.service, AccessOrder::default());
+        for (family_ip, choice) in state.ips.iter().zip(choices) {
+            let (family_spec, frontend) = match choice {
+                FrontendChoice::Existing(name) => {
+                    (family_ip.family_spec, self.balancer.get(FRONTENDS, name))
+                }
+                FrontendChoice::New(frontend) => (family_ip.family_spec, Some(frontend)),
             };
             let address = frontend.and_then(|frontend| self.cloud.address_of(frontend));
-            for listener in &half.listeners {
-                let Some(danger) = openings.danger(spec, half.family, address.as_deref(), listener)
+            for listener in &family_spec.listeners {
+                let Some(overexposure) =
+                    openings.overexposure(spec, family_spec.family, address.as_deref(), listener)
                 else {
                     continue;
                 };
-                caution.guards_first = true;
-                let forwards = self.rule_at(site, listener).is_some_and(|rule| {
+                access_order.narrows_first = true;
+                let forwards = self.rule_at(choice, listener).is_some_and(|rule| {
                     *rule.property("backendPort") == listener.properties["backendPort"]
                 });
                 if !forwards {
-                    caution.withheld.push((listener.name.as_str(), danger));
+                    access_order
+                        .withheld
+                        .push((listener.name.as_str(), overexposure));
                 }
             }
         }
@@ -137,13 +144,14 @@ impl Draft<'_> {
         let is_published = |address: &str| {
             (service.ingress.iter()).any(|ip| canonical(&ip.to_string()) == address)
         };
-        caution.guards_first |= frontends_of(&self.balancer, service)
+        access_order.narrows_first |= frontends_of(&self.balancer, service)
             .into_iter()
             .filter(|old| {
-                !(sites.iter().filter_map(Site::existing)).any(|kept| old["name"].is(kept))
+                !(choices.iter().filter_map(FrontendChoice::existing))
+                    .any(|kept| old["name"].is(kept))
             })
             .filter_map(|old| self.cloud.address_of(old))
             .any(|address| openings.at_address.contains_key(&address) && !is_published(&address));
-        caution
+        access_order
     }
 }

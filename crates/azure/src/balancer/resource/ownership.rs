@@ -3,20 +3,20 @@
 use kubemoor_model::services::{Service, ServiceIntent};
 use serde_json::Value;
 
-use super::{
-    document::{BALANCER_PARTS, Balancer, Json, POOLS},
+use crate::balancer::{
     names,
+    resource::{BALANCER_PARTS, Balancer, Json, POOLS},
 };
 
 /// The tags of a managed public IP: today's name, then the one that older releases wrote.
-pub(super) const SERVICES_TAG: [&str; 2] = ["k8s-azure-service", "service"];
-pub(super) const CLUSTER_TAG: [&str; 2] = ["k8s-azure-cluster-name", "kubernetes-cluster-name"];
-pub(super) const DNS_TAG: [&str; 2] = [
+pub(crate) const SERVICES_TAG: [&str; 2] = ["k8s-azure-service", "service"];
+pub(crate) const CLUSTER_TAG: [&str; 2] = ["k8s-azure-cluster-name", "kubernetes-cluster-name"];
+pub(crate) const DNS_TAG: [&str; 2] = [
     "k8s-azure-dns-label-service",
     "kubernetes-dns-label-service",
 ];
 
-pub(super) fn tag<'a>(ip: &'a Value, names: [&str; 2]) -> &'a str {
+pub(crate) fn tag<'a>(ip: &'a Value, names: [&str; 2]) -> &'a str {
     names
         .iter()
         .find_map(|name| ip["tags"][name].as_str())
@@ -24,7 +24,7 @@ pub(super) fn tag<'a>(ip: &'a Value, names: [&str; 2]) -> &'a str {
 }
 
 /// The Services for which this cluster keeps a public IP. With none, it is someone else's.
-pub(super) fn holders<'a>(ip: &'a Value, cluster: &str) -> Vec<&'a str> {
+pub(crate) fn holders<'a>(ip: &'a Value, cluster: &str) -> Vec<&'a str> {
     let marked = tag(ip, CLUSTER_TAG);
     if !marked.is_empty() && !marked.eq_ignore_ascii_case(cluster) {
         return Vec::new();
@@ -34,15 +34,15 @@ pub(super) fn holders<'a>(ip: &'a Value, cluster: &str) -> Vec<&'a str> {
 }
 
 /// Whether a frontend, rule or probe is named for `service`.
-pub(super) fn is_named_for(part: &Value, service: &Service) -> bool {
+pub(crate) fn is_named_for(part: &Value, service: &Service) -> bool {
     names::owner(part["name"].text())
         .is_some_and(|owner| owner.eq_ignore_ascii_case(&service.balancer_name()))
 }
 
 /// Whether a load balancer has nothing but what Services bring.
-pub(super) fn serves_only_services(balancer: &Balancer, intent: &ServiceIntent) -> bool {
+pub(crate) fn serves_only_services(balancer: &Balancer, intent: &ServiceIntent) -> bool {
     let is_usual = |kind: &str, name: &Value| match kind {
-        POOLS => super::FAMILIES
+        POOLS => crate::balancer::FAMILIES
             .iter()
             .any(|family| name.is(&names::pool_name(&intent.cluster_name, *family))),
         _ => names::owner(name.text()).is_some() || name.is(names::SHARED_PROBE),

@@ -5,8 +5,8 @@ use std::collections::BTreeSet;
 use kubemoor_model::{Difference, services::Service};
 use serde_json::{Value, json};
 
-use super::{
-    annotations::transport, document::Json, names::SECURITY_RULE_PREFIX, observe::canonical,
+use crate::balancer::{
+    names::SECURITY_RULE_PREFIX, observe::canonical, resource::Json, spec::transport,
 };
 
 const DESTINATIONS: [&str; 2] = ["destinationAddressPrefix", "destinationAddressPrefixes"];
@@ -14,7 +14,7 @@ const SOURCES: [&str; 2] = ["sourceAddressPrefix", "sourceAddressPrefixes"];
 const PORTS: [&str; 2] = ["destinationPortRange", "destinationPortRanges"];
 
 /// Whether a controller, of this cluster or another, made the rule.
-pub(super) fn is_managed(rule: &Value) -> bool {
+pub(crate) fn is_managed(rule: &Value) -> bool {
     let priority = rule.property("priority").as_u64().unwrap_or_default();
     rule["name"].text().starts_with(SECURITY_RULE_PREFIX) && (500..=4096).contains(&priority)
 }
@@ -28,11 +28,11 @@ fn values(properties: &Value, [one, several]: [&str; 2]) -> BTreeSet<String> {
     all.filter(|text| !text.is_empty()).map(canonical).collect()
 }
 
-pub(super) fn destinations(rule: &Value) -> BTreeSet<String> {
+pub(crate) fn destinations(rule: &Value) -> BTreeSet<String> {
     values(&rule["properties"], DESTINATIONS)
 }
 
-pub(super) fn set_destinations(rule: &mut Value, addresses: &BTreeSet<String>) {
+pub(crate) fn set_destinations(rule: &mut Value, addresses: &BTreeSet<String>) {
     let ([one, several], properties) = (DESTINATIONS, rule.field("properties").fields());
     properties.retain(|field, _| field != one && field != several);
     match addresses.first().filter(|_| addresses.len() == 1) {
@@ -42,7 +42,7 @@ pub(super) fn set_destinations(rule: &mut Value, addresses: &BTreeSet<String>) {
 }
 
 /// Gives a rule the sources, ports and verdict in `wanted`, and says what that changed.
-pub(super) fn conform(rule: &mut Value, wanted: &Value) -> Vec<Difference> {
+pub(crate) fn conform(rule: &mut Value, wanted: &Value) -> Vec<Difference> {
     let (properties, mut differences) = (rule.field("properties"), Vec::new());
     let singles = ["access", "direction", "protocol"].map(|field| [field; 2]);
     for forms in singles.into_iter().chain([SOURCES, PORTS]) {
@@ -65,10 +65,10 @@ pub(super) fn conform(rule: &mut Value, wanted: &Value) -> Vec<Difference> {
 
 /// Ports, each with its protocol as security rules spell it. Port 0 stands for all.
 #[derive(Clone, Default)]
-pub(super) struct Ports(BTreeSet<(String, u64)>);
+pub(crate) struct Ports(BTreeSet<(String, u64)>);
 
 impl Ports {
-    pub(super) fn of_service(service: &Service) -> Self {
+    pub(crate) fn of_service(service: &Service) -> Self {
         let mut ports = Self::default();
         for port in &service.ports {
             ports.add(transport(port.protocol), Some(port.port.into()));
@@ -76,13 +76,13 @@ impl Ports {
         ports
     }
 
-    pub(super) fn add(&mut self, protocol: &str, port: Option<u64>) {
+    pub(crate) fn add(&mut self, protocol: &str, port: Option<u64>) {
         let protocol = protocol.to_lowercase().replace("all", "*");
         self.0.extend(port.map(|port| (protocol, port)));
     }
 
     /// Adds both ends of a load-balancing rule.
-    pub(super) fn add_rule(&mut self, rule: &Value) {
+    pub(crate) fn add_rule(&mut self, rule: &Value) {
         for end in ["frontendPort", "backendPort"] {
             self.add(
                 rule.property("protocol").text(),
@@ -91,16 +91,16 @@ impl Ports {
         }
     }
 
-    pub(super) fn merge(&mut self, other: Self) {
+    pub(crate) fn merge(&mut self, other: Self) {
         self.0.extend(other.0);
     }
 
-    pub(super) fn is_empty(&self) -> bool {
+    pub(crate) fn is_empty(&self) -> bool {
         self.0.is_empty()
     }
 
     /// Whether a security rule is about any of them.
-    pub(super) fn meet(&self, rule: &Value) -> bool {
+    pub(crate) fn meet(&self, rule: &Value) -> bool {
         let listed = values(&rule["properties"], PORTS);
         let is_listed = |(protocol, port): &(String, u64)| {
             rule.property("protocol").is(protocol) && listed.contains(&port.to_string())
