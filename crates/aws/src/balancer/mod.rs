@@ -1,15 +1,13 @@
 //! Classic and Network Load Balancers. Each Service is a scope of its own.
 
-mod annotations;
-mod memory;
+mod apply;
+mod cache;
+mod leftovers;
 mod names;
 mod observe;
 mod plan;
-mod report;
 mod settings;
 mod spec;
-mod step;
-mod survey;
 #[cfg(test)]
 mod tests;
 
@@ -27,26 +25,26 @@ use tokio::time::Instant;
 
 pub(crate) use self::settings::Settings;
 use self::{
-    memory::Memory,
+    apply::Step,
+    cache::ServiceCache,
     observe::Observed,
-    step::Step,
-    survey::{Fleet, SharedRead, Survey},
+    observe::listings::{Instances, SharedRead, VpcSnapshot},
 };
 use crate::{
     api::{Ec2, Elb, Zone},
     cluster::ClusterFinder,
 };
 
-pub(crate) struct Balancers {
+pub(crate) struct AwsBalancers {
     ec2: Arc<Ec2>,
     elb: Elb,
     cluster: Arc<ClusterFinder>,
     settings: Settings,
-    surveys: SharedRead<Survey>,
-    fleets: SharedRead<Fleet>,
+    vpc_reads: SharedRead<VpcSnapshot>,
+    instance_reads: SharedRead<Instances>,
     zones: SharedRead<Vec<Zone>>,
     /// By the balancer's name.
-    memories: Mutex<HashMap<String, Memory>>,
+    services: Mutex<HashMap<String, ServiceCache>>,
     tags_unreadable: AtomicBool,
     /// Until then, another controller may have written.
     first_read: OnceLock<Instant>,
@@ -58,15 +56,15 @@ pub(crate) fn assemble(
     cluster: Arc<ClusterFinder>,
     settings: Settings,
 ) -> services::Balancers {
-    let balancers = Arc::new(Balancers {
+    let balancers = Arc::new(AwsBalancers {
         ec2,
         elb,
         cluster,
         settings,
-        surveys: SharedRead::default(),
-        fleets: SharedRead::default(),
+        vpc_reads: SharedRead::default(),
+        instance_reads: SharedRead::default(),
         zones: SharedRead::default(),
-        memories: Mutex::default(),
+        services: Mutex::default(),
         tags_unreadable: AtomicBool::new(false),
         first_read: OnceLock::new(),
     });
@@ -78,23 +76,23 @@ pub(crate) fn assemble(
     }
 }
 
-impl Balancers {
-    fn remember<T>(&self, balancer: &str, edit: impl FnOnce(&mut Memory) -> T) -> T {
-        let mut memories = self.memories.lock().unwrap_or_else(PoisonError::into_inner);
-        edit(memories.entry(balancer.to_owned()).or_default())
+impl AwsBalancers {
+    fn with_cached<T>(&self, balancer: &str, edit: impl FnOnce(&mut ServiceCache) -> T) -> T {
+        let mut services = self.services.lock().unwrap_or_else(PoisonError::into_inner);
+        edit(services.entry(balancer.to_owned()).or_default())
     }
 
     fn forget_departed(&self, intent: &ServiceIntent) {
-        let mut memories = self.memories.lock().unwrap_or_else(PoisonError::into_inner);
-        if memories.len() > 2 * intent.services.len() + 100 {
+        let mut services = self.services.lock().unwrap_or_else(PoisonError::into_inner);
+        if services.len() > 2 * intent.services.len() + 100 {
             let present = plan::balancer_names(intent, |_| true);
-            memories.retain(|name, _| present.contains(name));
+            services.retain(|name, _| present.contains(name));
         }
     }
 }
 
 #[async_trait]
-impl Reconciler for Balancers {
+impl Reconciler for AwsBalancers {
     type Intent = ServiceIntent;
     type Observed = Option<Observed>;
     type Step = Step;

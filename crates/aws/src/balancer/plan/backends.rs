@@ -4,17 +4,17 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use kubemoor_model::Standing;
 
-use super::{Draft, Facts};
+use super::{Draft, PlanInput};
 use crate::balancer::{
-    annotations::selects,
+    observe::listings::{ClusterInstance, instance_id},
     spec::Spec,
-    survey::{Member, instance_id},
+    spec::annotations::selects,
 };
 
 #[derive(Default)]
 pub(super) struct Backends<'a> {
     /// Those that may be added, by ID.
-    pub(super) instances: BTreeMap<&'a str, &'a Member>,
+    pub(super) instances: BTreeMap<&'a str, &'a ClusterInstance>,
     /// Those that stay if they are there: a Node is never dropped for what a listing lacks.
     pub(super) kept: BTreeSet<&'a str>,
     /// The groups that get rules.
@@ -23,24 +23,24 @@ pub(super) struct Backends<'a> {
     pub(super) spared_groups: BTreeSet<&'a str>,
 }
 
-pub(super) fn choose<'a>(facts: Facts<'a>, spec: &Spec, draft: &mut Draft) -> Backends<'a> {
-    let fleet = &facts.observed.fleet.by_id;
+pub(super) fn choose<'a>(input: PlanInput<'a>, spec: &Spec, draft: &mut Draft) -> Backends<'a> {
+    let instances = &input.observed.instances.by_id;
     let mut backends = Backends::default();
     let (mut nameless, mut some_unlisted) = (BTreeSet::new(), false);
-    let nodes = facts.intent.nodes.iter();
+    let nodes = input.intent.nodes.iter();
     for node in nodes.filter(|node| node.exclusion.is_none() && selects(&spec.node_labels, node)) {
         match instance_id(node) {
             Some(id) => {
                 backends.kept.insert(id);
-                some_unlisted |= !fleet.contains_key(id);
+                some_unlisted |= !instances.contains_key(id);
                 backends
                     .instances
-                    .extend(fleet.get(id).map(|member| (id, member)));
+                    .extend(instances.get(id).map(|member| (id, member)));
             }
             None => nameless.extend(node.name.split('.').next()),
         }
     }
-    for (id, member) in fleet.iter().filter(|_| !nameless.is_empty()) {
+    for (id, member) in instances.iter().filter(|_| !nameless.is_empty()) {
         let host = member.private_name.split('.').next().unwrap_or_default();
         if nameless.contains(id.as_str()) || nameless.contains(host) {
             backends.kept.insert(id);
@@ -49,14 +49,14 @@ pub(super) fn choose<'a>(facts: Facts<'a>, spec: &Spec, draft: &mut Draft) -> Ba
                 .extend(member.groups.iter().map(String::as_str));
         }
     }
-    if facts.settings.leaves_node_groups {
+    if input.settings.leaves_node_groups {
         return backends;
     }
     // Any group may be that of a backend which the listing lacks.
     if some_unlisted || backends.instances.is_empty() && !backends.kept.is_empty() {
         backends
             .spared_groups
-            .extend(facts.survey.groups.iter().map(|group| group.id.as_str()));
+            .extend(input.vpc.groups.iter().map(|group| group.id.as_str()));
     }
     let kinds: BTreeMap<_, _> = backends
         .instances
@@ -64,10 +64,7 @@ pub(super) fn choose<'a>(facts: Facts<'a>, spec: &Spec, draft: &mut Draft) -> Ba
         .map(|(id, it)| (&it.groups, *id))
         .collect();
     for (groups, instance) in kinds {
-        let tagged: Vec<_> = groups
-            .iter()
-            .filter(|id| facts.survey.is_tagged(id))
-            .collect();
+        let tagged: Vec<_> = groups.iter().filter(|id| input.vpc.is_tagged(id)).collect();
         match (&tagged[..], &groups[..]) {
             (&[only], _) | ([], [only]) => drop(backends.groups.insert(only)),
             (_, []) => {}
@@ -75,7 +72,7 @@ pub(super) fn choose<'a>(facts: Facts<'a>, spec: &Spec, draft: &mut Draft) -> Ba
                 backends
                     .spared_groups
                     .extend(groups.iter().map(String::as_str));
-                draft.obstacle = Some(Standing::Refused(format!(
+                draft.blocker = Some(Standing::Refused(format!(
                     "instance {instance} has {} security groups tagged for the cluster among {}; tag exactly one",
                     tagged.len(),
                     groups.join(", ")

@@ -5,8 +5,8 @@ use std::collections::BTreeSet;
 use kubemoor_model::Difference;
 
 use super::{
-    Draft, Facts, Stage, backends, backends::Backends, field_changes, fields, front_group,
-    list_change, node_rules, subnets,
+    Draft, PlanInput, Stage, backends, backends::Backends, field_changes, fields, list_change,
+    node_rules, own_group, subnets,
 };
 use crate::{
     api::{
@@ -27,15 +27,15 @@ const DEFAULT_ATTRIBUTES: [(&str, &str); 4] = [
 ];
 
 pub(super) fn build(
-    facts: Facts,
+    input: PlanInput,
     spec: &Spec,
     classic: &Classic,
     draft: &mut Draft,
 ) -> Result<(), String> {
-    let subnets = subnets::choose(facts, spec)?;
-    let mut groups = node_rules::supplied_groups(facts.settings, spec);
+    let subnets = subnets::choose(input, spec)?;
+    let mut groups = node_rules::supplied_groups(input.settings, spec);
     if groups.is_empty() {
-        groups.push(front_group::ensure(facts, spec, draft)?);
+        groups.push(own_group::ensure(input, spec, draft)?);
     } else {
         draft.warn_of_ranges(
             spec,
@@ -48,81 +48,81 @@ pub(super) fn build(
         }
     }
     let (found, blank) = (
-        facts.survey.classic_named(facts.name),
+        input.vpc.classic_named(input.name),
         ClassicBalancer::default(),
     );
     let mut policy_stage = Stage::Wire;
     if let Some(balancer) = found {
         draft.found(spec, &balancer.dns_name, &balancer.scheme);
-        move_subnets(facts, balancer, &subnets, draft);
-        add_tags(facts, spec, draft);
+        move_subnets(input, balancer, &subnets, draft);
+        add_tags(input, spec, draft);
         if let Some(change) = list_change("security groups", &balancer.security_groups, &groups) {
-            if may_have_unlisted_rule(facts, balancer) {
+            if may_have_unlisted_rule(input, balancer) {
                 return Ok(());
             }
-            let write = facts.classic_write("ApplySecurityGroupsToLoadBalancer");
+            let write = input.classic_write("ApplySecurityGroupsToLoadBalancer");
             draft
                 .update(Stage::Switch, "its security groups differ")
                 .showing([change])
                 .send([write.with_members("SecurityGroups", "", &groups)]);
         }
-        if replace_listeners(facts, balancer, classic, draft) {
+        if replace_listeners(input, balancer, classic, draft) {
             policy_stage = Stage::Trim;
         }
     } else {
         let write = with_listeners(
-            facts.classic_write("CreateLoadBalancer"),
+            input.classic_write("CreateLoadBalancer"),
             &classic.listeners,
         )
         .with_members("Subnets", "", &subnets)
         .with_members("SecurityGroups", "", &groups)
-        .with_pairs("Tags.member", &facts.tags(spec));
+        .with_pairs("Tags.member", &input.tags(spec));
         draft.create_balancer(spec, &subnets, write).sets_user_tags = Some(spec.user_tags.clone());
     }
     let balancer = found.unwrap_or(&blank);
-    configure(facts, spec, classic, balancer, draft);
-    set_proxy_policy(facts, classic, balancer, policy_stage, draft);
-    set_tls_policy(facts, spec, classic, balancer, policy_stage, draft);
-    let backends = backends::choose(facts, spec, draft);
+    configure(input, spec, classic, balancer, draft);
+    set_proxy_policy(input, classic, balancer, policy_stage, draft);
+    set_tls_policy(input, spec, classic, balancer, policy_stage, draft);
+    let backends = backends::choose(input, spec, draft);
     let stage = if found.is_some() {
         Stage::Any
     } else {
         Stage::Wire
     };
-    register(facts, &backends, balancer, stage, draft);
-    node_rules::admit_classic(facts, &groups, &backends, draft);
-    front_group::delete_unused(facts, &groups, draft);
+    register(input, &backends, balancer, stage, draft);
+    node_rules::admit_classic(input, &groups, &backends, draft);
+    own_group::delete_unused(input, &groups, draft);
     Ok(())
 }
 
 /// The Nodes' rules go first: only the balancer shows which group they admit.
-pub(super) fn remove(facts: Facts, draft: &mut Draft) {
-    node_rules::withdraw_classic(facts, draft);
-    if let Some(it) = facts.survey.classic_named(facts.name)
-        && !may_have_unlisted_rule(facts, it)
+pub(super) fn remove(input: PlanInput, draft: &mut Draft) {
+    node_rules::withdraw_classic(input, draft);
+    if let Some(it) = input.vpc.classic_named(input.name)
+        && !may_have_unlisted_rule(input, it)
     {
-        let write = facts.classic_write("DeleteLoadBalancer");
+        let write = input.classic_write("DeleteLoadBalancer");
         draft.delete_balancer(Stage::Delete, &it.load_balancer_name, &it.dns_name, write);
     }
 }
 
 /// Whether the Nodes may have a rule, not listed yet, that only the balancer's groups lead to.
-fn may_have_unlisted_rule(facts: Facts, balancer: &ClassicBalancer) -> bool {
-    let mut own = front_group::existing(facts);
-    facts.observed.may_lag && !own.any(|group| balancer.security_groups.contains(&group.id))
+fn may_have_unlisted_rule(input: PlanInput, balancer: &ClassicBalancer) -> bool {
+    let mut own = own_group::existing(input);
+    input.observed.may_lag && !own.any(|group| balancer.security_groups.contains(&group.id))
 }
 
 /// A zone takes one subnet at a time, so new zones come first and replacements last.
-fn move_subnets(facts: Facts, balancer: &ClassicBalancer, wanted: &[String], draft: &mut Draft) {
+fn move_subnets(
+    input: PlanInput,
+    balancer: &ClassicBalancer,
+    wanted: &[String],
+    draft: &mut Draft,
+) {
     let Some(change) = list_change("subnets", &balancer.subnets, wanted) else {
         return;
     };
-    let zone = |id: &String| {
-        facts
-            .survey
-            .subnet(id)
-            .map(|subnet| &subnet.availability_zone)
-    };
+    let zone = |id: &String| input.vpc.subnet(id).map(|subnet| &subnet.availability_zone);
     let old: Vec<_> = balancer
         .subnets
         .iter()
@@ -132,7 +132,7 @@ fn move_subnets(facts: Facts, balancer: &ClassicBalancer, wanted: &[String], dra
         (wanted.iter().filter(|id| !balancer.subnets.contains(id)))
             .partition(|id| old.iter().any(|other| zone(other) == zone(id)));
     let write = |action, ids: &[&String]| {
-        (!ids.is_empty()).then(|| facts.classic_write(action).with_members("Subnets", "", ids))
+        (!ids.is_empty()).then(|| input.classic_write(action).with_members("Subnets", "", ids))
     };
     let step = draft
         .update(Stage::Switch, "its subnets differ")
@@ -148,16 +148,16 @@ fn move_subnets(facts: Facts, balancer: &ClassicBalancer, wanted: &[String], dra
     }
 }
 
-fn add_tags(facts: Facts, spec: &Spec, draft: &mut Draft) {
-    let actual = &facts.observed.details.tags;
-    let mut missing = facts.tags(spec);
+fn add_tags(input: PlanInput, spec: &Spec, draft: &mut Draft) {
+    let actual = &input.observed.details.tags;
+    let mut missing = input.tags(spec);
     missing.retain(|key, value| {
         spec.user_tags.get(key) == Some(value) && actual.get(key) != Some(value)
     });
     if !missing.is_empty() {
         let write = Api::Classic
             .write("AddTags")
-            .with("LoadBalancerNames.member.1", facts.name);
+            .with("LoadBalancerNames.member.1", input.name);
         draft
             .update(Stage::Wire, "it lacks tags")
             .showing(field_changes(fields(actual), fields(&missing)))
@@ -187,8 +187,8 @@ fn is_same(a: &ClassicListener, b: &ClassicListener) -> bool {
     a.load_balancer_port == b.load_balancer_port && describe(a).eq_ignore_ascii_case(&describe(b))
 }
 
-fn listener_policies(facts: Facts, port: u16, names: &[String]) -> Write {
-    let write = facts.classic_write("SetLoadBalancerPoliciesOfListener");
+fn listener_policies(input: PlanInput, port: u16, names: &[String]) -> Write {
+    let write = input.classic_write("SetLoadBalancerPoliciesOfListener");
     write
         .with("LoadBalancerPort", port)
         .with_members("PolicyNames", "", names)
@@ -196,7 +196,7 @@ fn listener_policies(facts: Facts, port: u16, names: &[String]) -> Write {
 
 /// A listener can't be edited. Says whether any is replaced, added or removed.
 fn replace_listeners(
-    facts: Facts,
+    input: PlanInput,
     balancer: &ClassicBalancer,
     classic: &Classic,
     draft: &mut Draft,
@@ -218,11 +218,11 @@ fn replace_listeners(
         Stage::Switch,
         "its listeners differ from the Service's ports",
     );
-    let create = || facts.classic_write("CreateLoadBalancerListeners");
+    let create = || input.classic_write("CreateLoadBalancerListeners");
     let field = |it: &ClassicListener| format!("listener {}", it.load_balancer_port);
     if !old.is_empty() {
         let ports = old.iter().map(|entry| entry.listener.load_balancer_port);
-        step.send([facts
+        step.send([input
             .classic_write("DeleteLoadBalancerListeners")
             .with_members("LoadBalancerPorts", "", ports)]);
     }
@@ -236,7 +236,7 @@ fn replace_listeners(
         ));
         for entry in old.iter().filter(|entry| !entry.policy_names.is_empty()) {
             step.undo.push(listener_policies(
-                facts,
+                input,
                 entry.listener.load_balancer_port,
                 &entry.policy_names,
             ));
@@ -257,7 +257,7 @@ fn replace_listeners(
 }
 
 fn configure(
-    facts: Facts,
+    input: PlanInput,
     spec: &Spec,
     classic: &Classic,
     balancer: &ClassicBalancer,
@@ -265,7 +265,7 @@ fn configure(
 ) {
     let changes = field_changes(balancer.health_check.fields(), classic.check.fields());
     if !changes.is_empty() {
-        let write = facts.classic_write("ConfigureHealthCheck");
+        let write = input.classic_write("ConfigureHealthCheck");
         draft
             .update(Stage::Wire, "its health check differs")
             .showing(changes)
@@ -274,10 +274,10 @@ fn configure(
     let defaults = DEFAULT_ATTRIBUTES.map(|(name, value)| (name, value.to_owned()));
     let actual = defaults
         .into_iter()
-        .chain(fields(&facts.observed.details.attributes));
+        .chain(fields(&input.observed.details.attributes));
     let changes = field_changes(actual, spec.attributes.clone());
     if !changes.is_empty() {
-        let write = facts.classic_write("ModifyLoadBalancerAttributes");
+        let write = input.classic_write("ModifyLoadBalancerAttributes");
         draft
             .update(Stage::Wire, "its attributes differ")
             .showing(changes)
@@ -285,8 +285,8 @@ fn configure(
     }
 }
 
-fn create_policy(facts: Facts, name: &str, kind: &str, attribute: &str, value: &str) -> Write {
-    (facts
+fn create_policy(input: PlanInput, name: &str, kind: &str, attribute: &str, value: &str) -> Write {
+    (input
         .classic_write("CreateLoadBalancerPolicy")
         .with("PolicyName", name))
     .with("PolicyTypeName", kind)
@@ -295,7 +295,7 @@ fn create_policy(facts: Facts, name: &str, kind: &str, attribute: &str, value: &
 }
 
 fn set_proxy_policy(
-    facts: Facts,
+    input: PlanInput,
     classic: &Classic,
     balancer: &ClassicBalancer,
     stage: Stage,
@@ -312,7 +312,7 @@ fn set_proxy_policy(
     let step = draft.update(stage, "its use of the PROXY protocol differs");
     if !wanted.is_subset(&actual) {
         step.send([create_policy(
-            facts,
+            input,
             PROXY_POLICY,
             "ProxyProtocolPolicyType",
             "ProxyProtocol",
@@ -330,7 +330,7 @@ fn set_proxy_policy(
             .cloned()
             .collect();
         new.extend(wanted.contains(port).then(|| PROXY_POLICY.to_owned()));
-        let write = facts
+        let write = input
             .classic_write("SetLoadBalancerPoliciesForBackendServer")
             .with("InstancePort", port);
         step.showing(list_change(&format!("policies of port {port}"), &old, &new));
@@ -342,7 +342,7 @@ fn set_proxy_policy(
 }
 
 fn set_tls_policy(
-    facts: Facts,
+    input: PlanInput,
     spec: &Spec,
     classic: &Classic,
     balancer: &ClassicBalancer,
@@ -363,14 +363,14 @@ fn set_tls_policy(
         .filter(|it| !it.certificate.is_empty() && !has_it(it));
     let names = std::slice::from_ref(&name);
     let writes: Vec<_> = lacking
-        .map(|it| listener_policies(facts, it.load_balancer_port, names))
+        .map(|it| listener_policies(input, it.load_balancer_port, names))
         .collect();
     if !writes.is_empty() {
         draft
             .update(stage, "a listener lacks the TLS policy")
             .showing(Difference::of("TLS policy", None, Some(policy.clone())))
             .send([create_policy(
-                facts,
+                input,
                 &name,
                 "SSLNegotiationPolicyType",
                 "Reference-Security-Policy",
@@ -381,7 +381,7 @@ fn set_tls_policy(
 }
 
 fn register(
-    facts: Facts,
+    input: PlanInput,
     backends: &Backends,
     balancer: &ClassicBalancer,
     stage: Stage,
@@ -414,7 +414,7 @@ fn register(
     ] {
         if change.is_some() {
             let write = |ids| {
-                facts
+                input
                     .classic_write(action)
                     .with_members("Instances", ".InstanceId", ids)
             };

@@ -2,12 +2,12 @@
 //!
 //! Only a plan's first stage is sent, so later ones use names in place of IDs that are yet to come.
 
+mod access;
 mod backends;
 mod classic;
-mod front_group;
 mod network;
 mod node_rules;
-mod rules;
+mod own_group;
 mod subnets;
 mod target_groups;
 
@@ -20,11 +20,11 @@ use kubemoor_model::{
 
 use super::{
     Settings,
-    annotations::{Annotations, PREFIX, Pairs},
+    apply::Step,
     observe::Observed,
+    observe::listings::VpcSnapshot,
+    spec::annotations::{Annotations, PREFIX, Pairs},
     spec::{ANYWHERE, Kind, Spec},
-    step::Step,
-    survey::Survey,
 };
 use crate::api::{Api, Write};
 
@@ -46,11 +46,11 @@ enum Stage {
 
 /// All that a plan is made from.
 #[derive(Clone, Copy)]
-struct Facts<'a> {
+struct PlanInput<'a> {
     settings: &'a Settings,
     intent: &'a ServiceIntent,
     observed: &'a Observed,
-    survey: &'a Survey,
+    vpc: &'a VpcSnapshot,
     service: &'a Service,
     /// The balancer's.
     name: &'a str,
@@ -64,19 +64,19 @@ pub(super) struct Draft {
     stages: BTreeMap<Stage, Vec<Step>>,
     remarks: Vec<Remark>,
     /// Where the Service stands, despite the steps, when something else is amiss.
-    obstacle: Option<Standing<ServiceOutcome>>,
+    blocker: Option<Standing<ServiceOutcome>>,
     /// Its DNS name; none if it is leaving.
     host: Option<String>,
 }
 
 pub(super) fn draft(settings: &Settings, intent: &ServiceIntent, observed: &Observed) -> Draft {
-    let (service, survey) = (&*observed.wanted.service, &*observed.survey);
+    let (service, vpc) = (&*observed.wanted.service, &*observed.vpc);
     let name = &service.balancer_name();
-    let facts = Facts {
+    let input = PlanInput {
         settings,
         intent,
         observed,
-        survey,
+        vpc,
         service,
         name,
     };
@@ -92,65 +92,65 @@ pub(super) fn draft(settings: &Settings, intent: &ServiceIntent, observed: &Obse
         revision: observed.wanted.revision,
         stages: BTreeMap::new(),
         remarks: Vec::new(),
-        obstacle: None,
+        blocker: None,
         host: None,
     };
     if observed.wanted.leaving {
-        remove(facts, &mut draft);
-    } else if let Err(why) = build(facts, &mut draft) {
+        remove(input, &mut draft);
+    } else if let Err(why) = build(input, &mut draft) {
         draft.stages.clear();
-        draft.obstacle = Some(Standing::Refused(why));
+        draft.blocker = Some(Standing::Refused(why));
     }
     if observed.may_lag {
         let why = "AWS may not list the latest writes yet".to_owned();
-        draft.obstacle.get_or_insert(Standing::Waiting(why));
+        draft.blocker.get_or_insert(Standing::Waiting(why));
     }
     draft
 }
 
-fn build(facts: Facts, draft: &mut Draft) -> Result<(), String> {
-    let spec = Spec::of(facts.service, facts.settings)?;
+fn build(input: PlanInput, draft: &mut Draft) -> Result<(), String> {
+    let spec = Spec::of(input.service, input.settings)?;
     let other_kind = match spec.kind {
-        Kind::Classic(_) => facts.survey.network_named(facts.name).map(|_| "Network"),
-        Kind::Network(_) => facts.survey.classic_named(facts.name).map(|_| "Classic"),
+        Kind::Classic(_) => input.vpc.network_named(input.name).map(|_| "Network"),
+        Kind::Network(_) => input.vpc.classic_named(input.name).map(|_| "Classic"),
     };
     if let Some(kind) = other_kind {
         return Err(format!(
             "{PREFIX}type cannot change once the Service has a {kind} Load Balancer; restore it, or make a new Service"
         ));
     }
-    let is_listed = facts.survey.classic_named(facts.name).is_some()
-        || facts.survey.network_named(facts.name).is_some();
-    if facts.observed.may_lag && !is_listed {
+    let is_listed = input.vpc.classic_named(input.name).is_some()
+        || input.vpc.network_named(input.name).is_some();
+    if input.observed.may_lag && !is_listed {
         // One of the other kind may be about to show.
         return Ok(());
     }
-    let notes = Annotations(facts.service);
-    if spec.internal && notes.flag("internal") == Ok(false) {
+    let annotations = Annotations(input.service);
+    if spec.internal && annotations.flag("internal") == Ok(false) {
         draft.warn(
             "DoubtfulAnnotation",
-            notes.fault("internal", "means internal; only \"false\" does not"),
+            annotations.refusal("internal", "means internal; only \"false\" does not"),
         );
     }
     match &spec.kind {
-        Kind::Classic(classic) => classic::build(facts, &spec, classic, draft),
-        Kind::Network(network) => network::build(facts, &spec, network, draft),
+        Kind::Classic(classic) => classic::build(input, &spec, classic, draft),
+        Kind::Network(network) => network::build(input, &spec, network, draft),
     }
 }
 
 /// Goes by what exists, of either kind.
-fn remove(facts: Facts, draft: &mut Draft) {
-    if facts.survey.subnets.is_empty() && facts.survey.groups.is_empty() {
+fn remove(input: PlanInput, draft: &mut Draft) {
+    if input.vpc.subnets.is_empty() && input.vpc.groups.is_empty() {
         let why = format!(
             "{} shows nothing, so this may be the wrong account",
-            facts.survey.cluster.vpc
+            input.vpc.cluster.vpc
         );
-        draft.obstacle = Some(Standing::Unknown(why));
+        draft.blocker = Some(Standing::Unknown(why));
         return;
     }
-    classic::remove(facts, draft);
-    network::remove(facts, draft);
-    front_group::delete_unused(facts, &[], draft);
+    classic::remove(input, draft);
+    network::remove(input, draft);
+    own_group::delete_unused(input, &[], draft);
 }
 
 impl Draft {
@@ -243,7 +243,7 @@ impl Draft {
 
     /// Whether the listings show all that the Service wants.
     pub(super) fn is_complete(&self) -> bool {
-        self.stages.is_empty() && self.obstacle.is_none()
+        self.stages.is_empty() && self.blocker.is_none()
     }
 
     pub(super) fn removes_anything(&self) -> bool {
@@ -254,17 +254,17 @@ impl Draft {
     }
 
     pub(super) fn finish(mut self) -> (Vec<Vec<Step>>, Standing<ServiceOutcome>) {
-        let riders = self.stages.remove(&Stage::Any).unwrap_or_default();
+        let unordered_steps = self.stages.remove(&Stage::Any).unwrap_or_default();
         let mut stages: Vec<_> = self.stages.into_values().collect();
         match stages.first_mut() {
-            Some(first) => first.extend(riders),
-            None => stages.push(riders),
+            Some(first) => first.extend(unordered_steps),
+            None => stages.push(unordered_steps),
         }
-        let standing = match (stages.iter().flatten().next(), self.obstacle, self.host) {
+        let standing = match (stages.iter().flatten().next(), self.blocker, self.host) {
             (Some(Step { change, .. }), ..) => {
                 Standing::Waiting(format!("{}: {}", change.resource, change.reason))
             }
-            (None, Some(obstacle), _) => obstacle,
+            (None, Some(blocker), _) => blocker,
             (None, None, None) => Standing::Settled(ServiceOutcome::Removed),
             (None, None, Some(host)) if host.is_empty() => {
                 Standing::Waiting("it has no DNS name yet".into())
@@ -278,7 +278,7 @@ impl Draft {
     }
 }
 
-impl Facts<'_> {
+impl PlanInput<'_> {
     fn leaving(self) -> bool {
         self.observed.wanted.leaving
     }
@@ -288,7 +288,7 @@ impl Facts<'_> {
         spec.user_tags
             .clone()
             .into_iter()
-            .chain(self.survey.cluster.owner_tags())
+            .chain(self.vpc.cluster.owner_tags())
             .collect()
     }
 

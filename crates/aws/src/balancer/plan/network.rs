@@ -3,7 +3,7 @@
 use kubemoor_model::{Action, Difference, Standing};
 
 use super::{
-    Draft, Facts, Stage, backends, field_changes, front_group, list_change, node_rules, subnets,
+    Draft, PlanInput, Stage, backends, field_changes, list_change, node_rules, own_group, subnets,
     target_groups,
 };
 use crate::{
@@ -12,7 +12,7 @@ use crate::{
         elb_shapes::{NetworkBalancer, NetworkListener},
     },
     balancer::{
-        annotations::{Annotations, PREFIX, Pairs},
+        spec::annotations::{Annotations, PREFIX, Pairs},
         spec::{Network, NetworkPort, Spec},
     },
 };
@@ -21,52 +21,52 @@ use crate::{
 const DEFAULT_TLS_POLICY: &str = "ELBSecurityPolicy-2016-08";
 
 pub(super) fn build(
-    facts: Facts,
+    input: PlanInput,
     spec: &Spec,
     network: &Network,
     draft: &mut Draft,
 ) -> Result<(), String> {
-    let found = facts.survey.network_named(facts.name);
+    let found = input.vpc.network_named(input.name);
     let attached = found.map(|it| it.security_groups.to_vec());
     // One that was created without security groups can never have any.
     let groups =
-        if !facts.settings.manages_network_groups || attached.as_ref().is_some_and(Vec::is_empty) {
+        if !input.settings.manages_network_groups || attached.as_ref().is_some_and(Vec::is_empty) {
             attached.unwrap_or_default()
         } else if spec.groups.is_empty() {
-            vec![front_group::ensure(facts, spec, draft)?]
+            vec![own_group::ensure(input, spec, draft)?]
         } else {
             spec.groups.clone()
         };
     // With a group of its own, the balancer filters. Otherwise the Nodes do.
     let filters =
-        facts.settings.manages_network_groups && spec.groups.is_empty() && !groups.is_empty();
+        input.settings.manages_network_groups && spec.groups.is_empty() && !groups.is_empty();
     let hides_clients = network.group_attributes.get("preserve_client_ip.enabled");
     if !filters && hides_clients.is_some_and(|value| value == "false") {
         draft.warn_of_ranges(spec, "the Nodes do not see the clients' addresses");
-    } else if !filters && facts.settings.leaves_node_groups {
+    } else if !filters && input.settings.leaves_node_groups {
         draft.warn_of_ranges(spec, "DisableSecurityGroupIngress is set");
     }
     let subnets = match found {
-        Some(balancer) => adopt(facts, spec, balancer, &groups, draft)?,
-        None => create(facts, spec, &groups, draft)?,
+        Some(balancer) => adopt(input, spec, balancer, &groups, draft)?,
+        None => create(input, spec, &groups, draft)?,
     };
-    let arn = found.map_or(facts.name, |it| &it.load_balancer_arn);
-    set_attributes(facts, spec, arn, draft);
+    let arn = found.map_or(input.name, |it| &it.load_balancer_arn);
+    set_attributes(input, spec, arn, draft);
 
-    let backends = backends::choose(facts, spec, draft);
-    let listeners = &facts.observed.details.listeners;
+    let backends = backends::choose(input, spec, draft);
+    let listeners = &input.observed.details.listeners;
     let mut in_use = Vec::new();
     for port in &network.ports {
         let listener = listeners.iter().find(|it| it.port == port.port);
         let current = listener.map_or("", forwards_to);
-        let group = target_groups::ensure(facts, spec, network, port, current, &backends, draft);
+        let group = target_groups::ensure(input, spec, network, port, current, &backends, draft);
         let exposure = (!filters && group != current)
-            .then(|| node_rules::exposure(facts, spec, &port.group.port));
+            .then(|| node_rules::exposure(input, spec, &port.group.port));
         if let Some(why) = exposure.flatten() {
-            draft.obstacle.get_or_insert(Standing::Waiting(why));
+            draft.blocker.get_or_insert(Standing::Waiting(why));
             in_use.push(current.to_owned());
         } else {
-            set_listener(facts, spec, arn, port, listener, &group, draft);
+            set_listener(input, spec, arn, port, listener, &group, draft);
         }
         in_use.push(group);
     }
@@ -74,7 +74,7 @@ pub(super) fn build(
         .iter()
         .filter(|it| network.ports.iter().all(|port| port.port != it.port))
     {
-        let resource = listener_name(facts, old.port);
+        let resource = listener_name(input, old.port);
         draft
             .step(
                 Stage::Trim,
@@ -87,46 +87,46 @@ pub(super) fn build(
                 .write("DeleteListener")
                 .with("ListenerArn", &old.listener_arn)]);
     }
-    node_rules::admit_network(facts, spec, network, &subnets, &backends, draft);
-    target_groups::delete_unused(facts, &in_use, draft);
-    front_group::delete_unused(facts, &groups, draft);
+    node_rules::admit_network(input, spec, network, &subnets, &backends, draft);
+    target_groups::delete_unused(input, &in_use, draft);
+    own_group::delete_unused(input, &groups, draft);
     Ok(())
 }
 
 /// The balancer goes first, so that one that is protected from deletion keeps working.
-pub(super) fn remove(facts: Facts, draft: &mut Draft) {
-    if let Some(it) = facts.survey.network_named(facts.name) {
+pub(super) fn remove(input: PlanInput, draft: &mut Draft) {
+    if let Some(it) = input.vpc.network_named(input.name) {
         let write = Api::Network
             .write("DeleteLoadBalancer")
             .with("LoadBalancerArn", &it.load_balancer_arn);
         draft.delete_balancer(Stage::Switch, &it.load_balancer_name, &it.dns_name, write);
     }
-    node_rules::withdraw_network(facts, draft);
-    target_groups::delete_unused(facts, &[], draft);
+    node_rules::withdraw_network(input, draft);
+    target_groups::delete_unused(input, &[], draft);
 }
 
 /// Returns its subnets.
 fn create(
-    facts: Facts,
+    input: PlanInput,
     spec: &Spec,
     groups: &[String],
     draft: &mut Draft,
 ) -> Result<Vec<String>, String> {
-    let (subnets, notes) = (subnets::choose(facts, spec)?, Annotations(facts.service));
+    let (subnets, annotations) = (subnets::choose(input, spec)?, Annotations(input.service));
     let mut write = (Api::Network
         .write("CreateLoadBalancer")
-        .with("Name", facts.name))
+        .with("Name", input.name))
     .with("Type", "network")
     .with_members("SubnetMappings", ".SubnetId", &subnets)
     .with_members("SecurityGroups", "", groups)
-    .with_pairs("Tags.member", &facts.tags(spec));
+    .with_pairs("Tags.member", &input.tags(spec));
     for (name, field) in [
         ("eip-allocations", ".AllocationId"),
         ("private-ipv4-addresses", ".PrivateIPv4Address"),
     ] {
-        let addresses = notes.list(name);
-        if notes.get(name).is_some() && addresses.len() != subnets.len() {
-            return Err(notes.fault(
+        let addresses = annotations.list(name);
+        if annotations.get(name).is_some() && addresses.len() != subnets.len() {
+            return Err(annotations.refusal(
                 name,
                 &format!("must have one entry for each of {} subnets", subnets.len()),
             ));
@@ -139,7 +139,7 @@ fn create(
 
 /// Returns its subnets.
 fn adopt(
-    facts: Facts,
+    input: PlanInput,
     spec: &Spec,
     balancer: &NetworkBalancer,
     groups: &[String],
@@ -148,7 +148,7 @@ fn adopt(
     if balancer.state.code == "failed" {
         return Err(format!(
             "AWS could not set up load balancer {}: {}",
-            facts.name, balancer.state.reason
+            input.name, balancer.state.reason
         ));
     }
     draft.found(spec, &balancer.dns_name, &balancer.scheme);
@@ -158,7 +158,7 @@ fn adopt(
         .map(|zone| zone.subnet_id.clone())
         .collect();
     let as_asked =
-        || subnets::choose(facts, spec).is_ok_and(|ids| list_change("", &subnets, &ids).is_none());
+        || subnets::choose(input, spec).is_ok_and(|ids| list_change("", &subnets, &ids).is_none());
     if spec.subnets.is_some() && !as_asked() {
         let message = format!(
             "the load balancer keeps its subnets: {PREFIX}subnets counts only at its creation"
@@ -177,7 +177,7 @@ fn adopt(
     Ok(subnets)
 }
 
-fn set_attributes(facts: Facts, spec: &Spec, arn: &str, draft: &mut Draft) {
+fn set_attributes(input: PlanInput, spec: &Spec, arn: &str, draft: &mut Draft) {
     let (mut changed, mut shown) = (Pairs::new(), Vec::new());
     for (key, value) in &spec.attributes {
         let default = if key.ends_with(".enabled") {
@@ -185,7 +185,7 @@ fn set_attributes(facts: Facts, spec: &Spec, arn: &str, draft: &mut Draft) {
         } else {
             ""
         };
-        let actual = facts
+        let actual = input
             .observed
             .details
             .attributes
@@ -211,8 +211,8 @@ fn set_attributes(facts: Facts, spec: &Spec, arn: &str, draft: &mut Draft) {
     }
 }
 
-fn listener_name(facts: Facts, port: u16) -> String {
-    format!("listener {port} of load balancer {}", facts.name)
+fn listener_name(input: PlanInput, port: u16) -> String {
+    format!("listener {port} of load balancer {}", input.name)
 }
 
 fn forwards_to(listener: &NetworkListener) -> &str {
@@ -238,7 +238,7 @@ fn listener_fields(
 }
 
 fn set_listener(
-    facts: Facts,
+    input: PlanInput,
     spec: &Spec,
     arn: &str,
     port: &NetworkPort,
@@ -263,7 +263,7 @@ fn set_listener(
             .with("DefaultActions.member.1.Type", "forward");
         write.with_fields("", wanted.clone())
     };
-    let resource = listener_name(facts, port.port);
+    let resource = listener_name(input, port.port);
     let Some(actual) = actual else {
         let write = complete(
             Api::Network
@@ -278,7 +278,7 @@ fn set_listener(
                 "the Service has this port",
             )
             .showing(field_changes([], wanted.clone()))
-            .send([write.with_pairs("Tags.member", &facts.tags(spec))]);
+            .send([write.with_pairs("Tags.member", &input.tags(spec))]);
         return;
     };
     let certificate = actual

@@ -2,22 +2,22 @@
 
 use std::collections::BTreeMap;
 
-use super::Facts;
+use super::PlanInput;
 use crate::{
     api::Subnet,
-    balancer::{annotations::PREFIX, spec::Spec},
+    balancer::{spec::Spec, spec::annotations::PREFIX},
     cluster::TAG_PREFIX,
 };
 
 /// Their IDs: in the annotation's order, or else by zone.
-pub(super) fn choose(facts: Facts, spec: &Spec) -> Result<Vec<String>, String> {
+pub(super) fn choose(input: PlanInput, spec: &Spec) -> Result<Vec<String>, String> {
     match &spec.subnets {
-        Some(items) => items.iter().map(|item| resolve(facts, item)).collect(),
-        None => discover(facts, spec.internal),
+        Some(items) => items.iter().map(|item| resolve(input, item)).collect(),
+        None => discover(input, spec.internal),
     }
 }
 
-fn resolve(facts: Facts, item: &str) -> Result<String, String> {
+fn resolve(input: PlanInput, item: &str) -> Result<String, String> {
     let is_named = |subnet: &&Subnet| match item.starts_with("subnet-") {
         true => subnet.subnet_id == item,
         false => subnet
@@ -25,8 +25,8 @@ fn resolve(facts: Facts, item: &str) -> Result<String, String> {
             .iter()
             .any(|tag| tag.key == "Name" && tag.value == item),
     };
-    match facts
-        .survey
+    match input
+        .vpc
         .subnets
         .iter()
         .filter(is_named)
@@ -37,41 +37,41 @@ fn resolve(facts: Facts, item: &str) -> Result<String, String> {
             "{PREFIX}subnets: {} names {} subnets of {}, not one",
             kubemoor_model::quoted(item),
             found.len(),
-            facts.survey.cluster.vpc
+            input.vpc.cluster.vpc
         )),
     }
 }
 
-fn discover(facts: Facts, internal: bool) -> Result<Vec<String>, String> {
-    let survey = facts.survey;
-    let is_ours = |subnet: &Subnet| survey.cluster.marks(&subnet.tag_set);
+fn discover(input: PlanInput, internal: bool) -> Result<Vec<String>, String> {
+    let vpc = input.vpc;
+    let is_ours = |subnet: &Subnet| vpc.cluster.marks(&subnet.tag_set);
     let is_free = |subnet: &Subnet| {
         !subnet
             .tag_set
             .iter()
             .any(|tag| tag.key.starts_with(TAG_PREFIX))
     };
-    let mut candidates: Vec<_> = survey
+    let mut candidates: Vec<_> = vpc
         .subnets
         .iter()
         .filter(|it| is_ours(it) || is_free(it))
         .collect();
     if candidates.is_empty() {
-        let own = survey
+        let own = vpc
             .cluster
             .own_instance
             .as_ref()
-            .and_then(|id| facts.observed.fleet.by_id.get(id));
-        let own = facts
+            .and_then(|id| input.observed.instances.by_id.get(id));
+        let own = input
             .settings
             .own_subnet
             .as_ref()
             .or(own.map(|it| &it.subnet));
-        candidates.extend(own.and_then(|id| survey.subnet(id)));
+        candidates.extend(own.and_then(|id| vpc.subnet(id)));
     }
     candidates.retain(|subnet| {
-        !survey.edge_zones.contains(&subnet.availability_zone)
-            && (internal || is_public(facts, subnet))
+        !vpc.edge_zones.contains(&subnet.availability_zone)
+            && (internal || is_public(input, subnet))
     });
     let role = if internal {
         "kubernetes.io/role/internal-elb"
@@ -99,14 +99,14 @@ fn discover(facts: Facts, internal: bool) -> Result<Vec<String>, String> {
         };
         return Err(format!(
             "no suitable subnet in {}: none is tagged for this cluster, or for no cluster,{need}",
-            survey.cluster.vpc
+            vpc.cluster.vpc
         ));
     }
     Ok(by_zone.into_values().cloned().collect())
 }
 
-fn is_public(facts: Facts, subnet: &Subnet) -> bool {
-    let tables = || facts.survey.tables.iter();
+fn is_public(input: PlanInput, subnet: &Subnet) -> bool {
+    let tables = || input.vpc.tables.iter();
     let own = tables().find(|it| {
         it.association_set
             .iter()

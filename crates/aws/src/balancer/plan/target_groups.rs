@@ -4,12 +4,12 @@ use std::collections::BTreeSet;
 
 use kubemoor_model::{Action, services::Removal};
 
-use super::{Draft, Facts, Stage, backends::Backends, field_changes, fields, list_change};
+use super::{Draft, PlanInput, Stage, backends::Backends, field_changes, fields, list_change};
 use crate::{
     api::{Api, Write, elb_shapes::TargetGroup},
     balancer::{
-        annotations::{PREFIX, Pairs},
         names,
+        spec::annotations::{PREFIX, Pairs},
         spec::{Network, NetworkPort, Spec},
     },
 };
@@ -43,7 +43,7 @@ fn identity(it: &TargetGroup) -> [&str; 4] {
 
 /// Plans the group behind `port`, whose listener forwards to `current`, and returns its ARN.
 pub(super) fn ensure(
-    facts: Facts,
+    input: PlanInput,
     spec: &Spec,
     network: &Network,
     port: &NetworkPort,
@@ -52,15 +52,15 @@ pub(super) fn ensure(
     draft: &mut Draft,
 ) -> String {
     let name = names::target_group(
-        facts.survey.cluster.name(),
-        facts.service,
+        input.vpc.cluster.name(),
+        input.service,
         port.port,
         &port.group,
     );
-    let mut all = facts.survey.target_groups.iter();
+    let mut all = input.vpc.target_groups.iter();
     let serving =
         all.find(|it| it.target_group_arn == current && identity(it) == identity(&port.group));
-    let own = &facts.observed.target_groups;
+    let own = &input.observed.target_groups;
     let found = serving.filter(|it| {
         own.iter()
             .any(|other| other.target_group_arn == it.target_group_arn)
@@ -76,10 +76,10 @@ pub(super) fn ensure(
         let write = (Api::Network.write("CreateTargetGroup").with("Name", &name))
             .with("Port", &group.port)
             .with("Protocol", &group.protocol)
-            .with("VpcId", &facts.survey.cluster.vpc)
+            .with("VpcId", &input.vpc.cluster.vpc)
             .with("TargetType", "instance")
             .with_fields("", group.check_fields())
-            .with_pairs("Tags.member", &facts.tags(spec));
+            .with_pairs("Tags.member", &input.tags(spec));
         let reason = format!("port {} needs one for node port {}", port.port, group.port);
         let step = draft.step(Stage::Create, Action::Create, resource(group), &reason);
         step.showing(field_changes([], group.check_fields()))
@@ -97,18 +97,18 @@ pub(super) fn ensure(
             .showing(changes)
             .send([write("ModifyTargetGroup", group).with_fields("", port.group.check_fields())]);
     }
-    set_attributes(facts, group, &network.group_attributes, draft);
+    set_attributes(input, group, &network.group_attributes, draft);
     let stage = if group.target_group_arn == current {
         Stage::Any
     } else {
         Stage::Wire
     };
-    register(facts, group, backends, stage, draft);
+    register(input, group, backends, stage, draft);
     group.target_group_arn.clone()
 }
 
-fn set_attributes(facts: Facts, group: &TargetGroup, wanted: &Pairs, draft: &mut Draft) {
-    let changes = match facts
+fn set_attributes(input: PlanInput, group: &TargetGroup, wanted: &Pairs, draft: &mut Draft) {
+    let changes = match input
         .observed
         .details
         .members
@@ -141,13 +141,13 @@ fn set_attributes(facts: Facts, group: &TargetGroup, wanted: &Pairs, draft: &mut
 }
 
 fn register(
-    facts: Facts,
+    input: PlanInput,
     group: &TargetGroup,
     backends: &Backends,
     stage: Stage,
     draft: &mut Draft,
 ) {
-    let members = facts.observed.details.members.get(&group.target_group_arn);
+    let members = input.observed.details.members.get(&group.target_group_arn);
     let node_port = group.port.as_str();
     let actual: BTreeSet<_> = (members.iter().flat_map(|it| &it.targets))
         .map(|it| {
@@ -206,8 +206,8 @@ fn register(
 }
 
 /// Deletes the Service's own groups, but for those with these ARNs.
-pub(super) fn delete_unused(facts: Facts, in_use: &[String], draft: &mut Draft) {
-    let own = facts.observed.target_groups.iter();
+pub(super) fn delete_unused(input: PlanInput, in_use: &[String], draft: &mut Draft) {
+    let own = input.observed.target_groups.iter();
     for group in own.filter(|it| !in_use.contains(&it.target_group_arn)) {
         draft
             .step(
@@ -220,7 +220,7 @@ pub(super) fn delete_unused(facts: Facts, in_use: &[String], draft: &mut Draft) 
             .removals
             .push(Removal::Part {
                 what: resource(group),
-                mark: facts.service.qualified_name(),
+                mark: input.service.qualified_name(),
             });
     }
 }

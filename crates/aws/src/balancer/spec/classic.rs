@@ -5,7 +5,7 @@ use kubemoor_model::services::ServicePort;
 use super::{TRAFFIC_PORT, details, local_probe};
 use crate::{
     api::elb_shapes::{ClassicCheck, ClassicListener},
-    balancer::{Settings, annotations::Annotations},
+    balancer::{Settings, spec::annotations::Annotations},
 };
 
 pub(in crate::balancer) struct Classic {
@@ -16,20 +16,20 @@ pub(in crate::balancer) struct Classic {
 }
 
 pub(super) fn of(
-    notes: Annotations,
+    annotations: Annotations,
     ports: &[(&ServicePort, u16)],
     settings: &Settings,
 ) -> Result<Classic, String> {
-    if notes.get("target-group-attributes").is_some() {
-        return Err(notes.fault(
+    if annotations.get("target-group-attributes").is_some() {
+        return Err(annotations.refusal(
             "target-group-attributes",
             "is only for a Network Load Balancer",
         ));
     }
     let (_, first_port) = ports.first().ok_or("no port has a nodePort")?;
-    let backend = notes.text("backend-protocol");
+    let backend = annotations.text("backend-protocol");
     let listener = |(port, node_port): &(&ServicePort, u16)| {
-        let certificate = notes.certificate(port.port, &port.name.to_lowercase());
+        let certificate = annotations.certificate(port.port, &port.name.to_lowercase());
         let (front, back) = match (certificate, backend) {
             (None, Some("http")) => ("HTTP", "HTTP"),
             (None, _) => ("TCP", "TCP"),
@@ -37,7 +37,11 @@ pub(super) fn of(
             (_, Some("ssl")) => ("SSL", "SSL"),
             (_, Some("http")) => ("HTTPS", "HTTP"),
             (_, Some("https")) => ("HTTPS", "HTTPS"),
-            _ => return Err(notes.fault("backend-protocol", "must be tcp, ssl, http or https")),
+            _ => {
+                return Err(
+                    annotations.refusal("backend-protocol", "must be tcp, ssl, http or https")
+                );
+            }
         };
         Ok(ClassicListener {
             protocol: front.to_owned(),
@@ -49,45 +53,49 @@ pub(super) fn of(
     };
     Ok(Classic {
         listeners: ports.iter().map(listener).collect::<Result<_, _>>()?,
-        check: health_check(notes, *first_port, settings)?,
-        proxy_protocol: match notes.text("proxy-protocol") {
+        check: health_check(annotations, *first_port, settings)?,
+        proxy_protocol: match annotations.text("proxy-protocol") {
             None => false,
             Some("*") => true,
-            Some(_) => return Err(notes.fault("proxy-protocol", "must be *")),
+            Some(_) => return Err(annotations.refusal("proxy-protocol", "must be *")),
         },
-        extra_groups: notes.list("extra-security-groups"),
+        extra_groups: annotations.list("extra-security-groups"),
     })
 }
 
 fn health_check(
-    notes: Annotations,
+    annotations: Annotations,
     first_port: u16,
     settings: &Settings,
 ) -> Result<ClassicCheck, String> {
-    let backend = notes
+    let backend = annotations
         .text("backend-protocol")
         .unwrap_or_default()
         .to_lowercase();
-    let local = local_probe(notes.0);
+    let local = local_probe(annotations.0);
     let (protocol, port, path) = match (local, &settings.shared_probe) {
         (Some(port), _) => ("HTTP", port, "/healthz"),
         (None, Some((port, path))) => ("HTTP", *port, path.as_str()),
         _ if backend == "https" || backend == "ssl" => ("SSL", first_port, "/"),
         _ => ("TCP", first_port, "/"),
     };
-    let protocol = notes.text("healthcheck-protocol").unwrap_or(protocol);
-    let port = match notes.text("healthcheck-port") {
+    let protocol = annotations.text("healthcheck-protocol").unwrap_or(protocol);
+    let port = match annotations.text("healthcheck-port") {
         Some(TRAFFIC_PORT) if local.is_some() => first_port,
         Some(TRAFFIC_PORT) => port,
-        _ => notes.number("healthcheck-port", 1)?.unwrap_or(port),
+        _ => annotations.number("healthcheck-port", 1)?.unwrap_or(port),
     };
     let path = match protocol.to_uppercase().as_str() {
-        "HTTP" | "HTTPS" => notes.text("healthcheck-path").unwrap_or(path),
+        "HTTP" | "HTTPS" => annotations.text("healthcheck-path").unwrap_or(path),
         "TCP" | "SSL" => "",
-        _ => return Err(notes.fault("healthcheck-protocol", "must be TCP, SSL, HTTP or HTTPS")),
+        _ => {
+            return Err(
+                annotations.refusal("healthcheck-protocol", "must be TCP, SSL, HTTP or HTTPS")
+            );
+        }
     };
     let number = |name, least, default| {
-        notes
+        annotations
             .number(name, least)
             .map(|number| number.unwrap_or(default).to_string())
     };
@@ -100,35 +108,42 @@ fn health_check(
     })
 }
 
-pub(super) fn attributes(notes: Annotations) -> Result<Vec<(&'static str, String)>, String> {
+pub(super) fn attributes(annotations: Annotations) -> Result<Vec<(&'static str, String)>, String> {
     let (logs, drains) = (
-        notes.flag("access-log-enabled")?,
-        notes.flag("connection-draining-enabled")?,
+        annotations.flag("access-log-enabled")?,
+        annotations.flag("connection-draining-enabled")?,
     );
-    let idle = notes.number("connection-idle-timeout", 1)?.unwrap_or(60);
+    let idle = annotations
+        .number("connection-idle-timeout", 1)?
+        .unwrap_or(60);
     Ok(vec![
         (
             "CrossZoneLoadBalancing.Enabled",
-            notes.flag("cross-zone-load-balancing-enabled")?.to_string(),
+            annotations
+                .flag("cross-zone-load-balancing-enabled")?
+                .to_string(),
         ),
         ("ConnectionSettings.IdleTimeout", idle.to_string()),
         ("ConnectionDraining.Enabled", drains.to_string()),
         (
             "ConnectionDraining.Timeout",
-            details(drains, notes.number("connection-draining-timeout", 0)?),
+            details(
+                drains,
+                annotations.number("connection-draining-timeout", 0)?,
+            ),
         ),
         ("AccessLog.Enabled", logs.to_string()),
         (
             "AccessLog.EmitInterval",
-            details(logs, notes.number("access-log-emit-interval", 0)?),
+            details(logs, annotations.number("access-log-emit-interval", 0)?),
         ),
         (
             "AccessLog.S3BucketName",
-            details(logs, notes.text("access-log-s3-bucket-name")),
+            details(logs, annotations.text("access-log-s3-bucket-name")),
         ),
         (
             "AccessLog.S3BucketPrefix",
-            details(logs, notes.text("access-log-s3-bucket-prefix")),
+            details(logs, annotations.text("access-log-s3-bucket-prefix")),
         ),
     ])
 }

@@ -1,5 +1,6 @@
 //! From a Service to what its load balancer must be, or to why it can't have one.
 
+pub(super) mod annotations;
 mod classic;
 mod network;
 
@@ -13,7 +14,7 @@ pub(super) use self::{
 };
 use super::{
     Settings,
-    annotations::{Annotations, Pairs},
+    spec::annotations::{Annotations, Pairs},
 };
 
 pub(super) const ANYWHERE: &str = "0.0.0.0/0";
@@ -44,7 +45,7 @@ pub(super) enum Kind {
 impl Spec {
     pub(super) fn of(service: &Service, settings: &Settings) -> Result<Self, String> {
         service.check_lists()?;
-        let notes = Annotations(service);
+        let annotations = Annotations(service);
         let protocol = protocol(service)?;
         if service.client_ip_affinity {
             return Err("AWS load balancers do not support sessionAffinity: ClientIP".into());
@@ -55,30 +56,36 @@ impl Spec {
         let ports: Vec<_> = (service.ports.iter())
             .filter_map(|port| Some((port, port.node_port?)))
             .collect();
-        let subnets = notes.get("subnets").map(|_| notes.list("subnets"));
+        let subnets = annotations
+            .get("subnets")
+            .map(|_| annotations.list("subnets"));
         if subnets.as_ref().is_some_and(Vec::is_empty) {
-            return Err(notes.fault("subnets", "names no subnet"));
+            return Err(annotations.refusal("subnets", "names no subnet"));
         }
-        let (kind, attributes) = if notes.asks_for_network() {
+        let (kind, attributes) = if annotations.asks_for_network() {
             (
-                Kind::Network(network::of(notes, &ports, settings)?),
-                network::attributes(notes)?,
+                Kind::Network(network::of(annotations, &ports, settings)?),
+                network::attributes(annotations)?,
             )
         } else {
             (
-                Kind::Classic(classic::of(notes, &ports, settings)?),
-                classic::attributes(notes)?,
+                Kind::Classic(classic::of(annotations, &ports, settings)?),
+                classic::attributes(annotations)?,
             )
         };
         Ok(Self {
-            internal: notes.text("internal").is_some_and(|value| value != "false"),
+            internal: annotations
+                .text("internal")
+                .is_some_and(|value| value != "false"),
             protocol,
             sources: sources(service)?,
-            user_tags: notes.pairs("additional-resource-tags"),
+            user_tags: annotations.pairs("additional-resource-tags"),
             subnets,
-            groups: notes.list("security-groups"),
-            node_labels: notes.pairs("target-node-labels"),
-            tls_policy: notes.text("ssl-negotiation-policy").map(str::to_owned),
+            groups: annotations.list("security-groups"),
+            node_labels: annotations.pairs("target-node-labels"),
+            tls_policy: annotations
+                .text("ssl-negotiation-policy")
+                .map(str::to_owned),
             attributes,
             kind,
         })

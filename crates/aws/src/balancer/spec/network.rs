@@ -7,7 +7,7 @@ use crate::{
     api::elb_shapes::TargetGroup,
     balancer::{
         Settings,
-        annotations::{Annotations, Pairs},
+        spec::annotations::{Annotations, Pairs},
     },
 };
 
@@ -25,24 +25,26 @@ pub(in crate::balancer) struct NetworkPort {
 }
 
 pub(super) fn of(
-    notes: Annotations,
+    annotations: Annotations,
     ports: &[(&ServicePort, u16)],
     settings: &Settings,
 ) -> Result<Network, String> {
     if let Some(fault) = &settings.fault {
         return Err(fault.clone());
     }
-    if notes.get("extra-security-groups").is_some() {
-        return Err(notes.fault(
+    if annotations.get("extra-security-groups").is_some() {
+        return Err(annotations.refusal(
             "extra-security-groups",
             "is only for a Classic Load Balancer",
         ));
     }
-    let check = health_check(notes, settings)?;
+    let check = health_check(annotations, settings)?;
     let port = |(port, node_port): &(&ServicePort, u16)| {
         let is_udp = port.protocol == Protocol::Udp;
-        let certificate = notes.certificate(port.port, &port.name).filter(|_| !is_udp);
-        let (front, back) = match (certificate, notes.text("backend-protocol")) {
+        let certificate = annotations
+            .certificate(port.port, &port.name)
+            .filter(|_| !is_udp);
+        let (front, back) = match (certificate, annotations.text("backend-protocol")) {
             _ if is_udp => ("UDP", "UDP"),
             (None, _) => ("TCP", "TCP"),
             (_, Some("ssl")) => ("TLS", "TLS"),
@@ -61,13 +63,13 @@ pub(super) fn of(
     };
     Ok(Network {
         ports: ports.iter().map(port).collect(),
-        group_attributes: group_attributes(notes)?,
+        group_attributes: group_attributes(annotations)?,
     })
 }
 
-fn group_attributes(notes: Annotations) -> Result<Pairs, String> {
-    let pairs = notes.pairs("target-group-attributes");
-    let has_udp = notes
+fn group_attributes(annotations: Annotations) -> Result<Pairs, String> {
+    let pairs = annotations.pairs("target-group-attributes");
+    let has_udp = annotations
         .0
         .ports
         .iter()
@@ -84,41 +86,42 @@ fn group_attributes(notes: Annotations) -> Result<Pairs, String> {
                 "may set only preserve_client_ip.enabled and proxy_protocol_v2.enabled, to true or false"
             }
         };
-        return Err(notes.fault("target-group-attributes", cause));
+        return Err(annotations.refusal("target-group-attributes", cause));
     }
     Ok(pairs)
 }
 
-fn health_check(notes: Annotations, settings: &Settings) -> Result<TargetGroup, String> {
-    let local = local_probe(notes.0);
+fn health_check(annotations: Annotations, settings: &Settings) -> Result<TargetGroup, String> {
+    let local = local_probe(annotations.0);
     let (protocol, path, interval, threshold) = match local {
         Some(_) => ("HTTP", "/healthz", 10, 2),
         None => ("TCP", "/", 30, 3),
     };
-    let protocol = notes
+    let protocol = annotations
         .text("healthcheck-protocol")
         .unwrap_or(protocol)
         .to_uppercase();
     let path = match protocol.as_str() {
-        "HTTP" | "HTTPS" => notes.text("healthcheck-path").unwrap_or(path),
+        "HTTP" | "HTTPS" => annotations.text("healthcheck-path").unwrap_or(path),
         "TCP" => "",
-        _ => return Err(notes.fault("healthcheck-protocol", "must be TCP, HTTP or HTTPS")),
+        _ => return Err(annotations.refusal("healthcheck-protocol", "must be TCP, HTTP or HTTPS")),
     };
-    let (protocol, port, path) = match (&settings.shared_probe, notes.text("healthcheck-port")) {
-        (Some((port, path)), _) if local.is_none() => {
-            ("HTTP".to_owned(), Some(*port), path.as_str())
-        }
-        (_, Some(TRAFFIC_PORT)) => (protocol, None, path),
-        _ => (
-            protocol,
-            notes.number("healthcheck-port", 1)?.or(local),
-            path,
-        ),
-    };
+    let (protocol, port, path) =
+        match (&settings.shared_probe, annotations.text("healthcheck-port")) {
+            (Some((port, path)), _) if local.is_none() => {
+                ("HTTP".to_owned(), Some(*port), path.as_str())
+            }
+            (_, Some(TRAFFIC_PORT)) => (protocol, None, path),
+            _ => (
+                protocol,
+                annotations.number("healthcheck-port", 1)?.or(local),
+                path,
+            ),
+        };
     // It is checked but not sent, as upstream does.
-    notes.number("healthcheck-timeout", 0)?;
+    annotations.number("healthcheck-timeout", 0)?;
     let number = |name, least, default| {
-        notes
+        annotations
             .number(name, least)
             .map(|number| number.unwrap_or(default).to_string())
     };
@@ -133,10 +136,10 @@ fn health_check(notes: Annotations, settings: &Settings) -> Result<TargetGroup, 
     })
 }
 
-pub(super) fn attributes(notes: Annotations) -> Result<Vec<(&'static str, String)>, String> {
+pub(super) fn attributes(annotations: Annotations) -> Result<Vec<(&'static str, String)>, String> {
     let (logs, cross_zone) = (
-        notes.flag("access-log-enabled")?,
-        notes.flag("cross-zone-load-balancing-enabled")?,
+        annotations.flag("access-log-enabled")?,
+        annotations.flag("cross-zone-load-balancing-enabled")?,
     );
     let mut all = vec![
         ("load_balancing.cross_zone.enabled", cross_zone.to_string()),
@@ -145,11 +148,11 @@ pub(super) fn attributes(notes: Annotations) -> Result<Vec<(&'static str, String
     if logs {
         all.push((
             "access_logs.s3.bucket",
-            details(logs, notes.text("access-log-s3-bucket-name")),
+            details(logs, annotations.text("access-log-s3-bucket-name")),
         ));
         all.push((
             "access_logs.s3.prefix",
-            details(logs, notes.text("access-log-s3-bucket-prefix")),
+            details(logs, annotations.text("access-log-s3-bucket-prefix")),
         ));
     }
     Ok(all)

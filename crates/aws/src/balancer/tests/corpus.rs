@@ -94,7 +94,7 @@ fn the_manual_the_code_and_the_corpus_have_the_same_annotations() {
         )
     );
     let code = [
-        include_str!("../annotations.rs"),
+        include_str!("../spec/annotations.rs"),
         include_str!("../spec/mod.rs"),
         include_str!("../spec/classic.rs"),
         include_str!("../spec/network.rs"),

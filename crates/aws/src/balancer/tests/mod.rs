@@ -26,7 +26,7 @@ use kubemoor_model::{
 use kubemoor_sim::{AwsCloud, Balancing, CallKind, Cloud, Machine, Serving};
 use serde_json::Value;
 
-use super::annotations::PREFIX;
+use super::spec::annotations::PREFIX;
 use crate::tests::{account, id};
 
 const NLB: (&str, &str) = ("type", "nlb");

@@ -6,13 +6,13 @@ mod network;
 pub(super) use classic::{admit_classic, supplied_groups, withdraw_classic};
 pub(super) use network::{admit_network, exposure, withdraw_network};
 
-use super::Facts;
+use super::PlanInput;
 use crate::api::SecurityGroup;
 
 /// The groups that may be edited.
-fn editable<'a>(facts: Facts<'a>) -> impl Iterator<Item = &'a SecurityGroup> {
-    let settings = facts.settings;
-    let groups = facts.survey.groups.iter();
+fn editable<'a>(input: PlanInput<'a>) -> impl Iterator<Item = &'a SecurityGroup> {
+    let settings = input.settings;
+    let groups = input.vpc.groups.iter();
     groups.filter(|group| {
         !settings.leaves_node_groups && settings.common_group.as_ref() != Some(&group.id)
     })

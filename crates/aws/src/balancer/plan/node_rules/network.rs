@@ -10,10 +10,10 @@ use crate::{
     balancer::{
         names::{CLIENT_RULE, HEALTH_RULE, MTU_RULE},
         plan::{
-            Draft, Facts, Stage,
+            Draft, PlanInput, Stage,
+            access::{self, exceeds, has_rule_like, mtu_rule, port_rule},
             backends::Backends,
             balancer_names,
-            rules::{self, exceeds, holds, mtu_rule, port_rule},
         },
         spec::{ANYWHERE, Kind, Network, Spec},
     },
@@ -37,7 +37,7 @@ fn probed_ports(network: &Network) -> BTreeSet<u16> {
 }
 
 pub(in crate::balancer::plan) fn admit_network(
-    facts: Facts,
+    input: PlanInput,
     spec: &Spec,
     network: &Network,
     subnets: &[String],
@@ -51,8 +51,8 @@ pub(in crate::balancer::plan) fn admit_network(
         .collect();
     let probed = probed_ports(network);
     let (client, health) = (
-        format!("{CLIENT_RULE}{}", facts.name),
-        format!("{HEALTH_RULE}{}", facts.name),
+        format!("{CLIENT_RULE}{}", input.name),
+        format!("{HEALTH_RULE}{}", input.name),
     );
     let mut needs = Needs {
         probes_covered: spec.protocol == "tcp"
@@ -67,27 +67,27 @@ pub(in crate::balancer::plan) fn admit_network(
                 .map(|port| port_rule(spec.protocol, *port, source, &client)),
         );
     }
-    for subnet in subnets.iter().filter_map(|id| facts.survey.subnet(id)) {
+    for subnet in subnets.iter().filter_map(|id| input.vpc.subnet(id)) {
         needs.probes.extend(
             probed
                 .iter()
                 .map(|port| port_rule("tcp", *port, &subnet.cidr_block, &health)),
         );
     }
-    for group in editable(facts) {
+    for group in editable(input) {
         let (id, none) = (group.id.as_str(), Needs::default());
         let is_backend = backends.groups.contains(id);
         let is_idle = !is_backend
-            && facts.survey.cluster.marks(&group.tags)
+            && input.vpc.cluster.marks(&group.tags)
             && !backends.spared_groups.contains(id);
-        let (own, mut rest) = unwanted(facts, group, if is_idle { &none } else { &needs });
+        let (own, mut rest) = unwanted(input, group, if is_idle { &none } else { &needs });
         if is_backend {
             // The rules that replace a wider one come before anything new listens.
             let stage = match own.iter().any(|(rule, _)| exceeds(rule, &spec.sources)) {
                 true => Stage::Create,
                 false => Stage::Wire,
             };
-            grant(facts, group, &needs, stage, draft);
+            grant(input, group, &needs, stage, draft);
         }
         let coming = if is_backend { &needs.clients[..] } else { &[] };
         rest.extend(draft.narrow(group, own, &spec.sources, coming));
@@ -95,9 +95,9 @@ pub(in crate::balancer::plan) fn admit_network(
     }
 }
 
-pub(in crate::balancer::plan) fn withdraw_network(facts: Facts, draft: &mut Draft) {
-    for group in editable(facts) {
-        let (clients, probes) = unwanted(facts, group, &Needs::default());
+pub(in crate::balancer::plan) fn withdraw_network(input: PlanInput, draft: &mut Draft) {
+    for group in editable(input) {
+        let (clients, probes) = unwanted(input, group, &Needs::default());
         draft.revoke(Stage::Trim, group, [clients, probes].concat());
     }
 }
@@ -105,12 +105,12 @@ pub(in crate::balancer::plan) fn withdraw_network(facts: Facts, draft: &mut Draf
 /// Why nothing may forward to `node_port` yet: the Service that had it last still has a rule that
 /// opens it to more than this one's sources.
 pub(in crate::balancer::plan) fn exposure(
-    facts: Facts,
+    input: PlanInput,
     spec: &Spec,
     node_port: &str,
 ) -> Option<String> {
     let port = node_port.parse().ok()?;
-    let rules = editable(facts).flat_map(|group| &group.rules);
+    let rules = editable(input).flat_map(|group| &group.rules);
     let mut open = rules.filter(|rule| {
         rule.ports == Some((port, port))
             && rule.protocol == spec.protocol
@@ -118,12 +118,12 @@ pub(in crate::balancer::plan) fn exposure(
     });
     open.find_map(|rule| {
         let owner = rule.description.strip_prefix(CLIENT_RULE)?;
-        (owner != facts.name && balancer_names(facts.intent, |_| true).contains(owner))
+        (owner != input.name && balancer_names(input.intent, |_| true).contains(owner))
             .then(|| format!("load balancer {owner} has yet to give up the rule for {rule}"))
     })
 }
 
-fn grant(facts: Facts, group: &SecurityGroup, needs: &Needs, stage: Stage, draft: &mut Draft) {
+fn grant(input: PlanInput, group: &SecurityGroup, needs: &Needs, stage: Stage, draft: &mut Draft) {
     let mut wanted = needs.clients.clone();
     wanted.extend(
         needs
@@ -145,11 +145,11 @@ fn grant(facts: Facts, group: &SecurityGroup, needs: &Needs, stage: Stage, draft
         match present.map(|other| other.description.strip_prefix(CLIENT_RULE)) {
             // The node port has just changed hands, and its last holder is about to revoke this.
             Some(Some(owner))
-                if owner != facts.name
-                    && balancer_names(facts.intent, |_| true).contains(owner) =>
+                if owner != input.name
+                    && balancer_names(input.intent, |_| true).contains(owner) =>
             {
                 let why = format!("the rule for {rule} still belongs to load balancer {owner}");
-                draft.obstacle.get_or_insert(Standing::Waiting(why));
+                draft.blocker.get_or_insert(Standing::Waiting(why));
             }
             Some(None) => {}
             _ => mtu.push(mtu_rule(&rule.source, MTU_RULE)),
@@ -162,35 +162,36 @@ fn grant(facts: Facts, group: &SecurityGroup, needs: &Needs, stage: Stage, draft
 type Revocations = Vec<(Rule, Removal)>;
 
 /// The rules that must go: those for clients, and those for health checks.
-fn unwanted(facts: Facts, group: &SecurityGroup, needs: &Needs) -> (Revocations, Revocations) {
+fn unwanted(input: PlanInput, group: &SecurityGroup, needs: &Needs) -> (Revocations, Revocations) {
     let (mut clients, mut probes) = (Vec::new(), Vec::new());
-    let (is_tagged, gone) = (facts.survey.cluster.marks(&group.tags), gone(facts, group));
+    let (is_tagged, gone) = (input.vpc.cluster.marks(&group.tags), gone(input, group));
     let was_probed = |rule: &Rule| {
-        let groups = facts.observed.target_groups.iter();
+        let groups = input.observed.target_groups.iter();
         let mut ports = groups.filter_map(|it| it.probed_port());
         ports.any(|port| rule.ports == Some((port.into(), port.into())))
     };
     for rule in &group.rules {
-        if rule.description.strip_prefix(CLIENT_RULE) == Some(facts.name) {
-            let needed =
-                holds(&needs.clients, rule) || !needs.probes_covered && holds(&needs.probes, rule);
-            clients.extend((!needed).then(|| rules::own(rule, &rule.description)));
+        if rule.description.strip_prefix(CLIENT_RULE) == Some(input.name) {
+            let needed = has_rule_like(&needs.clients, rule)
+                || !needs.probes_covered && has_rule_like(&needs.probes, rule);
+            clients.extend((!needed).then(|| access::own(rule, &rule.description)));
         } else if let Some(owner) = rule.description.strip_prefix(HEALTH_RULE) {
-            let may_go = match owner == facts.name {
+            let may_go = match owner == input.name {
                 // Upstream leaves old ones where the clients' rules admit health checks, and
                 // taking over must cost no write.
                 true => !needs.probes_covered || was_probed(rule),
                 false => gone.contains(owner) && (is_tagged || was_probed(rule)),
             };
-            if may_go && !holds(&needs.probes, rule) && !holds(&needs.clients, rule) {
-                probes.extend(rules::shared(rule, probers(facts, rule)));
+            if may_go && !has_rule_like(&needs.probes, rule) && !has_rule_like(&needs.clients, rule)
+            {
+                probes.extend(access::shared(rule, probers(input, rule)));
             }
         }
     }
-    if !clients.is_empty() || !probes.is_empty() || facts.leaving() && is_tagged {
+    if !clients.is_empty() || !probes.is_empty() || input.leaving() && is_tagged {
         for rule in group.rules.iter().filter(|it| it.description == MTU_RULE) {
             if needs.clients.iter().all(|it| it.source != rule.source) {
-                clients.extend(rules::shared(rule, clients_of(facts, group, &rule.source)));
+                clients.extend(access::shared(rule, clients_of(input, group, &rule.source)));
             }
         }
     }
@@ -199,7 +200,7 @@ fn unwanted(facts: Facts, group: &SecurityGroup, needs: &Needs) -> (Revocations,
 
 /// The balancers of which only health rules are left in `group`. Those stayed for other balancers,
 /// so whoever finds them unused takes them out.
-fn gone<'a>(facts: Facts, group: &'a SecurityGroup) -> HashSet<&'a str> {
+fn gone<'a>(input: PlanInput, group: &'a SecurityGroup) -> HashSet<&'a str> {
     let owners = |prefix: &'static str| {
         let rules = group.rules.iter();
         rules.filter_map(move |rule| rule.description.strip_prefix(prefix))
@@ -209,10 +210,10 @@ fn gone<'a>(facts: Facts, group: &'a SecurityGroup) -> HashSet<&'a str> {
         gone.remove(owner);
     }
     if !gone.is_empty() {
-        let staying = balancer_names(facts.intent, |it| !it.leaving);
+        let staying = balancer_names(input.intent, |it| !it.leaving);
         gone.retain(|name| {
-            facts.survey.network_denied.is_none()
-                && facts.survey.network_named(name).is_none()
+            input.vpc.network_denied.is_none()
+                && input.vpc.network_named(name).is_none()
                 && !staying.contains(*name)
         });
     }
@@ -220,28 +221,28 @@ fn gone<'a>(facts: Facts, group: &'a SecurityGroup) -> HashSet<&'a str> {
 }
 
 /// The other balancers, present or coming, whose health checks `rule` admits.
-fn probers(facts: Facts, rule: &Rule) -> Vec<String> {
-    let (survey, departing) = (facts.survey, facts.departing());
+fn probers(input: PlanInput, rule: &Rule) -> Vec<String> {
+    let (vpc, departing) = (input.vpc, input.departing());
     let opens = |port: u16| rule.ports == Some((port.into(), port.into()));
-    let groups = survey
+    let groups = vpc
         .target_groups
         .iter()
         .filter(|it| it.probed_port().is_some_and(opens));
     let arns: BTreeSet<_> = groups.flat_map(|it| it.load_balancer_arns.iter()).collect();
     let in_range = |name: &str| {
-        survey.network_named(name).is_none_or(|balancer| {
+        vpc.network_named(name).is_none_or(|balancer| {
             let mut subnets = balancer
                 .availability_zones
                 .iter()
-                .filter_map(|it| survey.subnet(&it.subnet_id));
+                .filter_map(|it| vpc.subnet(&it.subnet_id));
             subnets.any(|subnet| subnet.cidr_block == rule.source)
         })
     };
-    let present = survey
+    let present = vpc
         .network
         .iter()
         .filter(|it| arns.contains(&it.load_balancer_arn));
-    let coming = facts.other_specs().into_iter().filter(|(_, spec)| {
+    let coming = input.other_specs().into_iter().filter(|(_, spec)| {
         matches!(&spec.kind, Kind::Network(network) if probed_ports(network).into_iter().any(opens))
     });
     (present
@@ -252,13 +253,13 @@ fn probers(facts: Facts, rule: &Rule) -> Vec<String> {
 }
 
 /// The other balancers, present or coming, that have clients in `source`.
-fn clients_of(facts: Facts, group: &SecurityGroup, source: &str) -> Vec<String> {
-    let departing = facts.departing();
+fn clients_of(input: PlanInput, group: &SecurityGroup, source: &str) -> Vec<String> {
+    let departing = input.departing();
     let rules = group.rules.iter().filter(|rule| rule.source == source);
     let present = rules
         .filter_map(|rule| rule.description.strip_prefix(CLIENT_RULE))
         .map(str::to_owned);
-    let coming = facts
+    let coming = input
         .other_specs()
         .into_iter()
         .filter(|(_, spec)| matches!(spec.kind, Kind::Network(_)) && spec.sources.contains(source));

@@ -9,47 +9,48 @@ use kubemoor_model::{
 
 pub(crate) const PREFIX: &str = "service.beta.kubernetes.io/aws-load-balancer-";
 
-pub(super) type Pairs = BTreeMap<String, String>;
+pub(in crate::balancer) type Pairs = BTreeMap<String, String>;
 
 /// A Service's annotations, by what follows the prefix.
 #[derive(Clone, Copy)]
-pub(super) struct Annotations<'a>(pub(super) &'a Service);
+pub(in crate::balancer) struct Annotations<'a>(pub(in crate::balancer) &'a Service);
 
 impl<'a> Annotations<'a> {
-    pub(super) fn get(self, name: &str) -> Option<&'a str> {
+    pub(in crate::balancer) fn get(self, name: &str) -> Option<&'a str> {
         self.0.annotation(&format!("{PREFIX}{name}"))
     }
 
     /// An empty value counts as none.
-    pub(super) fn text(self, name: &str) -> Option<&'a str> {
+    pub(in crate::balancer) fn text(self, name: &str) -> Option<&'a str> {
         self.get(name).filter(|value| !value.is_empty())
     }
 
-    pub(super) fn fault(self, name: &str, cause: &str) -> String {
+    pub(in crate::balancer) fn refusal(self, name: &str, cause: &str) -> String {
         format!(
             "{PREFIX}{name}: {} {cause}",
             quoted(self.get(name).unwrap_or_default())
         )
     }
 
-    pub(super) fn flag(self, name: &str) -> Result<bool, String> {
+    pub(in crate::balancer) fn flag(self, name: &str) -> Result<bool, String> {
         match self.text(name) {
             Some("1" | "t" | "T" | "true" | "True" | "TRUE") => Ok(true),
             None | Some("0" | "f" | "F" | "false" | "False" | "FALSE") => Ok(false),
-            Some(_) => Err(self.fault(name, "must be true or false")),
+            Some(_) => Err(self.refusal(name, "must be true or false")),
         }
     }
 
-    pub(super) fn number(self, name: &str, least: u16) -> Result<Option<u16>, String> {
+    pub(in crate::balancer) fn number(self, name: &str, least: u16) -> Result<Option<u16>, String> {
         let parse = |text: &str| {
             let number = text.parse().ok().filter(|number| *number >= least);
-            number
-                .ok_or_else(|| self.fault(name, &format!("must be a number from {least} to 65535")))
+            number.ok_or_else(|| {
+                self.refusal(name, &format!("must be a number from {least} to 65535"))
+            })
         };
         self.text(name).map(parse).transpose()
     }
 
-    pub(super) fn list(self, name: &str) -> Vec<String> {
+    pub(in crate::balancer) fn list(self, name: &str) -> Vec<String> {
         let items = self.get(name).unwrap_or_default().split(',').map(str::trim);
         items
             .filter(|item| !item.is_empty())
@@ -58,7 +59,7 @@ impl<'a> Annotations<'a> {
     }
 
     /// `a=1,b=,c`. What follows a second `=` is dropped, as it is in what upstream built.
-    pub(super) fn pairs(self, name: &str) -> Pairs {
+    pub(in crate::balancer) fn pairs(self, name: &str) -> Pairs {
         let pair = |item: &String| {
             let mut parts = item.split('=');
             let key = parts.next().filter(|key| !key.is_empty())?;
@@ -67,12 +68,12 @@ impl<'a> Annotations<'a> {
         self.list(name).iter().filter_map(pair).collect()
     }
 
-    pub(super) fn asks_for_network(self) -> bool {
+    pub(in crate::balancer) fn asks_for_network(self) -> bool {
         self.get("type") == Some("nlb")
     }
 
     /// The certificate for a port, whose name is compared as given.
-    pub(super) fn certificate(self, port: u16, name: &str) -> Option<&'a str> {
+    pub(in crate::balancer) fn certificate(self, port: u16, name: &str) -> Option<&'a str> {
         let chosen = |item: &str| {
             item.parse()
                 .map_or(item == name, |n: i64| n == i64::from(port))
@@ -86,7 +87,7 @@ impl<'a> Annotations<'a> {
 }
 
 /// Whether `node` has all `labels`. An empty value asks only for the key.
-pub(super) fn selects(labels: &Pairs, node: &BackendNode) -> bool {
+pub(in crate::balancer) fn selects(labels: &Pairs, node: &BackendNode) -> bool {
     labels.iter().all(|(key, wanted)| {
         node.labels
             .get(key)

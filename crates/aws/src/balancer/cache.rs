@@ -5,14 +5,14 @@ use std::{collections::BTreeMap, time::Duration};
 use kubemoor_model::CloudError;
 use tokio::time::Instant;
 
-use super::annotations::Pairs;
+use super::spec::annotations::Pairs;
 use crate::api::Write;
 
 /// How long a write may be missing from listings.
 pub(super) const LONGEST_LAG: Duration = Duration::from_secs(10);
 
 #[derive(Clone, Default)]
-pub(super) struct Memory {
+pub(super) struct ServiceCache {
     /// Whether a target group, by ARN, was made for the Service.
     pub(super) target_groups: BTreeMap<String, bool>,
     /// The user's tags as last sent or first seen, for when they may not be read.
@@ -32,8 +32,8 @@ struct Sent {
     is_open: bool,
 }
 
-impl Memory {
-    pub(super) fn note_write(&mut self, revision: u64, is_open: bool) {
+impl ServiceCache {
+    pub(super) fn record_write(&mut self, revision: u64, is_open: bool) {
         let was_open = self.unconfirmed.get(&revision).is_some_and(|it| it.is_open);
         let sent = Sent {
             last: Instant::now(),
@@ -50,7 +50,7 @@ impl Memory {
 
     /// Whether listings asked for at `time` may lack a write for another revision than this. A plan
     /// repeats those for its own, but would take the others for never made.
-    pub(super) fn doubts(&mut self, revision: u64, time: Instant) -> bool {
+    pub(super) fn may_lack_writes(&mut self, revision: u64, time: Instant) -> bool {
         (self.unconfirmed).retain(|_, sent| time < sent.last + LONGEST_LAG);
         self.unconfirmed.keys().any(|other| *other != revision)
     }

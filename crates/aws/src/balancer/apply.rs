@@ -5,7 +5,7 @@ use std::time::Duration;
 use kubemoor_model::{Change, CloudError, Difference, ErrorClass, Permit, services::Removal};
 use tokio::time::Instant;
 
-use super::{Balancers, annotations::Pairs};
+use super::{AwsBalancers, spec::annotations::Pairs};
 use crate::api::Write;
 
 /// How long a replacement that had to be undone is not tried again.
@@ -49,9 +49,9 @@ impl Step {
     }
 }
 
-impl Balancers {
+impl AwsBalancers {
     pub(super) async fn send(&self, step: &Step, permit: &Permit) -> Result<(), CloudError> {
-        let rejected = self.remember(&step.balancer, |memory| memory.rejected.clone());
+        let rejected = self.with_cached(&step.balancer, |cached| cached.rejected.clone());
         if let Some((writes, error, at)) = rejected
             && writes == step.writes
             && at.elapsed() < REJECTION_LIFE
@@ -65,8 +65,8 @@ impl Balancers {
             }
         }
         if let Some(tags) = &step.sets_user_tags {
-            self.remember(&step.balancer, |memory| {
-                memory.user_tags = Some(tags.clone())
+            self.with_cached(&step.balancer, |cached| {
+                cached.user_tags = Some(tags.clone())
             });
         }
         Ok(())
@@ -81,8 +81,8 @@ impl Balancers {
         let outcome = self.elb.send(&self.ec2, write, permit).await;
         let class = outcome.as_ref().err().map(|error| error.class);
         if matches!(class, None | Some(ErrorClass::OutcomeUnknown)) {
-            self.remember(&step.balancer, |memory| {
-                memory.note_write(step.revision, class.is_some());
+            self.with_cached(&step.balancer, |cached| {
+                cached.record_write(step.revision, class.is_some());
             });
         }
         let Err(mut error) = outcome else {
@@ -103,7 +103,7 @@ impl Balancers {
                 error.class = ErrorClass::Conflict;
             }
             "InvalidTarget" | "InvalidInstance" => {
-                self.fleets.forget().await;
+                self.instance_reads.forget().await;
                 error.class = ErrorClass::Conflict;
             }
             _ => {}
@@ -124,6 +124,6 @@ impl Balancers {
             }
         }
         let rejected = (step.writes.clone(), error.clone(), Instant::now());
-        self.remember(&step.balancer, |memory| memory.rejected = Some(rejected));
+        self.with_cached(&step.balancer, |cached| cached.rejected = Some(rejected));
     }
 }

@@ -1,5 +1,7 @@
 //! Reading all that one Service's plan needs.
 
+pub(super) mod listings;
+
 use std::{
     collections::BTreeMap,
     sync::{Arc, atomic::Ordering},
@@ -13,11 +15,12 @@ use kubemoor_model::{
 use tokio::{task::yield_now, time::Instant};
 
 use super::{
-    Balancers,
-    annotations::{Annotations, Pairs},
-    memory::{LONGEST_LAG, Memory},
-    names, plan,
-    survey::{Fleet, Survey},
+    AwsBalancers,
+    cache::{LONGEST_LAG, ServiceCache},
+    names,
+    observe::listings::{Instances, VpcSnapshot},
+    plan,
+    spec::annotations::{Annotations, Pairs},
 };
 use crate::api::elb_shapes::{NetworkListener, Target, TargetGroup};
 
@@ -26,8 +29,8 @@ const PORTS_PER_TURN: u16 = 512;
 
 pub(crate) struct Observed {
     pub(super) wanted: Wanted,
-    pub(super) survey: Arc<Survey>,
-    pub(super) fleet: Arc<Fleet>,
+    pub(super) vpc: Arc<VpcSnapshot>,
+    pub(super) instances: Arc<Instances>,
     /// The listings may lack writes that were made for what the Service wanted before.
     pub(super) may_lag: bool,
     /// The Service's own target groups, in use or not.
@@ -51,7 +54,7 @@ pub(super) struct Members {
     pub(super) attributes: Result<Pairs, CloudError>,
 }
 
-impl Balancers {
+impl AwsBalancers {
     pub(super) async fn read(
         &self,
         wanted: &Wanted,
@@ -60,32 +63,32 @@ impl Balancers {
         let service = &wanted.service;
         let (name, now) = (service.balancer_name(), Instant::now());
         let is_fresh_start = now < *self.first_read.get_or_init(|| now) + LONGEST_LAG;
-        let fleet = async {
+        let instances = async {
             match wanted.leaving {
                 true => Ok(Arc::default()),
-                false => self.fleet(intent, false).await,
+                false => self.instances(intent, false).await,
             }
         };
-        let (survey, fleet) = tokio::join!(self.survey(), fleet);
-        let (survey, fleet) = (survey?, fleet?);
-        if let Some(error) = denial(service, &survey) {
+        let (vpc, instances) = tokio::join!(self.vpc(), instances);
+        let (vpc, instances) = (vpc?, instances?);
+        if let Some(error) = denial(service, &vpc) {
             return Err(error.clone());
         }
-        let mut memory = self.remember(&name, |memory| memory.clone());
-        let may_lag = memory.doubts(wanted.revision, now)
-            || wanted.leaving && is_fresh_start && !memory.was_complete;
-        let target_groups = own_target_groups(service, intent, &survey, &mut memory).await;
+        let mut cached = self.with_cached(&name, |cached| cached.clone());
+        let may_lag = cached.may_lack_writes(wanted.revision, now)
+            || wanted.leaving && is_fresh_start && !cached.was_complete;
+        let target_groups = own_target_groups(service, intent, &vpc, &mut cached).await;
         let details = match wanted.leaving {
             true => Details::default(),
             false => {
-                self.details(service, &survey, &target_groups, &mut memory)
+                self.details(service, &vpc, &target_groups, &mut cached)
                     .await?
             }
         };
         let mut observed = Observed {
             wanted: wanted.clone(),
-            survey,
-            fleet,
+            vpc,
+            instances,
             may_lag,
             target_groups,
             details,
@@ -93,34 +96,35 @@ impl Balancers {
         let draft = plan::draft(&self.settings, intent, &observed);
         if draft.removes_anything() && !wanted.leaving {
             // Which Nodes' groups need a rule must not come from the cache then.
-            observed.fleet = self.fleet(intent, true).await?;
+            observed.instances = self.instances(intent, true).await?;
         }
         if !wanted.leaving && draft.is_complete() {
-            memory.confirm(wanted.revision);
+            cached.confirm(wanted.revision);
         }
-        self.remember(&name, |old| *old = memory);
+        self.with_cached(&name, |old| *old = cached);
         Ok(observed)
     }
 
     async fn details(
         &self,
         service: &Service,
-        survey: &Survey,
+        vpc: &VpcSnapshot,
         groups: &[TargetGroup],
-        memory: &mut Memory,
+        cached: &mut ServiceCache,
     ) -> Result<Details, CloudError> {
-        let (name, notes) = (service.balancer_name(), Annotations(service));
+        let (name, annotations) = (service.balancer_name(), Annotations(service));
         let mut details = Details::default();
-        if survey.classic_named(&name).is_some() {
-            let tags = self.classic_tags(&name, notes.pairs("additional-resource-tags"), memory);
+        if vpc.classic_named(&name).is_some() {
+            let tags =
+                self.classic_tags(&name, annotations.pairs("additional-resource-tags"), cached);
             (details.attributes, details.tags) =
                 tokio::try_join!(self.elb.classic_attributes(&name), tags)?;
-        } else if let Some(balancer) = survey.network_named(&name) {
+        } else if let Some(balancer) = vpc.network_named(&name) {
             let arn = &balancer.load_balancer_arn;
             (details.attributes, details.listeners) =
                 tokio::try_join!(self.elb.network_attributes(arn), self.elb.listeners(arn))?;
         }
-        let with_attributes = !notes.pairs("target-group-attributes").is_empty();
+        let with_attributes = !annotations.pairs("target-group-attributes").is_empty();
         let reads: Vec<_> = groups
             .iter()
             .map(|group| self.members(group, with_attributes))
@@ -160,7 +164,7 @@ impl Balancers {
         &self,
         name: &str,
         asked: Pairs,
-        memory: &mut Memory,
+        cached: &mut ServiceCache,
     ) -> Result<Pairs, CloudError> {
         if !asked.is_empty() && !self.tags_unreadable.load(Ordering::Relaxed) {
             match self.elb.classic_tags(name).await {
@@ -170,34 +174,34 @@ impl Balancers {
                 read => return read,
             }
         }
-        Ok(memory.user_tags.get_or_insert(asked).clone())
+        Ok(cached.user_tags.get_or_insert(asked).clone())
     }
 }
 
 /// The denied listing, if any, of the kind that the Service asks for or that its address shows.
-fn denial<'a>(service: &Service, survey: &'a Survey) -> Option<&'a CloudError> {
+fn denial<'a>(service: &Service, vpc: &'a VpcSnapshot) -> Option<&'a CloudError> {
     let hosts = service.ingress.iter().map(ToString::to_string);
     let had = hosts.filter(|host| host.contains(".elb."));
     let mut kinds = (had.map(|host| !host.contains(".elb.amazonaws.")))
         .chain([Annotations(service).asks_for_network()]);
     kinds.find_map(|is_network| match is_network {
-        true => survey.network_denied.as_ref(),
-        false => survey.classic_denied.as_ref(),
+        true => vpc.network_denied.as_ref(),
+        false => vpc.classic_denied.as_ref(),
     })
 }
 
 async fn own_target_groups(
     service: &Service,
     intent: &ServiceIntent,
-    survey: &Survey,
-    memory: &mut Memory,
+    vpc: &VpcSnapshot,
+    cached: &mut ServiceCache,
 ) -> Vec<TargetGroup> {
-    let balancer = survey
+    let balancer = vpc
         .network_named(&service.balancer_name())
         .map(|it| &it.load_balancer_arn);
-    let (stem, cluster) = (names::stem(service), survey.cluster.name());
+    let (stem, cluster) = (names::stem(service), vpc.cluster.name());
     let mut own = Vec::new();
-    for group in &survey.target_groups {
+    for group in &vpc.target_groups {
         let (name, arn) = (&group.target_group_name, &group.target_group_arn);
         // Old releases of upstream named them `k8s-tg-…`.
         if !name.starts_with(&stem) && !name.starts_with("k8s-tg-") {
@@ -212,9 +216,9 @@ async fn own_target_groups(
             )
         };
         // A deleted balancer may still be named as a group's user for a while.
-        let user = (survey.network.iter().map(|it| &it.load_balancer_arn))
+        let user = (vpc.network.iter().map(|it| &it.load_balancer_arn))
             .find(|arn| group.load_balancer_arns.contains(arn));
-        let is_own = match (user, memory.target_groups.get(arn)) {
+        let is_own = match (user, cached.target_groups.get(arn)) {
             (Some(_), _) if user == balancer => true,
             (Some(_), _) => continue,
             (None, Some(true)) => true,
@@ -223,7 +227,7 @@ async fn own_target_groups(
             (None, None) if intent.services.values().any(|other| fits(&other.service)) => false,
             (None, None) => fits_any_port(cluster, service, group).await,
         };
-        memory.target_groups.insert(arn.clone(), is_own);
+        cached.target_groups.insert(arn.clone(), is_own);
         own.extend(is_own.then(|| group.clone()));
     }
     own

@@ -25,7 +25,7 @@ pub(super) fn mtu_rule(source: &str, description: &str) -> Rule {
     }
 }
 
-pub(super) fn holds(rules: &[Rule], rule: &Rule) -> bool {
+pub(super) fn has_rule_like(rules: &[Rule], rule: &Rule) -> bool {
     rules.iter().any(|other| other.equals(rule))
 }
 
@@ -54,7 +54,7 @@ impl Draft {
     ) {
         let mut missing = Vec::new();
         for rule in wanted {
-            if !holds(&group.rules, rule) && !holds(&missing, rule) {
+            if !has_rule_like(&group.rules, rule) && !has_rule_like(&missing, rule) {
                 missing.push(rule.clone());
             }
         }
@@ -83,7 +83,7 @@ impl Draft {
     ) -> Vec<(Rule, Removal)> {
         let (urgent, rest) = unwanted.into_iter().partition(|(rule, _)| {
             let awaits =
-                |new: &Rule| covers(&rule.source, &new.source) && !holds(&group.rules, new);
+                |new: &Rule| covers(&rule.source, &new.source) && !has_rule_like(&group.rules, new);
             exceeds(rule, sources) && !coming.iter().any(awaits)
         });
         self.revoke(Stage::Narrow, group, urgent);

@@ -7,14 +7,14 @@ use kubemoor_model::{
 };
 
 use super::{
-    Balancers,
-    annotations::{Annotations, PREFIX, selects},
-    names, plan,
+    AwsBalancers, names,
+    observe::listings::instance_id,
+    plan,
+    spec::annotations::{Annotations, PREFIX, selects},
     spec::{ANYWHERE, Kind, Spec},
-    survey::instance_id,
 };
 
-impl ServiceRules for Balancers {
+impl ServiceRules for AwsBalancers {
     fn left_to_others(&self, service: &Service) -> Option<String> {
         let kind = Annotations(service)
             .get("type")
@@ -81,26 +81,25 @@ impl ServiceRules for Balancers {
 
 /// Balancers' tags may not be readable, so it goes by the cluster's security groups and their rules.
 #[async_trait]
-impl Leftovers for Balancers {
+impl Leftovers for AwsBalancers {
     async fn find(&self, intent: &ServiceIntent) -> Result<Vec<String>, CloudError> {
-        let survey = self.survey().await?;
-        if let (Some(error), Some(_)) = (&survey.classic_denied, &survey.network_denied) {
+        let vpc = self.vpc().await?;
+        if let (Some(error), Some(_)) = (&vpc.classic_denied, &vpc.network_denied) {
             return Err(error.clone());
         }
         let present = plan::balancer_names(intent, |_| true);
         let mut found = Vec::new();
-        for group in survey
+        for group in vpc
             .groups
             .iter()
-            .filter(|group| survey.cluster.marks(&group.tags))
+            .filter(|group| vpc.cluster.marks(&group.tags))
         {
             if let Some(name) = group.name.strip_prefix(names::CLASSIC_GROUP_PREFIX)
                 && !present.contains(name)
             {
                 found.push(format!("security group {} ({})", group.name, group.id));
                 found.extend(
-                    survey
-                        .classic_named(name)
+                    vpc.classic_named(name)
                         .map(|_| format!("Classic Load Balancer {name}")),
                 );
             }
@@ -111,8 +110,7 @@ impl Leftovers for Balancers {
             for name in owners.filter(|name| !present.contains(*name)) {
                 found.push(format!("rules for {name} in security group {}", group.id));
                 found.extend(
-                    survey
-                        .network_named(name)
+                    vpc.network_named(name)
                         .map(|_| format!("Network Load Balancer {name}")),
                 );
             }

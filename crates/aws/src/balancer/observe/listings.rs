@@ -15,7 +15,7 @@ use tokio::{
     time::{Instant, sleep_until},
 };
 
-use super::Balancers;
+use crate::balancer::AwsBalancers;
 use crate::{
     api::{
         Filter, RouteTable, SecurityGroup, Subnet,
@@ -26,12 +26,12 @@ use crate::{
 
 /// How long a read waits for others to join it.
 const GATHERING: Duration = Duration::from_millis(10);
-const FLEET_LIFE: Duration = Duration::from_secs(30);
+const LISTING_LIFE: Duration = Duration::from_secs(30);
 
 type Outcome<T> = Result<Arc<T>, CloudError>;
 
 /// A read that serves everyone who asked before it began.
-pub(super) struct SharedRead<T>(Mutex<Option<(Instant, Outcome<T>)>>);
+pub(in crate::balancer) struct SharedRead<T>(Mutex<Option<(Instant, Outcome<T>)>>);
 
 impl<T> Default for SharedRead<T> {
     fn default() -> Self {
@@ -62,66 +62,66 @@ impl<T> SharedRead<T> {
         outcome
     }
 
-    pub(super) async fn forget(&self) {
+    pub(in crate::balancer) async fn forget(&self) {
         *self.0.lock().await = None;
     }
 }
 
 /// The VPC, and the region's load balancers.
-pub(super) struct Survey {
-    pub(super) cluster: Cluster,
-    pub(super) groups: Vec<SecurityGroup>,
-    pub(super) subnets: Vec<Subnet>,
-    pub(super) tables: Vec<RouteTable>,
+pub(in crate::balancer) struct VpcSnapshot {
+    pub(in crate::balancer) cluster: Cluster,
+    pub(in crate::balancer) groups: Vec<SecurityGroup>,
+    pub(in crate::balancer) subnets: Vec<Subnet>,
+    pub(in crate::balancer) tables: Vec<RouteTable>,
     /// Local and Wavelength Zones.
-    pub(super) edge_zones: BTreeSet<String>,
-    pub(super) classic: Vec<ClassicBalancer>,
-    pub(super) network: Vec<NetworkBalancer>,
-    pub(super) target_groups: Vec<TargetGroup>,
+    pub(in crate::balancer) edge_zones: BTreeSet<String>,
+    pub(in crate::balancer) classic: Vec<ClassicBalancer>,
+    pub(in crate::balancer) network: Vec<NetworkBalancer>,
+    pub(in crate::balancer) target_groups: Vec<TargetGroup>,
     /// Why a kind's listing is empty. A policy may allow only the kind that the cluster uses.
-    pub(super) classic_denied: Option<CloudError>,
-    pub(super) network_denied: Option<CloudError>,
+    pub(in crate::balancer) classic_denied: Option<CloudError>,
+    pub(in crate::balancer) network_denied: Option<CloudError>,
 }
 
-impl Survey {
-    pub(super) fn group(&self, id: &str) -> Option<&SecurityGroup> {
+impl VpcSnapshot {
+    pub(in crate::balancer) fn group(&self, id: &str) -> Option<&SecurityGroup> {
         self.groups.iter().find(|group| group.id == id)
     }
 
-    pub(super) fn is_tagged(&self, id: &str) -> bool {
+    pub(in crate::balancer) fn is_tagged(&self, id: &str) -> bool {
         self.group(id)
             .is_some_and(|group| self.cluster.marks(&group.tags))
     }
 
-    pub(super) fn subnet(&self, id: &str) -> Option<&Subnet> {
+    pub(in crate::balancer) fn subnet(&self, id: &str) -> Option<&Subnet> {
         self.subnets.iter().find(|subnet| subnet.subnet_id == id)
     }
 
-    pub(super) fn classic_named(&self, name: &str) -> Option<&ClassicBalancer> {
+    pub(in crate::balancer) fn classic_named(&self, name: &str) -> Option<&ClassicBalancer> {
         self.classic.iter().find(|it| it.load_balancer_name == name)
     }
 
-    pub(super) fn network_named(&self, name: &str) -> Option<&NetworkBalancer> {
+    pub(in crate::balancer) fn network_named(&self, name: &str) -> Option<&NetworkBalancer> {
         self.network.iter().find(|it| it.load_balancer_name == name)
     }
 }
 
 /// The cluster's instances.
 #[derive(Default)]
-pub(super) struct Fleet {
-    pub(super) by_id: HashMap<String, Member>,
+pub(in crate::balancer) struct Instances {
+    pub(in crate::balancer) by_id: HashMap<String, ClusterInstance>,
     /// The Nodes' instances at the time, so that one that is not the cluster's is sought just once.
-    sought: BTreeSet<String>,
+    missing: BTreeSet<String>,
 }
 
-pub(super) struct Member {
-    pub(super) running: bool,
-    pub(super) private_name: String,
-    pub(super) subnet: String,
-    pub(super) groups: Vec<String>,
+pub(in crate::balancer) struct ClusterInstance {
+    pub(in crate::balancer) running: bool,
+    pub(in crate::balancer) private_name: String,
+    pub(in crate::balancer) subnet: String,
+    pub(in crate::balancer) groups: Vec<String>,
 }
 
-pub(super) fn instance_id(node: &BackendNode) -> Option<&str> {
+pub(in crate::balancer) fn instance_id(node: &BackendNode) -> Option<&str> {
     Some(node.provider_id.as_ref()?.as_aws()?.id)
 }
 
@@ -136,20 +136,21 @@ fn unless_denied<T: Default>(
     }
 }
 
-impl Balancers {
+impl AwsBalancers {
     /// Always from calls that began after this one.
-    pub(super) async fn survey(&self) -> Outcome<Survey> {
-        self.surveys.get(|_, _| false, self.read_survey()).await
+    pub(in crate::balancer) async fn vpc(&self) -> Outcome<VpcSnapshot> {
+        self.vpc_reads.get(|_, _| false, self.read_vpc()).await
     }
 
-    async fn read_survey(&self) -> Result<Survey, CloudError> {
+    async fn read_vpc(&self) -> Result<VpcSnapshot, CloudError> {
         let cluster = self.cluster.get().await?.clone();
         let in_vpc = || Filter::new("vpc-id", [&cluster.vpc]);
         let (groups, subnets, tables, zones, classic, network, target_groups) = tokio::join!(
             self.ec2.security_groups(in_vpc()),
             self.ec2.subnets(in_vpc()),
             self.ec2.route_tables(in_vpc()),
-            self.zones.get(|age, _| age < FLEET_LIFE, self.ec2.zones()),
+            self.zones
+                .get(|age, _| age < LISTING_LIFE, self.ec2.zones()),
             self.elb.classic_balancers(),
             self.elb.network_balancers(),
             self.elb.target_groups(),
@@ -162,7 +163,7 @@ impl Balancers {
         let edge = zones
             .iter()
             .filter(|zone| !matches!(&*zone.zone_type, "" | "availability-zone"));
-        Ok(Survey {
+        Ok(VpcSnapshot {
             edge_zones: edge.map(|zone| zone.zone_name.clone()).collect(),
             network_denied: network_denied.or(groups_denied),
             cluster,
@@ -177,11 +178,15 @@ impl Balancers {
     }
 
     /// Unless it must be `fresh`, a recent listing will do if no Node has come since.
-    pub(super) async fn fleet(&self, intent: &ServiceIntent, fresh: bool) -> Outcome<Fleet> {
+    pub(in crate::balancer) async fn instances(
+        &self,
+        intent: &ServiceIntent,
+        fresh: bool,
+    ) -> Outcome<Instances> {
         let ids = || intent.nodes.iter().filter_map(instance_id);
-        let still_good = |age, fleet: &Fleet| {
-            let covered = |id| fleet.by_id.contains_key(id) || fleet.sought.contains(id);
-            !fresh && age < FLEET_LIFE && ids().all(covered)
+        let still_good = |age, instances: &Instances| {
+            let covered = |id| instances.by_id.contains_key(id) || instances.missing.contains(id);
+            !fresh && age < LISTING_LIFE && ids().all(covered)
         };
         let read = async {
             let cluster = self.cluster.get().await?;
@@ -195,7 +200,7 @@ impl Balancers {
             });
             let by_id: HashMap<_, _> = ours
                 .map(|it| {
-                    let member = Member {
+                    let member = ClusterInstance {
                         running: it.instance_state.name == "running",
                         private_name: it.private_dns_name,
                         subnet: it.subnet_id,
@@ -208,12 +213,12 @@ impl Balancers {
                     (it.instance_id, member)
                 })
                 .collect();
-            let sought = ids()
+            let missing = ids()
                 .filter(|id| !by_id.contains_key(*id))
                 .map(str::to_owned)
                 .collect();
-            Ok(Fleet { by_id, sought })
+            Ok(Instances { by_id, missing })
         };
-        self.fleets.get(still_good, read).await
+        self.instance_reads.get(still_good, read).await
     }
 }
