@@ -22,9 +22,17 @@ impl<B, S> Checker<'_, B, S> {
     pub(super) fn check(&self, effect: &Effect) -> Result<(), String> {
         match effect {
             Effect::Remove { what, mark } => self.owners(what, mark).map(drop),
+            Effect::RemoveEntry { address, .. } if self.names(*address) => Ok(()),
+            Effect::RemoveEntry { what, mark, .. } => self.owners(what, mark).map(drop),
             Effect::RemoveShared { users, .. } if users.is_empty() => Ok(()),
             Effect::RemoveShared { what, users } => {
                 Err(format!("{what} is still used by {}", users.join(", ")))
+            }
+            Effect::CutOff { what, mark } => {
+                let staying = self.owners(what, mark)?.into_iter().find(|it| !it.leaving);
+                staying.map_or(Ok(()), |it| {
+                    Err(format!("{} still needs {what}", it.service.subject()))
+                })
             }
             Effect::LoseAddress { address, mark } => {
                 self.owners(&address.address, mark)?;
@@ -121,6 +129,15 @@ impl<B, S> Checker<'_, B, S> {
                 ))
             })
         })
+    }
+
+    /// Whether one of our Nodes has `address`, or a Service's spec names it.
+    fn names(&self, address: IpAddr) -> bool {
+        let is_ours = |node: &&BackendNode| node.exclusion != Some(Exclusion::Elsewhere);
+        let mut nodes = self.intent.nodes.iter().filter(is_ours);
+        let mut requests = (self.intent.services.values()).flat_map(|it| &it.parsed.addresses);
+        nodes.any(|node| node.internal_ips.contains(&address))
+            || requests.any(|request| request.ip == Some(address))
     }
 
     fn owners(&self, what: &str, mark: &str) -> Result<Vec<&Input<B, S>>, String> {

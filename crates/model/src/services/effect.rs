@@ -15,9 +15,18 @@ use crate::ProviderId;
 pub enum Effect {
     /// A resource, or an entry of a shared one, goes.
     Remove { what: String, mark: String },
+    /// `address` leaves a firewall rule that others share. Where `mark` marks nobody, it is still
+    /// ours if it is a Node's address or one that a spec names.
+    RemoveEntry {
+        what: String,
+        address: IpAddr,
+        mark: String,
+    },
     /// Something goes that the cluster's Services share, under upstream's name for it. `users`
     /// would still depend on it after the write, whether they are ours or not.
     RemoveShared { what: String, users: Vec<String> },
+    /// Something goes that the marked load balancer needs, so its Service must be leaving.
+    CutOff { what: String, mark: String },
     /// The last thing that holds an address goes.
     LoseAddress { address: HeldAddress, mark: String },
     /// These machines stop getting the traffic of the marked Services.
