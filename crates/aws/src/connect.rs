@@ -2,14 +2,14 @@
 
 use std::{sync::Arc, time::Duration};
 
-use kubemoor_model::{Account, Cloud, ConfigError, ConnectError};
+use kubemoor_model::{Account, Cloud, ConfigError, ConnectError, services::Balancers};
 use kubemoor_transport::{CallMetrics, Caller};
 use tokio::time::timeout;
 
 use crate::{
     api::{Ec2, Elb, Endpoint, QueryClient, Service, Sts, parse_endpoint},
     auth::{AssumedRole, Keyring, Sdk},
-    balancer,
+    balancer::AwsBalancers,
     cluster::{Clues, ClusterFinder},
     config::Config,
     machines::Instances,
@@ -153,6 +153,7 @@ pub(crate) fn assemble(
     };
     let ec2 = Arc::new(ec2);
     let cluster = Arc::new(ClusterFinder::new(ec2.clone(), clues));
+    let balancers = AwsBalancers::new(ec2.clone(), elb, cluster.clone(), config.balancers.clone());
     Account {
         cloud: Cloud::Aws,
         routes: Some(Arc::new(Routes::new(
@@ -160,12 +161,7 @@ pub(crate) fn assemble(
             cluster.clone(),
             config.route_table.clone(),
         ))),
-        balancers: Some(balancer::assemble(
-            ec2.clone(),
-            elb,
-            cluster.clone(),
-            config.balancers.clone(),
-        )),
+        balancers: Some(Balancers::new(balancers, None)),
         pod_ranges: None,
         name,
         tagger: Some(Arc::new(InstanceTags(ec2.clone()))),

@@ -7,7 +7,7 @@ use kubemoor_transport::Pages;
 use serde::de::DeserializeOwned;
 
 use super::{
-    Api, Ec2, QueryClient, Write,
+    Api, Ec2, QueryClient, Request,
     client::turn,
     ec2::mutate,
     elb_shapes::{
@@ -144,7 +144,7 @@ impl Elb {
     pub(crate) async fn send(
         &self,
         ec2: &Ec2,
-        write: &Write,
+        write: &Request,
         permit: &Permit,
     ) -> Result<(), CloudError> {
         let (client, query) = match write.api {

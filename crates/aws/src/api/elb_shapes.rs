@@ -239,6 +239,13 @@ impl ClassicListener {
     }
 }
 
+impl NetworkListener {
+    /// The ARN of its target group.
+    pub(crate) fn forwards_to(&self) -> &str {
+        (self.default_actions.first()).map_or("", |it| &it.target_group_arn)
+    }
+}
+
 impl TargetGroup {
     pub(crate) fn check_fields(&self) -> [(&'static str, String); 6] {
         [

@@ -6,7 +6,7 @@ use kubemoor_model::CloudError;
 use serde::Deserialize;
 
 use super::{
-    Api, Ec2, Filter, Tag, Write,
+    Api, Ec2, Filter, Request, Tag,
     ec2::describe,
     query::Query,
     shapes::{Listing, Page, Set},
@@ -78,6 +78,7 @@ struct Peer {
 }
 
 /// A security group, with its ingress rules one by one.
+#[derive(Default)]
 pub(crate) struct SecurityGroup {
     pub(crate) id: String,
     pub(crate) name: String,
@@ -86,7 +87,7 @@ pub(crate) struct SecurityGroup {
 }
 
 /// An ingress rule for one source.
-#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
+#[derive(Clone, Debug, Default, PartialEq, Eq, PartialOrd, Ord)]
 pub(crate) struct Rule {
     pub(crate) protocol: String,
     /// The first and last port, or ICMP's type and code.
@@ -104,8 +105,40 @@ impl Rule {
         (&self.protocol, self.ports, &self.source) == (&other.protocol, other.ports, &other.source)
     }
 
+    /// The rules that a request made by [`Self::write`] names.
+    pub(crate) fn named_in(request: &Request) -> Vec<Self> {
+        let mut rules: Vec<Self> = Vec::new();
+        for (key, value) in &request.parameters {
+            let (field, port) = (key.rsplit('.').next(), value.parse().unwrap_or_default());
+            match (field.unwrap_or_default(), rules.last_mut()) {
+                ("IpProtocol", _) => rules.push(Self {
+                    protocol: value.clone(),
+                    ..Self::default()
+                }),
+                (_, None) => {}
+                ("FromPort", Some(rule)) => rule.ports.get_or_insert_default().0 = port,
+                ("ToPort", Some(rule)) => rule.ports.get_or_insert_default().1 = port,
+                ("Description", Some(rule)) => rule.description.clone_from(value),
+                (_, Some(rule)) => rule.source.clone_from(value),
+            }
+        }
+        rules
+    }
+
+    /// Whether it is a rule for this port alone.
+    pub(crate) fn is_for_port(&self, port: u16) -> bool {
+        self.ports == Some((port.into(), port.into()))
+    }
+
+    /// Whether it lets its source reach `port` by `protocol`.
+    pub(crate) fn opens(&self, protocol: &str, port: u16) -> bool {
+        let in_range = |(first, last)| (first..=last).contains(&i32::from(port));
+        self.protocol == Self::ANY_PROTOCOL
+            || self.protocol == protocol && self.ports.is_some_and(in_range)
+    }
+
     /// `action` for `rules` in the group with this ID.
-    pub(crate) fn write(action: &'static str, group: &str, rules: &[Self]) -> Write {
+    pub(crate) fn write(action: &'static str, group: &str, rules: &[Self]) -> Request {
         let write = Api::Ec2.write(action).with("GroupId", group);
         (1..).zip(rules).fold(write, |write, (n, rule)| {
             let (list, field) = match rule.source.as_str() {

@@ -1,55 +1,106 @@
-//! What the cloud can't show about a Service, kept between its rounds. A restart loses it.
+//! Shared listings, and what the cloud can't show about a Service. A restart loses all of it.
 
-use std::{collections::BTreeMap, time::Duration};
+use std::{
+    collections::{BTreeMap, HashMap},
+    sync::{OnceLock, atomic::AtomicBool},
+    time::Duration,
+};
 
-use kubemoor_model::CloudError;
+use kubemoor_model::{CloudError, ErrorClass};
+use kubemoor_transport::SharedRead;
+use parking_lot::Mutex;
 use tokio::time::Instant;
 
-use super::spec::annotations::Pairs;
-use crate::api::Write;
+use super::{
+    Intent, Write, names,
+    observe::{Instances, VpcSnapshot},
+    spec::Pairs,
+};
+use crate::api::{Request, Zone};
 
 /// How long a write may be missing from listings.
 pub(super) const LONGEST_LAG: Duration = Duration::from_secs(10);
 
-#[derive(Clone, Default)]
+#[derive(Default)]
+pub(super) struct Cache {
+    pub(super) vpc: SharedRead<VpcSnapshot>,
+    pub(super) instances: SharedRead<Instances>,
+    pub(super) zones: SharedRead<Vec<Zone>>,
+    pub(super) tags_unreadable: AtomicBool,
+    /// When the first read began. Until then, another controller may have written.
+    pub(super) first_read: OnceLock<Instant>,
+    /// The key is the name of the Service's balancer.
+    services: Mutex<HashMap<String, ServiceCache>>,
+}
+
+impl Cache {
+    pub(super) fn edit<T>(&self, balancer: &str, edit: impl FnOnce(&mut ServiceCache) -> T) -> T {
+        edit(self.services.lock().entry(balancer.to_owned()).or_default())
+    }
+
+    pub(super) fn forget_departed(&self, intent: &Intent) {
+        let mut services = self.services.lock();
+        if services.len() > 2 * intent.services.len() + 100 {
+            let present = names::balancers(intent, |_| true);
+            services.retain(|name, _| present.contains(name));
+        }
+    }
+}
+
+#[derive(Default)]
 pub(super) struct ServiceCache {
     /// Whether a target group, by ARN, was made for the Service.
     pub(super) target_groups: BTreeMap<String, bool>,
     /// The user's tags as last sent or first seen, for when they may not be read.
     pub(super) user_tags: Option<Pairs>,
     /// A replacement that was rejected and undone, which interrupts traffic each time.
-    pub(super) rejected: Option<(Vec<Write>, CloudError, Instant)>,
-    /// The writes that listings may not show yet, by the Service's revision.
-    unconfirmed: BTreeMap<u64, Sent>,
+    pub(super) rejected: Option<(Vec<Request>, CloudError, Instant)>,
+    /// Why an instance, by ID, could not be registered at the last attempt.
+    pub(super) unregistered: Pairs,
     /// Listings have shown all that the Service wanted, at some time.
     pub(super) was_complete: bool,
+    /// The requests that listings may not show yet, by the Service's revision.
+    unconfirmed: BTreeMap<u64, Sent>,
 }
 
-#[derive(Clone)]
 struct Sent {
     last: Instant,
-    /// One had no answer, so it may take effect even after its repetition has shown.
-    is_open: bool,
+    /// A request had no answer, so it may take effect even after its repetition has shown.
+    is_unanswered: bool,
 }
 
 impl ServiceCache {
-    pub(super) fn record_write(&mut self, revision: u64, is_open: bool) {
-        let was_open = self.unconfirmed.get(&revision).is_some_and(|it| it.is_open);
+    pub(super) fn record_request(&mut self, revision: u64, is_unanswered: bool) {
+        let earlier = self.unconfirmed.get(&revision);
         let sent = Sent {
             last: Instant::now(),
-            is_open: is_open || was_open,
+            is_unanswered: is_unanswered || earlier.is_some_and(|it| it.is_unanswered),
         };
         self.unconfirmed.insert(revision, sent);
+    }
+
+    pub(super) fn record_outcome(&mut self, write: &Write, outcome: &Result<(), CloudError>) {
+        use ErrorClass::{Denied, Invalid};
+        if outcome.is_ok() && write.user_tags.is_some() {
+            self.user_tags.clone_from(&write.user_tags);
+        }
+        if let Err(error) = outcome
+            && matches!(error.class, Denied | Invalid)
+        {
+            let cause = |id: &String| (id.clone(), format!("it can't be registered: {error}"));
+            self.unregistered.extend(write.registers.iter().map(cause));
+        }
     }
 
     /// Notes that listings show all that `revision` wants.
     pub(super) fn confirm(&mut self, revision: u64) {
         self.was_complete = true;
-        (self.unconfirmed).retain(|other, sent| *other != revision || sent.is_open);
+        self.unregistered.clear();
+        (self.unconfirmed).retain(|other, sent| *other != revision || sent.is_unanswered);
     }
 
     /// Whether listings asked for at `time` may lack a write for another revision than this. A plan
-    /// repeats those for its own, but would take the others for never made.
+    /// repeats the writes for its own revision, but would take the others for never made.
     pub(super) fn may_lack_writes(&mut self, revision: u64, time: Instant) -> bool {
         (self.unconfirmed).retain(|_, sent| time < sent.last + LONGEST_LAG);
         self.unconfirmed.keys().any(|other| *other != revision)

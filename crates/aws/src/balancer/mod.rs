@@ -1,7 +1,26 @@
 //! Classic and Network Load Balancers. Each Service is a scope of its own.
+//!
+//! ```text
+//!  clients ─► security group ─► Classic balancer ───────────────────────► Nodes' ─► instances
+//!             (own or supplied) Network balancer ─► listener ─► target ─► security
+//!                                                   (per port)  group     groups
+//!
+//!  stage    Access                       Rest                              Backends
+//!  Narrow   shut out unwelcome sources
+//!  Group                                 own security group
+//!  Create   clients into the own group   balancer, target groups
+//!  Wire     rules on the Nodes *         new listeners, attributes         fill what is new
+//!  Switch                                edit listeners, groups, subnets
+//!  Trim     rules no longer needed       old listeners                     deregister *
+//!  Release  rules of idle Node groups
+//!  Last                                  unused groups of both kinds       register *
+//!
+//!  * For a balancer that exists, these are sent at once, whatever else is pending or refused.
+//! ```
 
 mod apply;
 mod cache;
+mod effects;
 mod leftovers;
 mod names;
 mod observe;
@@ -10,153 +29,139 @@ mod settings;
 mod spec;
 #[cfg(test)]
 mod tests;
+mod write;
 
-use std::{
-    collections::{BTreeSet, HashMap},
-    sync::{Arc, Mutex, OnceLock, PoisonError, atomic::AtomicBool},
-};
+use std::{collections::BTreeSet, sync::Arc};
 
 use async_trait::async_trait;
 use kubemoor_model::{
-    Change, CloudError, Permit, Plan, Reconciler, Scope, Standing, Subject,
-    services::{self, Removal, ServiceIntent, ServiceOutcome},
+    CloudError, Permit, Scope, Subject,
+    services::{
+        BackendNode, BalancerProvider, Effect, Membership, Parsed, ParsedIntent, ParsedService,
+        Service, ServicePlan,
+    },
 };
-use tokio::time::Instant;
 
 pub(crate) use self::settings::Settings;
 use self::{
-    apply::Step,
-    cache::ServiceCache,
-    observe::Observed,
-    observe::listings::{Instances, SharedRead, VpcSnapshot},
+    cache::Cache,
+    observe::{Followup, Observed},
+    plan::PlanInput,
+    spec::{Basics, Spec},
+    write::Write,
 };
 use crate::{
-    api::{Ec2, Elb, Zone},
+    api::{Ec2, Elb},
     cluster::ClusterFinder,
 };
+
+type Intent = ParsedIntent<AwsBalancers>;
+type Wanted = ParsedService<AwsBalancers>;
 
 pub(crate) struct AwsBalancers {
     ec2: Arc<Ec2>,
     elb: Elb,
     cluster: Arc<ClusterFinder>,
     settings: Settings,
-    vpc_reads: SharedRead<VpcSnapshot>,
-    instance_reads: SharedRead<Instances>,
-    zones: SharedRead<Vec<Zone>>,
-    /// By the balancer's name.
-    services: Mutex<HashMap<String, ServiceCache>>,
-    tags_unreadable: AtomicBool,
-    /// Until then, another controller may have written.
-    first_read: OnceLock<Instant>,
-}
-
-pub(crate) fn assemble(
-    ec2: Arc<Ec2>,
-    elb: Elb,
-    cluster: Arc<ClusterFinder>,
-    settings: Settings,
-) -> services::Balancers {
-    let balancers = Arc::new(AwsBalancers {
-        ec2,
-        elb,
-        cluster,
-        settings,
-        vpc_reads: SharedRead::default(),
-        instance_reads: SharedRead::default(),
-        zones: SharedRead::default(),
-        services: Mutex::default(),
-        tags_unreadable: AtomicBool::new(false),
-        first_read: OnceLock::new(),
-    });
-    services::Balancers {
-        reconciler: balancers.clone(),
-        rules: balancers.clone(),
-        leftovers: balancers,
-        home: None,
-    }
+    cache: Cache,
 }
 
 impl AwsBalancers {
-    fn with_cached<T>(&self, balancer: &str, edit: impl FnOnce(&mut ServiceCache) -> T) -> T {
-        let mut services = self.services.lock().unwrap_or_else(PoisonError::into_inner);
-        edit(services.entry(balancer.to_owned()).or_default())
-    }
-
-    fn forget_departed(&self, intent: &ServiceIntent) {
-        let mut services = self.services.lock().unwrap_or_else(PoisonError::into_inner);
-        if services.len() > 2 * intent.services.len() + 100 {
-            let present = plan::balancer_names(intent, |_| true);
-            services.retain(|name, _| present.contains(name));
+    pub(crate) fn new(
+        ec2: Arc<Ec2>,
+        elb: Elb,
+        cluster: Arc<ClusterFinder>,
+        settings: Settings,
+    ) -> Self {
+        Self {
+            ec2,
+            elb,
+            cluster,
+            settings,
+            cache: Cache::default(),
         }
     }
 }
 
 #[async_trait]
-impl Reconciler for AwsBalancers {
-    type Intent = ServiceIntent;
-    type Observed = Option<Observed>;
-    type Step = Step;
+impl BalancerProvider for AwsBalancers {
+    type Basics = Basics;
+    type Spec = Spec;
+    type Observed = Observed;
+    type Followup = Followup;
+    type Write = Write;
 
-    fn scopes(&self, intent: &ServiceIntent) -> Vec<Scope> {
-        intent.own_scopes()
+    const FINALIZERS: &'static [&'static str] = &[];
+
+    fn other_controller(&self, service: &Service) -> Option<String> {
+        spec::other_controller(service)
     }
 
-    async fn observe(
-        &self,
-        scope: &Scope,
-        intent: &ServiceIntent,
-    ) -> Result<Option<Observed>, CloudError> {
-        self.forget_departed(intent);
-        match intent.wanted_in(scope) {
-            Some(wanted) => self.read(wanted, intent).await.map(Some),
-            None => Ok(None),
+    fn parse(&self, service: &Service) -> Parsed<Basics, Spec> {
+        spec::parse(service, &self.settings)
+    }
+
+    fn scope(&self, service: &Service) -> Scope {
+        Scope::Service(service.subject())
+    }
+
+    async fn observe(&self, intent: &Intent, wanted: &Wanted) -> Result<Observed, CloudError> {
+        self.cache.forget_departed(intent);
+        self.read(intent, wanted).await
+    }
+
+    fn followup(&self, intent: &Intent, wanted: &Wanted, seen: &Observed) -> Option<Followup> {
+        if wanted.leaving || seen.is_followed_up {
+            return None;
         }
+        plan::followup(PlanInput::new(&self.settings, intent, wanted, seen))
+    }
+
+    async fn follow_up(
+        &self,
+        followup: Followup,
+        intent: &Intent,
+        wanted: &Wanted,
+        seen: &mut Observed,
+    ) -> Result<(), CloudError> {
+        match followup {
+            Followup::FreshInstances => seen.instances = self.instances(intent, true).await?,
+            Followup::Confirm => self
+                .cache
+                .edit(&seen.name, |it| it.confirm(wanted.revision)),
+        }
+        seen.is_followed_up = true;
+        Ok(())
+    }
+
+    fn membership(&self, wanted: &Wanted, node: &BackendNode, seen: &Observed) -> Membership {
+        plan::membership(&wanted.parsed.basics, node, seen)
     }
 
     fn plan(
         &self,
-        intent: &ServiceIntent,
-        observed: &Option<Observed>,
-        held: &BTreeSet<Subject>,
-    ) -> Plan<Step, ServiceOutcome> {
-        let mut plan = Plan::default();
-        let Some(observed) = observed else {
-            return plan;
-        };
-        let (read_for, subject) = (&observed.wanted, observed.wanted.service.subject());
-        let standing = match intent.services.get(&subject) {
-            None => return plan,
-            Some(now)
-                if (now.revision, now.leaving, &now.service.uid)
-                    != (read_for.revision, read_for.leaving, &read_for.service.uid) =>
-            {
-                Standing::Waiting("the Service has changed since the cloud was read".into())
-            }
-            Some(_) => {
-                let (stages, standing) = plan::draft(&self.settings, intent, observed).finish();
-                if !held.contains(&subject) {
-                    plan.stages = stages;
-                }
-                standing
-            }
-        };
-        plan.standings.insert(subject, standing);
-        plan
+        intent: &Intent,
+        wanted: &Wanted,
+        seen: &Observed,
+        _: &BTreeSet<Subject>,
+    ) -> ServicePlan<Write> {
+        plan::plan(PlanInput::new(&self.settings, intent, wanted, seen))
     }
 
-    fn changes(&self, step: &Step) -> Vec<Change> {
-        vec![step.change.clone()]
+    fn effects(&self, write: &Write, seen: &Observed) -> Vec<Effect> {
+        let requests = write.requests.iter();
+        requests.flat_map(|it| effects::of(it, seen)).collect()
     }
 
-    fn removals(&self, step: &Step, _: &Option<Observed>) -> Vec<Removal> {
-        step.removals.clone()
-    }
-
-    async fn apply(&self, step: &Step, permit: &Permit) -> Result<(), CloudError> {
-        self.send(step, permit).await
+    async fn apply(&self, write: &Write, permit: &Permit) -> Result<(), CloudError> {
+        self.send(write, permit).await
     }
 
     fn means_full(&self, _: &CloudError) -> bool {
         false
+    }
+
+    async fn leftovers(&self, intent: &Intent) -> Result<Vec<String>, CloudError> {
+        leftovers::find(intent, &*self.vpc().await?)
     }
 }

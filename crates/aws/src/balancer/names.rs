@@ -1,9 +1,12 @@
 //! Upstream's names.
 
+use std::collections::BTreeSet;
+
 use aws_lc_rs::digest::{Algorithm, SHA1_FOR_LEGACY_USE_ONLY, SHA256, digest};
 use kubemoor_model::services::Service;
 
-use crate::api::elb_shapes::TargetGroup;
+use super::{Intent, Wanted};
+use crate::api::{Rule, elb_shapes::TargetGroup};
 
 pub(super) const CLASSIC_GROUP_PREFIX: &str = "k8s-elb-";
 pub(super) const CLIENT_RULE: &str = "kubernetes.io/rule/nlb/client=";
@@ -11,6 +14,17 @@ pub(super) const HEALTH_RULE: &str = "kubernetes.io/rule/nlb/health=";
 pub(super) const MTU_RULE: &str = "kubernetes.io/rule/nlb/mtu";
 /// Our own mark, beside the rule that admits a supplied group while no balancer shows whose it is.
 pub(super) const CHANGING_RULE: &str = "kubemoor.io/rule/elb/changing";
+
+/// The names of the balancers of those Services that pass `test`.
+pub(super) fn balancers(intent: &Intent, test: impl Fn(&Wanted) -> bool) -> BTreeSet<String> {
+    let chosen = intent.services.values().filter(|wanted| test(wanted));
+    chosen.map(|it| it.service.balancer_name()).collect()
+}
+
+/// The name of the Network Load Balancer whose clients `rule` admits.
+pub(super) fn client_rule_owner(rule: &Rule) -> Option<&str> {
+    rule.description.strip_prefix(CLIENT_RULE)
+}
 
 /// How the names of a Service's target groups begin. Other Services' may begin so too.
 pub(super) fn stem(service: &Service) -> String {

@@ -18,9 +18,11 @@ use kubemoor_transport::{CallMetrics, Caller, metadata_client};
 use crate::{
     api::{Ec2, Elb, Endpoint, QueryClient, Service, Sts},
     auth::Keyring,
-    cluster::Clues,
+    balancer::AwsBalancers,
+    cluster::{Clues, ClusterFinder},
     config::Config,
     connect::assemble,
+    region::Region,
 };
 
 /// `more` goes into the config's `[Global]`.
@@ -34,6 +36,20 @@ fn account_with(
     key: AwsKey,
     edit: impl FnOnce(&mut Clues),
 ) -> Account {
+    let (config, region, mut clues, ec2, elb, sts) = parts(cloud, more, key);
+    edit(&mut clues);
+    assemble(config, region, clues, ec2, elb, sts)
+}
+
+/// The provider of load balancers, without the frame.
+pub(crate) fn balancers(cloud: &AwsCloud, more: &str) -> AwsBalancers {
+    let (config, _, clues, ec2, elb, _) = parts(cloud, more, AwsKey::permanent());
+    let ec2 = Arc::new(ec2);
+    let cluster = Arc::new(ClusterFinder::new(ec2.clone(), clues));
+    AwsBalancers::new(ec2, elb, cluster, config.balancers)
+}
+
+fn parts(cloud: &AwsCloud, more: &str, key: AwsKey) -> (Config, Region, Clues, Ec2, Elb, Sts) {
     let config = Config::parse("test.conf", cloud.config(more).as_bytes()).unwrap();
     let region = config.region.clone().unwrap();
     let metrics = CallMetrics::register(&mut Default::default(), Cloud::Aws);
@@ -53,18 +69,17 @@ fn account_with(
         Ec2::new(client(Service::EC2)),
         Sts::new(client(Service::STS)),
     );
-    let mut clues = Clues {
+    let clues = Clues {
         id: config.cluster_id.clone(),
         vpc: config.vpc.clone(),
         own_instance: None,
         allow_untagged: false,
     };
-    edit(&mut clues);
     let elb = Elb {
         classic: client(Service::ELB),
         network: client(Service::ELB_V2),
     };
-    assemble(config, region, clues, ec2, elb, sts)
+    (config, region, clues, ec2, elb, sts)
 }
 
 pub(crate) fn id(machine: &Machine) -> ProviderId {

@@ -6,122 +6,103 @@ use std::{
     time::Duration,
 };
 
-use kubemoor_model::{
-    CloudError,
-    services::{BackendNode, ServiceIntent},
-};
-use tokio::{
-    sync::Mutex,
-    time::{Instant, sleep_until},
-};
+use kubemoor_model::{CloudError, services::BackendNode};
+use tokio::time::Instant;
 
-use crate::balancer::AwsBalancers;
 use crate::{
     api::{
-        Filter, RouteTable, SecurityGroup, Subnet,
+        Filter, RouteTable, Rule, SecurityGroup, Subnet,
         elb_shapes::{ClassicBalancer, NetworkBalancer, TargetGroup},
     },
+    balancer::{AwsBalancers, Intent},
     cluster::Cluster,
 };
 
 /// How long a read waits for others to join it.
 const GATHERING: Duration = Duration::from_millis(10);
+/// How long a listing of instances or zones serves.
 const LISTING_LIFE: Duration = Duration::from_secs(30);
 
-type Outcome<T> = Result<Arc<T>, CloudError>;
-
-/// A read that serves everyone who asked before it began.
-pub(in crate::balancer) struct SharedRead<T>(Mutex<Option<(Instant, Outcome<T>)>>);
-
-impl<T> Default for SharedRead<T> {
-    fn default() -> Self {
-        Self(Mutex::new(None))
-    }
-}
-
-impl<T> SharedRead<T> {
-    /// `still_good` may accept an older result, given its age.
-    async fn get(
-        &self,
-        still_good: impl Fn(Duration, &T) -> bool,
-        read: impl Future<Output = Result<T, CloudError>>,
-    ) -> Outcome<T> {
-        let asked = Instant::now();
-        let mut last = self.0.lock().await;
-        if let Some((began, outcome)) = &*last
-            && (*began > asked
-                || outcome
-                    .as_ref()
-                    .is_ok_and(|value| still_good(began.elapsed(), value)))
-        {
-            return outcome.clone();
-        }
-        sleep_until(asked + GATHERING).await;
-        let (began, outcome) = (Instant::now(), read.await.map(Arc::new));
-        *last = Some((began, outcome.clone()));
-        outcome
-    }
-
-    pub(in crate::balancer) async fn forget(&self) {
-        *self.0.lock().await = None;
-    }
-}
-
 /// The VPC, and the region's load balancers.
-pub(in crate::balancer) struct VpcSnapshot {
-    pub(in crate::balancer) cluster: Cluster,
-    pub(in crate::balancer) groups: Vec<SecurityGroup>,
-    pub(in crate::balancer) subnets: Vec<Subnet>,
-    pub(in crate::balancer) tables: Vec<RouteTable>,
+pub(crate) struct VpcSnapshot {
+    pub(crate) cluster: Cluster,
+    pub(crate) groups: Vec<SecurityGroup>,
+    pub(crate) subnets: Vec<Subnet>,
+    pub(crate) tables: Vec<RouteTable>,
     /// Local and Wavelength Zones.
-    pub(in crate::balancer) edge_zones: BTreeSet<String>,
-    pub(in crate::balancer) classic: Vec<ClassicBalancer>,
-    pub(in crate::balancer) network: Vec<NetworkBalancer>,
-    pub(in crate::balancer) target_groups: Vec<TargetGroup>,
+    pub(crate) edge_zones: BTreeSet<String>,
+    pub(crate) classic: Vec<ClassicBalancer>,
+    pub(crate) network: Vec<NetworkBalancer>,
+    pub(crate) target_groups: Vec<TargetGroup>,
     /// Why a kind's listing is empty. A policy may allow only the kind that the cluster uses.
-    pub(in crate::balancer) classic_denied: Option<CloudError>,
-    pub(in crate::balancer) network_denied: Option<CloudError>,
+    pub(crate) classic_denied: Option<CloudError>,
+    pub(crate) network_denied: Option<CloudError>,
 }
 
 impl VpcSnapshot {
-    pub(in crate::balancer) fn group(&self, id: &str) -> Option<&SecurityGroup> {
+    pub(crate) fn group(&self, id: &str) -> Option<&SecurityGroup> {
         self.groups.iter().find(|group| group.id == id)
     }
 
-    pub(in crate::balancer) fn is_tagged(&self, id: &str) -> bool {
+    pub(crate) fn is_tagged(&self, id: &str) -> bool {
         self.group(id)
             .is_some_and(|group| self.cluster.marks(&group.tags))
     }
 
-    pub(in crate::balancer) fn subnet(&self, id: &str) -> Option<&Subnet> {
+    pub(crate) fn subnet(&self, id: &str) -> Option<&Subnet> {
         self.subnets.iter().find(|subnet| subnet.subnet_id == id)
     }
 
-    pub(in crate::balancer) fn classic_named(&self, name: &str) -> Option<&ClassicBalancer> {
+    /// The address ranges of these subnets.
+    pub(crate) fn ranges_of(&self, subnets: &[impl AsRef<str>]) -> Vec<&str> {
+        let subnets = subnets.iter().filter_map(|id| self.subnet(id.as_ref()));
+        subnets.map(|it| it.cidr_block.as_str()).collect()
+    }
+
+    pub(crate) fn classic_named(&self, name: &str) -> Option<&ClassicBalancer> {
         self.classic.iter().find(|it| it.load_balancer_name == name)
     }
 
-    pub(in crate::balancer) fn network_named(&self, name: &str) -> Option<&NetworkBalancer> {
+    pub(crate) fn network_named(&self, name: &str) -> Option<&NetworkBalancer> {
         self.network.iter().find(|it| it.load_balancer_name == name)
+    }
+
+    /// The names of the Network Load Balancers whose health checks `rule` admits.
+    pub(crate) fn probers(&self, rule: &Rule) -> impl Iterator<Item = &str> {
+        let groups = (self.target_groups.iter())
+            .filter(|it| it.probed_port().is_some_and(|port| rule.is_for_port(port)));
+        let arns = groups.flat_map(|it| it.load_balancer_arns.iter());
+        let arns: BTreeSet<_> = arns.map(String::as_str).collect();
+        let probing = self.balancers().filter(move |it| {
+            arns.contains(it.id) && self.ranges_of(&it.subnets).contains(&&*rule.source)
+        });
+        probing.map(|it| it.name)
     }
 }
 
-/// The cluster's instances.
+/// The VPC's live instances that have the cluster's tag or are Nodes.
 #[derive(Default)]
-pub(in crate::balancer) struct Instances {
-    pub(in crate::balancer) by_id: HashMap<String, ClusterInstance>,
-    /// The Nodes' instances at the time, so that one that is not the cluster's is sought just once.
-    missing: BTreeSet<String>,
+pub(crate) struct Instances {
+    pub(crate) by_id: HashMap<String, ListedInstance>,
+    /// The Nodes' instances at the time, so that one that is absent or unusable is sought just once.
+    of_nodes: BTreeSet<String>,
 }
 
-pub(in crate::balancer) struct ClusterInstance {
-    pub(in crate::balancer) running: bool,
-    pub(in crate::balancer) private_name: String,
-    pub(in crate::balancer) subnet: String,
-    pub(in crate::balancer) groups: Vec<String>,
+impl Instances {
+    pub(crate) fn get(&self, id: &str) -> Option<&ListedInstance> {
+        self.by_id.get(id)
+    }
 }
 
-pub(in crate::balancer) fn instance_id(node: &BackendNode) -> Option<&str> {
+pub(crate) struct ListedInstance {
+    pub(crate) is_running: bool,
+    pub(crate) is_tagged: bool,
+    pub(crate) private_name: String,
+    pub(crate) subnet: String,
+    pub(crate) groups: Vec<String>,
+}
+
+pub(crate) fn instance_id(node: &BackendNode) -> Option<&str> {
     Some(node.provider_id.as_ref()?.as_aws()?.id)
 }
 
@@ -137,20 +118,23 @@ fn unless_denied<T: Default>(
 }
 
 impl AwsBalancers {
-    /// Always from calls that began after this one.
-    pub(in crate::balancer) async fn vpc(&self) -> Outcome<VpcSnapshot> {
-        self.vpc_reads.get(|_, _| false, self.read_vpc()).await
+    /// The snapshot always comes from calls that began after this one.
+    pub(crate) async fn vpc(&self) -> Result<Arc<VpcSnapshot>, CloudError> {
+        let (shared, now) = (&self.cache.vpc, Instant::now());
+        shared
+            .get(now, GATHERING, |_, _| false, self.read_vpc())
+            .await
     }
 
     async fn read_vpc(&self) -> Result<VpcSnapshot, CloudError> {
         let cluster = self.cluster.get().await?.clone();
         let in_vpc = || Filter::new("vpc-id", [&cluster.vpc]);
+        let is_recent = |age, _: &_| age < LISTING_LIFE;
         let (groups, subnets, tables, zones, classic, network, target_groups) = tokio::join!(
             self.ec2.security_groups(in_vpc()),
             self.ec2.subnets(in_vpc()),
             self.ec2.route_tables(in_vpc()),
-            self.zones
-                .get(|age, _| age < LISTING_LIFE, self.ec2.zones()),
+            (self.cache.zones).get(Instant::now(), Duration::ZERO, is_recent, self.ec2.zones()),
             self.elb.classic_balancers(),
             self.elb.network_balancers(),
             self.elb.target_groups(),
@@ -160,9 +144,7 @@ impl AwsBalancers {
         let (network, network_denied) = unless_denied(network)?;
         let (mut target_groups, groups_denied) = unless_denied(target_groups)?;
         target_groups.retain(|group| group.vpc_id == cluster.vpc);
-        let edge = zones
-            .iter()
-            .filter(|zone| !matches!(&*zone.zone_type, "" | "availability-zone"));
+        let edge = (zones.iter()).filter(|it| !matches!(&*it.zone_type, "" | "availability-zone"));
         Ok(VpcSnapshot {
             edge_zones: edge.map(|zone| zone.zone_name.clone()).collect(),
             network_denied: network_denied.or(groups_denied),
@@ -177,48 +159,43 @@ impl AwsBalancers {
         })
     }
 
-    /// Unless it must be `fresh`, a recent listing will do if no Node has come since.
-    pub(in crate::balancer) async fn instances(
+    /// Unless it must be `fresh`, a recent listing will do if it shows every newer Node as running.
+    pub(crate) async fn instances(
         &self,
-        intent: &ServiceIntent,
+        intent: &Intent,
         fresh: bool,
-    ) -> Outcome<Instances> {
+    ) -> Result<Arc<Instances>, CloudError> {
         let ids = || intent.nodes.iter().filter_map(instance_id);
-        let still_good = |age, instances: &Instances| {
-            let covered = |id| instances.by_id.contains_key(id) || instances.missing.contains(id);
-            !fresh && age < LISTING_LIFE && ids().all(covered)
+        let is_still_good = |age, listed: &Instances| {
+            let is_running = |id| listed.get(id).is_some_and(|it| it.is_running);
+            let is_covered = |id| is_running(id) || listed.of_nodes.contains(id);
+            !fresh && age < LISTING_LIFE && ids().all(is_covered)
         };
         let read = async {
-            let cluster = self.cluster.get().await?;
-            let listed = self
-                .ec2
-                .instances(&[Filter::new("vpc-id", [&cluster.vpc])])
-                .await?;
-            let ours = listed.into_iter().filter(|it| {
-                cluster.marks(&it.tag_set)
-                    && !matches!(&*it.instance_state.name, "terminated" | "shutting-down")
-            });
-            let by_id: HashMap<_, _> = ours
-                .map(|it| {
-                    let member = ClusterInstance {
-                        running: it.instance_state.name == "running",
-                        private_name: it.private_dns_name,
-                        subnet: it.subnet_id,
-                        groups: it
-                            .group_set
-                            .iter()
-                            .map(|group| group.group_id.clone())
-                            .collect(),
-                    };
-                    (it.instance_id, member)
-                })
-                .collect();
-            let missing = ids()
-                .filter(|id| !by_id.contains_key(*id))
-                .map(str::to_owned)
-                .collect();
-            Ok(Instances { by_id, missing })
+            self.read_instances(ids().map(str::to_owned).collect())
+                .await
         };
-        self.instance_reads.get(still_good, read).await
+        let (shared, now) = (&self.cache.instances, Instant::now());
+        shared.get(now, GATHERING, is_still_good, read).await
+    }
+
+    async fn read_instances(&self, of_nodes: BTreeSet<String>) -> Result<Instances, CloudError> {
+        let (cluster, mut by_id) = (self.cluster.get().await?, HashMap::new());
+        let in_vpc = [Filter::new("vpc-id", [&cluster.vpc])];
+        for it in self.ec2.instances(&in_vpc).await? {
+            let is_tagged = cluster.marks(&it.tag_set);
+            let is_live = !matches!(&*it.instance_state.name, "terminated" | "shutting-down");
+            if is_live && (is_tagged || of_nodes.contains(&it.instance_id)) {
+                let instance = ListedInstance {
+                    is_running: it.instance_state.name == "running",
+                    is_tagged,
+                    private_name: it.private_dns_name,
+                    subnet: it.subnet_id,
+                    groups: it.group_set.iter().map(|it| it.group_id.clone()).collect(),
+                };
+                by_id.insert(it.instance_id, instance);
+            }
+        }
+        Ok(Instances { by_id, of_nodes })
     }
 }

@@ -1,12 +1,36 @@
-//! Steps that edit a security group's rules.
+//! Who may connect: the steps that edit a security group's rules.
 
 use std::collections::BTreeSet;
 
 use ipnet::IpNet;
-use kubemoor_model::{Action, Difference, services::Removal};
+use kubemoor_model::{Difference, EventReason, Part, services::Sources};
 
-use super::{Draft, Stage};
-use crate::api::{Rule, SecurityGroup};
+use super::{Draft, PlanInput, Selection, Spec, Stage, node_rules, own_group};
+use crate::{
+    api::{Rule, SecurityGroup},
+    balancer::spec::{ANYWHERE, RULE_LIMIT},
+};
+
+/// For a refused Service, the rules for its present listeners follow its sources and its Nodes.
+pub(super) fn follow_while_refused(input: PlanInput, selection: &Selection, draft: &mut Draft) {
+    let (seen, listeners) = (input.seen, input.seen.listeners());
+    let Some(balancer) = seen.balancer() else {
+        return;
+    };
+    let sources = input.wanted.parsed.sources.as_ref().ok();
+    let sources =
+        (sources.map(Sources::ipv4_ranges)).filter(|it| it.len() * listeners.len() <= RULE_LIMIT);
+    if let Some(sources) = &sources {
+        let ports = Vec::from_iter(listeners.iter().map(|it| (it.protocol, it.port)));
+        for group in seen.own_groups().filter(|it| balancer.has_group(&it.id)) {
+            own_group::admit_clients(group, &ports, sources, draft);
+        }
+    }
+    match balancer.is_network {
+        true => node_rules::follow_network(input, &balancer, sources.as_ref(), selection, draft),
+        false => node_rules::follow_classic(input, None, selection, draft),
+    }
+}
 
 pub(super) fn port_rule(protocol: &str, port: u16, source: &str, description: &str) -> Rule {
     Rule {
@@ -29,9 +53,12 @@ pub(super) fn has_rule_like(rules: &[Rule], rule: &Rule) -> bool {
     rules.iter().any(|other| other.equals(rule))
 }
 
-fn covers(outer: &str, inner: &str) -> bool {
+/// Whether the source `outer` includes all of the source `inner`.
+pub(super) fn covers(outer: &str, inner: &str) -> bool {
     let ranges = outer.parse::<IpNet>().ok().zip(inner.parse::<IpNet>().ok());
-    ranges.is_some_and(|(outer, inner)| outer.contains(&inner))
+    ranges.map_or(outer == ANYWHERE || outer == inner, |(outer, inner)| {
+        outer.contains(&inner)
+    })
 }
 
 /// Whether `rule` admits anyone outside `sources`.
@@ -48,9 +75,10 @@ impl Draft {
     pub(super) fn authorize(
         &mut self,
         stage: Stage,
+        is_ready: bool,
         group: &SecurityGroup,
         wanted: &[Rule],
-        reason: &str,
+        why: &str,
     ) {
         let mut missing = Vec::new();
         for rule in wanted {
@@ -59,16 +87,11 @@ impl Draft {
             }
         }
         if !missing.is_empty() {
-            let shown = missing
-                .iter()
-                .filter_map(|rule| Difference::of("ingress", None, Some(rule.to_string())));
-            self.step(stage, Action::Create, resource(group), reason)
-                .showing(shown)
-                .send([Rule::write(
-                    "AuthorizeSecurityGroupIngress",
-                    &group.id,
-                    &missing,
-                )]);
+            let shown = |rule: &Rule| Difference::of("ingress", None, Some(rule.to_string()));
+            let request = Rule::write("AuthorizeSecurityGroupIngress", &group.id, &missing);
+            let step = self.create(stage, resource(group), why).send([request]);
+            step.showing(missing.iter().filter_map(shown));
+            (step.part, step.is_ready) = (Part::Access, is_ready);
         }
     }
 
@@ -77,58 +100,34 @@ impl Draft {
     pub(super) fn narrow(
         &mut self,
         group: &SecurityGroup,
-        unwanted: Vec<(Rule, Removal)>,
+        unwanted: Vec<Rule>,
         sources: &BTreeSet<String>,
         coming: &[Rule],
-    ) -> Vec<(Rule, Removal)> {
-        let (urgent, rest) = unwanted.into_iter().partition(|(rule, _)| {
+    ) -> Vec<Rule> {
+        let (urgent, rest): (Vec<_>, _) = unwanted.into_iter().partition(|rule| {
             let awaits =
                 |new: &Rule| covers(&rule.source, &new.source) && !has_rule_like(&group.rules, new);
             exceeds(rule, sources) && !coming.iter().any(awaits)
         });
-        self.revoke(Stage::Narrow, group, urgent);
+        self.revoke(Stage::Narrow, group, &urgent);
         rest
     }
 
-    pub(super) fn revoke(
-        &mut self,
-        stage: Stage,
-        group: &SecurityGroup,
-        unwanted: Vec<(Rule, Removal)>,
-    ) {
-        let (rules, removals): (Vec<_>, Vec<_>) = unwanted.into_iter().unzip();
+    pub(super) fn revoke(&mut self, stage: Stage, group: &SecurityGroup, rules: &[Rule]) {
         if !rules.is_empty() {
-            let shown = rules
-                .iter()
-                .filter_map(|rule| Difference::of("ingress", Some(rule.to_string()), None));
-            self.step(
-                stage,
-                Action::Delete,
-                resource(group),
-                "no load balancer needs them",
-            )
-            .showing(shown)
-            .send([Rule::write("RevokeSecurityGroupIngress", &group.id, &rules)])
-            .removals = removals;
+            let shown = |rule: &Rule| Difference::of("ingress", Some(rule.to_string()), None);
+            let request = Rule::write("RevokeSecurityGroupIngress", &group.id, rules);
+            let step = self.delete(stage, resource(group), "no load balancer needs them");
+            step.showing(rules.iter().filter_map(shown)).send([request]);
+            step.part = Part::Access;
         }
     }
-}
 
-/// A rule to revoke that `mark` shows to be the Service's.
-pub(super) fn own(rule: &Rule, mark: &str) -> (Rule, Removal) {
-    (
-        rule.clone(),
-        Removal::Part {
-            what: format!("the rule for {rule}"),
-            mark: mark.to_owned(),
-        },
-    )
-}
-
-/// A rule to revoke, unless it has users.
-pub(super) fn shared(rule: &Rule, users: Vec<String>) -> Option<(Rule, Removal)> {
-    let what = format!("the rule for {rule}");
-    users
-        .is_empty()
-        .then(|| (rule.clone(), Removal::Shared { what, users }))
+    /// For a Service whose source ranges no rule of ours can enforce.
+    pub(super) fn warn_of_ranges(&mut self, spec: &Spec, cause: &str) {
+        if !spec.sources.contains(ANYWHERE) {
+            let message = format!("the source ranges are not enforced: {cause}");
+            self.warn(EventReason::SourceRangesIgnored, message);
+        }
+    }
 }

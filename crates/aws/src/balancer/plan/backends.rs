@@ -1,84 +1,243 @@
 //! Which instances get a Service's traffic, and which of their security groups must admit it.
 
-use std::collections::{BTreeMap, BTreeSet};
+use std::collections::{BTreeMap, BTreeSet, HashMap};
 
-use kubemoor_model::Standing;
-
-use super::{Draft, PlanInput};
-use crate::balancer::{
-    observe::listings::{ClusterInstance, instance_id},
-    spec::Spec,
-    spec::annotations::selects,
+use kubemoor_model::{
+    Part,
+    services::{BackendNode, Backends, Membership, ServiceStatus},
 };
 
+use super::{
+    Basics, Draft, Observed, PREFIX, PlanInput, Stage, classic, list_change, target_groups,
+};
+use crate::{
+    api::{Request, elb_shapes::TargetGroup},
+    balancer::observe::instance_id,
+};
+
+const INSTANCES_PER_CALL: usize = 1000;
+const TARGETS_PER_CALL: usize = 100;
+
+/// The Nodes' memberships, and what they mean for instances and security groups.
 #[derive(Default)]
-pub(super) struct Backends<'a> {
-    /// Those that may be added, by ID.
-    pub(super) instances: BTreeMap<&'a str, &'a ClusterInstance>,
-    /// Those that stay if they are there: a Node is never dropped for what a listing lacks.
-    pub(super) kept: BTreeSet<&'a str>,
+pub(super) struct Selection<'a> {
+    pub(super) backends: Backends,
+    /// The instances that are added, unless they are members.
+    added: BTreeSet<&'a str>,
+    /// The instances that stay if they are members.
+    kept: BTreeSet<&'a str>,
     /// The groups that get rules.
     pub(super) groups: BTreeSet<&'a str>,
     /// The groups that keep the rules which a backend would need.
     pub(super) spared_groups: BTreeSet<&'a str>,
 }
 
-pub(super) fn choose<'a>(input: PlanInput<'a>, spec: &Spec, draft: &mut Draft) -> Backends<'a> {
-    let instances = &input.observed.instances.by_id;
-    let mut backends = Backends::default();
-    let (mut nameless, mut some_unlisted) = (BTreeSet::new(), false);
-    let nodes = input.intent.nodes.iter();
-    for node in nodes.filter(|node| node.exclusion.is_none() && selects(&spec.node_labels, node)) {
-        match instance_id(node) {
-            Some(id) => {
-                backends.kept.insert(id);
-                some_unlisted |= !instances.contains_key(id);
-                backends
-                    .instances
-                    .extend(instances.get(id).map(|member| (id, member)));
+/// Only its labels remove a Node here. It is never dropped for what a listing lacks.
+pub(crate) fn membership(basics: &Basics, node: &BackendNode, seen: &Observed) -> Membership {
+    let has_label = |(key, wanted): (&String, &String)| {
+        (node.labels.get(key)).is_some_and(|value| wanted.is_empty() || value == wanted)
+    };
+    if !basics.node_labels.iter().all(has_label) {
+        let why = format!("it lacks a label that {PREFIX}target-node-labels asks for");
+        return Membership::Remove(why.into());
+    }
+    let id = match instance_id(node) {
+        Some(id) if id.starts_with("i-") => id,
+        _ if node.provider_id.is_none() => return Membership::UNIDENTIFIED,
+        _ => return Membership::Keep("its provider ID names no EC2 instance".into()),
+    };
+    let is_network = || seen.network().is_some() || basics.is_network && seen.classic().is_none();
+    Membership::Blocked(match seen.instances.get(id) {
+        None => format!(
+            "EC2 lists no live instance for it in {}",
+            seen.vpc.cluster.vpc
+        )
+        .into(),
+        Some(it) if !it.is_tagged => "its instance lacks the cluster's tag".into(),
+        // A target group refuses a whole call for one such instance.
+        Some(it) if !it.is_running && is_network() => "its instance is not running".into(),
+        Some(_) => return Membership::Add,
+    })
+}
+
+pub(super) fn select<'a>(input: PlanInput<'a>, draft: &mut Draft) -> Selection<'a> {
+    let (seen, nodes) = (input.seen, &input.intent.nodes);
+    let mut backends = Backends::decide(nodes, |node| membership(input.basics, node, seen));
+    let (members, by_host) = (seen.members(), instances_by_host(input));
+    let (mut selection, mut served) = (Selection::default(), BTreeMap::new());
+    let mut is_any_unlisted = false;
+    for (node, (_, place)) in nodes.iter().zip(backends.iter_mut()) {
+        let Some(id) = instance_id(node).or_else(|| by_host.get(host(&node.name)).copied()) else {
+            continue;
+        };
+        let is_added = place.membership == Membership::Add;
+        place.is_member = members.contains(id);
+        if !place.membership.stays() {
+            continue;
+        }
+        selection.kept.insert(id);
+        selection.added.extend(is_added.then_some(id));
+        match seen.instances.get(id) {
+            None => is_any_unlisted = true,
+            Some(it) if is_added || place.is_member && it.is_tagged => {
+                served.insert((&it.groups, is_added), id);
             }
-            None => nameless.extend(node.name.split('.').next()),
+            Some(it) => selection.spare(&it.groups),
+        }
+        if let Some(cause) = seen
+            .unregistered
+            .get(id)
+            .filter(|_| is_added && !place.is_member)
+        {
+            place.membership = Membership::Blocked(cause.clone().into());
         }
     }
-    for (id, member) in instances.iter().filter(|_| !nameless.is_empty()) {
-        let host = member.private_name.split('.').next().unwrap_or_default();
-        if nameless.contains(id.as_str()) || nameless.contains(host) {
-            backends.kept.insert(id);
-            backends
-                .spared_groups
-                .extend(member.groups.iter().map(String::as_str));
-        }
+    if is_any_unlisted {
+        // Any group may be that of a backend which the listing lacks.
+        selection.spare(input.vpc.groups.iter().map(|group| &group.id));
     }
-    if input.settings.leaves_node_groups {
-        return backends;
-    }
-    // Any group may be that of a backend which the listing lacks.
-    if some_unlisted || backends.instances.is_empty() && !backends.kept.is_empty() {
-        backends
-            .spared_groups
-            .extend(input.vpc.groups.iter().map(|group| group.id.as_str()));
-    }
-    let kinds: BTreeMap<_, _> = backends
-        .instances
-        .iter()
-        .map(|(id, it)| (&it.groups, *id))
-        .collect();
-    for (groups, instance) in kinds {
-        let tagged: Vec<_> = groups.iter().filter(|id| input.vpc.is_tagged(id)).collect();
+    for ((groups, is_added), instance) in served {
+        let tagged = Vec::from_iter(groups.iter().filter(|id| input.vpc.is_tagged(id)));
         match (&tagged[..], &groups[..]) {
-            (&[only], _) | ([], [only]) => drop(backends.groups.insert(only)),
+            _ if input.settings.leaves_node_groups => {}
+            (&[only], _) | ([], [only]) => drop(selection.groups.insert(only)),
             (_, []) => {}
+            _ if !is_added => selection.spare(groups),
             _ => {
-                backends
-                    .spared_groups
-                    .extend(groups.iter().map(String::as_str));
-                draft.blocker = Some(Standing::Refused(format!(
-                    "instance {instance} has {} security groups tagged for the cluster among {}; tag exactly one",
-                    tagged.len(),
-                    groups.join(", ")
-                )));
+                selection.spare(groups);
+                let (count, groups) = (tagged.len(), groups.join(", "));
+                let why = format!(
+                    "instance {instance} has {count} security groups tagged for the cluster among {groups}; tag exactly one"
+                );
+                draft.blocker = Some(ServiceStatus::Refused(why.into()));
             }
         }
     }
-    backends
+    selection.backends = backends;
+    selection
+}
+
+fn host(name: &str) -> &str {
+    name.split('.').next().unwrap_or_default()
+}
+
+/// The instances' IDs by the names that their Nodes may have, if some Node names no instance.
+fn instances_by_host<'a>(input: PlanInput<'a>) -> HashMap<&'a str, &'a str> {
+    let is_needed = (input.intent.nodes.iter()).any(|node| instance_id(node).is_none());
+    let instances = input.seen.instances.by_id.iter().filter(|_| is_needed);
+    let names = instances.flat_map(|(id, it)| [(&**id, &**id), (host(&it.private_name), id)]);
+    names.collect()
+}
+
+/// The members of what carries traffic now follow the Nodes, whatever becomes of the rest.
+pub(super) fn follow_nodes(input: PlanInput, selection: &Selection, draft: &mut Draft) {
+    if input.seen.classic().is_some() {
+        selection.fill_classic(input, draft);
+    }
+    for group in &input.seen.target_groups {
+        if input.seen.is_in_use(group) {
+            selection.fill_target_group(input, group, draft);
+        }
+    }
+}
+
+/// A Classic balancer or a target group, as something that has members.
+struct Pool<'a> {
+    resource: String,
+    /// What its members are called.
+    noun: &'static str,
+    is_in_use: bool,
+    /// Each member's instance and port. A Classic balancer's members have no port.
+    members: BTreeSet<(&'a str, &'a str)>,
+    port: &'a str,
+    per_call: usize,
+    register: Request,
+    deregister: Request,
+}
+
+impl<'a> Selection<'a> {
+    fn spare(&mut self, groups: impl IntoIterator<Item = &'a String>) {
+        (self.spared_groups).extend(groups.into_iter().map(String::as_str));
+    }
+
+    pub(super) fn fill_classic(&self, input: PlanInput, draft: &mut Draft) {
+        let pool = Pool {
+            resource: input.resource(),
+            noun: "instances",
+            is_in_use: input.seen.classic().is_some(),
+            members: input.seen.classic_instances().map(|id| (id, "")).collect(),
+            port: "",
+            per_call: INSTANCES_PER_CALL,
+            register: classic::request(input, "RegisterInstancesWithLoadBalancer"),
+            deregister: classic::request(input, "DeregisterInstancesFromLoadBalancer"),
+        };
+        self.fill(&pool, draft);
+    }
+
+    pub(super) fn fill_target_group(
+        &self,
+        input: PlanInput,
+        group: &TargetGroup,
+        draft: &mut Draft,
+    ) {
+        let members = input.seen.details.members.get(&group.target_group_arn);
+        let targets = members.iter().flat_map(|it| &it.targets);
+        let members = targets.map(|it| match &*it.port {
+            "" => (&*it.id, &*group.port),
+            port => (&*it.id, port),
+        });
+        let pool = Pool {
+            resource: target_groups::resource(group),
+            noun: "targets",
+            is_in_use: input.seen.is_in_use(group),
+            members: members.collect(),
+            port: &group.port,
+            per_call: TARGETS_PER_CALL,
+            register: target_groups::request("RegisterTargets", group),
+            deregister: target_groups::request("DeregisterTargets", group),
+        };
+        self.fill(&pool, draft);
+    }
+
+    fn fill(&self, pool: &Pool, draft: &mut Draft) {
+        let wanted = self.added.iter().map(|id| (*id, pool.port));
+        let new = Vec::from_iter(wanted.filter(|it| !pool.members.contains(it)));
+        let is_unwanted = |(id, port): &(&str, &str)| *port != pool.port || !self.kept.contains(id);
+        let old = Vec::from_iter(pool.members.iter().copied().filter(is_unwanted));
+        // A new pool is filled before it is used, and members leave before their groups' rules go.
+        let stage = |late| if pool.is_in_use { late } else { Stage::Wire };
+        if let Some(change) = list_change(pool.noun, &[], &shown(&new)) {
+            let step = draft.update(stage(Stage::Last), pool.resource.clone(), "it lacks Nodes");
+            step.showing([change])
+                .send(pool.requests(&pool.register, &new));
+            step.write.registers = new.iter().map(|(id, _)| id.to_string()).collect();
+            (step.part, step.is_ready) = (Part::Backends, pool.is_in_use);
+        }
+        if let Some(change) = list_change(pool.noun, &shown(&old), &[]) {
+            let why = format!("it has {} that are no backends", pool.noun);
+            let step = draft.update(stage(Stage::Trim), pool.resource.clone(), &why);
+            step.showing([change])
+                .send(pool.requests(&pool.deregister, &old));
+            (step.part, step.is_ready) = (Part::Backends, pool.is_in_use);
+        }
+    }
+}
+
+impl Pool<'_> {
+    fn requests(&self, blank: &Request, members: &[(&str, &str)]) -> Vec<Request> {
+        let request = |chunk: &[(&str, &str)]| {
+            let (ids, ports): (Vec<&str>, Vec<&str>) = chunk.iter().copied().unzip();
+            match self.port {
+                "" => blank.clone().with_members("Instances", ".InstanceId", ids),
+                _ => (blank.clone().with_members("Targets", ".Id", ids))
+                    .with_members("Targets", ".Port", ports),
+            }
+        };
+        members.chunks(self.per_call).map(request).collect()
+    }
+}
+
+fn shown(members: &[(&str, &str)]) -> Vec<String> {
+    let text = |(id, port): &(&str, &str)| format!("{id}:{port}").trim_end_matches(':').to_owned();
+    members.iter().map(text).collect()
 }

@@ -1,72 +1,70 @@
 //! A Network Load Balancer and its listeners.
 
-use kubemoor_model::{Action, Difference, Standing};
+use kubemoor_model::{Difference, EventReason, services::Refusal};
 
 use super::{
-    Draft, PlanInput, Stage, backends, field_changes, list_change, node_rules, own_group, subnets,
-    target_groups,
+    Draft, PREFIX, Pairs, PlanInput, Selection, Spec, Stage, field_changes, list_change,
+    node_rules, own_group, subnets, target_groups,
 };
 use crate::{
     api::{
-        Api, Write,
+        Api, Request,
         elb_shapes::{NetworkBalancer, NetworkListener},
     },
-    balancer::{
-        spec::annotations::{Annotations, PREFIX, Pairs},
-        spec::{Network, NetworkPort, Spec},
-    },
+    balancer::spec::{Network, NetworkPort, PRESERVE_CLIENT_IP},
 };
 
 /// What AWS gives a new TLS listener.
 const DEFAULT_TLS_POLICY: &str = "ELBSecurityPolicy-2016-08";
 
+fn request(input: PlanInput, action: &'static str) -> Request {
+    let found = input.seen.network();
+    let arn = found.map_or(input.name, |it| &it.load_balancer_arn);
+    Api::Network.write(action).with("LoadBalancerArn", arn)
+}
+
 pub(super) fn build(
     input: PlanInput,
     spec: &Spec,
     network: &Network,
+    selection: &Selection,
     draft: &mut Draft,
-) -> Result<(), String> {
-    let found = input.vpc.network_named(input.name);
+) -> Result<(), Refusal> {
+    let (found, basics) = (input.seen.network(), input.basics);
     let attached = found.map(|it| it.security_groups.to_vec());
-    // One that was created without security groups can never have any.
-    let groups =
-        if !input.settings.manages_network_groups || attached.as_ref().is_some_and(Vec::is_empty) {
-            attached.unwrap_or_default()
-        } else if spec.groups.is_empty() {
-            vec![own_group::ensure(input, spec, draft)?]
-        } else {
-            spec.groups.clone()
-        };
+    // A balancer that was created without security groups can never have any.
+    let is_managed = input.settings.manages_network_groups && attached != Some(Vec::new());
     // With a group of its own, the balancer filters. Otherwise the Nodes do.
-    let filters =
-        input.settings.manages_network_groups && spec.groups.is_empty() && !groups.is_empty();
-    let hides_clients = network.group_attributes.get("preserve_client_ip.enabled");
-    if !filters && hides_clients.is_some_and(|value| value == "false") {
+    let filters = is_managed && basics.groups.is_empty();
+    let groups = match (filters, is_managed) {
+        (true, _) => vec![own_group::ensure(input, spec, draft)?],
+        (false, true) => basics.groups.clone(),
+        (false, false) => attached.unwrap_or_default(),
+    };
+    let preserves = basics.target_group_attributes.get(PRESERVE_CLIENT_IP);
+    if !filters && preserves.is_some_and(|value| value == "false") {
         draft.warn_of_ranges(spec, "the Nodes do not see the clients' addresses");
     } else if !filters && input.settings.leaves_node_groups {
         draft.warn_of_ranges(spec, "DisableSecurityGroupIngress is set");
     }
     let subnets = match found {
         Some(balancer) => adopt(input, spec, balancer, &groups, draft)?,
-        None => create(input, spec, &groups, draft)?,
+        None => create(input, spec, network, &groups, draft)?,
     };
-    let arn = found.map_or(input.name, |it| &it.load_balancer_arn);
-    set_attributes(input, spec, arn, draft);
+    set_attributes(input, spec, draft);
 
-    let backends = backends::choose(input, spec, draft);
-    let listeners = &input.observed.details.listeners;
-    let mut in_use = Vec::new();
+    let (listeners, mut in_use) = (&input.seen.details.listeners, Vec::new());
     for port in &network.ports {
         let listener = listeners.iter().find(|it| it.port == port.port);
-        let current = listener.map_or("", forwards_to);
-        let group = target_groups::ensure(input, spec, network, port, current, &backends, draft);
-        let exposure = (!filters && group != current)
-            .then(|| node_rules::exposure(input, spec, &port.group.port));
-        if let Some(why) = exposure.flatten() {
-            draft.blocker.get_or_insert(Standing::Waiting(why));
+        let current = listener.map_or("", NetworkListener::forwards_to);
+        let group = target_groups::ensure(input, port, current, selection, draft);
+        let left_open = (!filters && group != current)
+            .then(|| node_rules::left_open(input, spec, port.node_port));
+        if let Some(why) = left_open.flatten() {
+            draft.wait(why);
             in_use.push(current.to_owned());
         } else {
-            set_listener(input, spec, arn, port, listener, &group, draft);
+            set_listener(input, spec, port, listener, &group, draft);
         }
         in_use.push(group);
     }
@@ -74,20 +72,14 @@ pub(super) fn build(
         .iter()
         .filter(|it| network.ports.iter().all(|port| port.port != it.port))
     {
-        let resource = listener_name(input, old.port);
-        draft
-            .step(
-                Stage::Trim,
-                Action::Delete,
-                resource.clone(),
-                "the Service has no such port",
-            )
-            .removing(resource)
-            .send([Api::Network
-                .write("DeleteListener")
-                .with("ListenerArn", &old.listener_arn)]);
+        let (resource, request) = (
+            listener_name(input, old.port),
+            Api::Network.write("DeleteListener"),
+        );
+        let step = draft.delete(Stage::Trim, resource, "the Service has no such port");
+        step.send([request.with("ListenerArn", &old.listener_arn)]);
     }
-    node_rules::admit_network(input, spec, network, &subnets, &backends, draft);
+    node_rules::admit_network(input, spec, network, &subnets, selection, draft);
     target_groups::delete_unused(input, &in_use, draft);
     own_group::delete_unused(input, &groups, draft);
     Ok(())
@@ -95,49 +87,42 @@ pub(super) fn build(
 
 /// The balancer goes first, so that one that is protected from deletion keeps working.
 pub(super) fn remove(input: PlanInput, draft: &mut Draft) {
-    if let Some(it) = input.vpc.network_named(input.name) {
-        let write = Api::Network
-            .write("DeleteLoadBalancer")
-            .with("LoadBalancerArn", &it.load_balancer_arn);
-        draft.delete_balancer(Stage::Switch, &it.load_balancer_name, &it.dns_name, write);
+    if input.seen.network().is_some() {
+        draft.delete_balancer(input, Stage::Switch, request(input, "DeleteLoadBalancer"));
     }
     node_rules::withdraw_network(input, draft);
     target_groups::delete_unused(input, &[], draft);
 }
 
-/// Returns its subnets.
+/// Plans a new balancer, and returns its subnets.
 fn create(
     input: PlanInput,
     spec: &Spec,
+    network: &Network,
     groups: &[String],
     draft: &mut Draft,
 ) -> Result<Vec<String>, String> {
-    let (subnets, annotations) = (subnets::choose(input, spec)?, Annotations(input.service));
-    let mut write = (Api::Network
-        .write("CreateLoadBalancer")
-        .with("Name", input.name))
-    .with("Type", "network")
-    .with_members("SubnetMappings", ".SubnetId", &subnets)
-    .with_members("SecurityGroups", "", groups)
-    .with_pairs("Tags.member", &input.tags(spec));
-    for (name, field) in [
-        ("eip-allocations", ".AllocationId"),
-        ("private-ipv4-addresses", ".PrivateIPv4Address"),
-    ] {
-        let addresses = annotations.list(name);
-        if annotations.get(name).is_some() && addresses.len() != subnets.len() {
-            return Err(annotations.refusal(
-                name,
-                &format!("must have one entry for each of {} subnets", subnets.len()),
+    let subnets = subnets::choose(input, spec)?;
+    let mut request = (Api::Network.write("CreateLoadBalancer"))
+        .with("Name", input.name)
+        .with("Type", "network")
+        .with_members("SubnetMappings", ".SubnetId", &subnets)
+        .with_members("SecurityGroups", "", groups)
+        .with_pairs("Tags.member", &input.tags());
+    for (annotation, field, addresses) in &network.addresses {
+        let (given, needed) = (addresses.len(), subnets.len());
+        if given != needed {
+            return Err(format!(
+                "{PREFIX}{annotation}: has {given} entries, but must have one for each of {needed} subnets"
             ));
         }
-        write = write.with_members("SubnetMappings", field, addresses);
+        request = request.with_members("SubnetMappings", field, addresses);
     }
-    draft.create_balancer(spec, &subnets, write);
+    draft.create_balancer(input, spec, &subnets, request);
     Ok(subnets)
 }
 
-/// Returns its subnets.
+/// Plans for a balancer that exists, and returns its subnets.
 fn adopt(
     input: PlanInput,
     spec: &Spec,
@@ -146,80 +131,47 @@ fn adopt(
     draft: &mut Draft,
 ) -> Result<Vec<String>, String> {
     if balancer.state.code == "failed" {
-        return Err(format!(
-            "AWS could not set up load balancer {}: {}",
-            input.name, balancer.state.reason
-        ));
+        let (resource, reason) = (input.resource(), &balancer.state.reason);
+        return Err(format!("AWS could not set up {resource}: {reason}"));
     }
-    draft.found(spec, &balancer.dns_name, &balancer.scheme);
-    let subnets: Vec<_> = balancer
-        .availability_zones
-        .iter()
-        .map(|zone| zone.subnet_id.clone())
-        .collect();
+    let zones = balancer.availability_zones.iter();
+    let subnets: Vec<_> = zones.map(|zone| zone.subnet_id.clone()).collect();
     let as_asked =
         || subnets::choose(input, spec).is_ok_and(|ids| list_change("", &subnets, &ids).is_none());
     if spec.subnets.is_some() && !as_asked() {
         let message = format!(
             "the load balancer keeps its subnets: {PREFIX}subnets counts only at its creation"
         );
-        draft.warn("ImmutableSetting", message);
+        draft.warn(EventReason::ImmutableSetting, message);
     }
-    if let Some(change) = list_change("security groups", &balancer.security_groups, groups) {
-        let write = Api::Network
-            .write("SetSecurityGroups")
-            .with("LoadBalancerArn", &balancer.load_balancer_arn);
-        draft
-            .update(Stage::Switch, "its security groups differ")
-            .showing([change])
-            .send([write.with_members("SecurityGroups", "", groups)]);
-    }
+    let change = list_change("security groups", &balancer.security_groups, groups);
+    let set = request(input, "SetSecurityGroups").with_members("SecurityGroups", "", groups);
+    let why = "its security groups differ";
+    draft.mend(Stage::Switch, input.resource(), why, change, set);
     Ok(subnets)
 }
 
-fn set_attributes(input: PlanInput, spec: &Spec, arn: &str, draft: &mut Draft) {
+fn set_attributes(input: PlanInput, spec: &Spec, draft: &mut Draft) {
     let (mut changed, mut shown) = (Pairs::new(), Vec::new());
     for (key, value) in &spec.attributes {
-        let default = if key.ends_with(".enabled") {
-            "false"
-        } else {
-            ""
+        let actual = match input.seen.details.attributes.get(*key) {
+            Some(actual) => actual.clone(),
+            None if key.ends_with(".enabled") => "false".to_owned(),
+            None => String::new(),
         };
-        let actual = input
-            .observed
-            .details
-            .attributes
-            .get(*key)
-            .map_or(default, String::as_str);
-        if actual != value {
+        if let Some(difference) = Difference::of(*key, Some(actual), Some(value.clone())) {
             changed.insert((*key).to_owned(), value.clone());
-            shown.extend(Difference::of(
-                *key,
-                Some(actual.to_owned()),
-                Some(value.clone()),
-            ));
+            shown.push(difference);
         }
     }
-    if !changed.is_empty() {
-        let write = Api::Network
-            .write("ModifyLoadBalancerAttributes")
-            .with("LoadBalancerArn", arn);
-        draft
-            .update(Stage::Wire, "its attributes differ")
-            .showing(shown)
-            .send([write.with_pairs("Attributes.member", &changed)]);
-    }
+    let modify =
+        request(input, "ModifyLoadBalancerAttributes").with_pairs("Attributes.member", &changed);
+    let why = "its attributes differ";
+    draft.mend(Stage::Wire, input.resource(), why, shown, modify);
 }
 
 fn listener_name(input: PlanInput, port: u16) -> String {
-    format!("listener {port} of load balancer {}", input.name)
-}
-
-fn forwards_to(listener: &NetworkListener) -> &str {
-    listener
-        .default_actions
-        .first()
-        .map_or("", |it| &it.target_group_arn)
+    format!("listener {port} of {}", input.resource())
 }
 
 fn listener_fields(
@@ -240,70 +192,39 @@ fn listener_fields(
 fn set_listener(
     input: PlanInput,
     spec: &Spec,
-    arn: &str,
     port: &NetworkPort,
     actual: Option<&NetworkListener>,
     group: &str,
     draft: &mut Draft,
 ) {
-    // An edit that turns TLS on must name a policy.
-    let was_plain = actual.is_some_and(|it| it.protocol != "TLS");
-    let policy = (spec.tls_policy.as_deref())
-        .or(was_plain.then_some(DEFAULT_TLS_POLICY))
-        .filter(|_| port.protocol == "TLS");
-    let wanted = listener_fields(
-        port.protocol,
-        group,
-        &port.certificate,
-        policy.unwrap_or_default(),
-    );
-    let complete = |write: Write| {
-        let write = write
-            .with("Port", port.port)
-            .with("DefaultActions.member.1.Type", "forward");
-        write.with_fields("", wanted.clone())
+    let policy = match spec.tls_policy.as_deref() {
+        _ if port.protocol != "TLS" => "",
+        Some(policy) => policy,
+        // An edit that turns TLS on must name a policy.
+        None if actual.is_some_and(|it| it.protocol != "TLS") => DEFAULT_TLS_POLICY,
+        None => "",
+    };
+    let wanted = listener_fields(port.protocol, group, &port.certificate, policy);
+    let complete = |request: Request| {
+        (request.with("Port", port.port))
+            .with("DefaultActions.member.1.Type", "forward")
+            .with_fields("", wanted.clone())
     };
     let resource = listener_name(input, port.port);
     let Some(actual) = actual else {
-        let write = complete(
-            Api::Network
-                .write("CreateListener")
-                .with("LoadBalancerArn", arn),
-        );
-        draft
-            .step(
-                Stage::Wire,
-                Action::Create,
-                resource,
-                "the Service has this port",
-            )
+        let create = complete(request(input, "CreateListener"));
+        (draft.create(Stage::Wire, resource, "the Service has this port"))
             .showing(field_changes([], wanted.clone()))
-            .send([write.with_pairs("Tags.member", &input.tags(spec))]);
+            .send([create.with_pairs("Tags.member", &input.tags())]);
         return;
     };
-    let certificate = actual
-        .certificates
-        .first()
-        .map_or("", |it| &it.certificate_arn);
-    let now = listener_fields(
-        &actual.protocol,
-        forwards_to(actual),
-        certificate,
-        &actual.ssl_policy,
+    let certificate = (actual.certificates.first()).map_or("", |it| &it.certificate_arn);
+    let (group, policy) = (actual.forwards_to(), &actual.ssl_policy);
+    let now = listener_fields(&actual.protocol, group, certificate, policy);
+    let modify = (Api::Network.write("ModifyListener")).with("ListenerArn", &actual.listener_arn);
+    let (changes, why) = (
+        field_changes(now, wanted.clone()),
+        "it differs from the Service's port",
     );
-    let changes = field_changes(now, wanted.clone());
-    if !changes.is_empty() {
-        let write = Api::Network
-            .write("ModifyListener")
-            .with("ListenerArn", &actual.listener_arn);
-        draft
-            .step(
-                Stage::Switch,
-                Action::Update,
-                resource,
-                "it differs from the Service's port",
-            )
-            .showing(changes)
-            .send([complete(write)]);
-    }
+    draft.mend(Stage::Switch, resource, why, changes, complete(modify));
 }

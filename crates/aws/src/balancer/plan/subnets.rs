@@ -2,18 +2,16 @@
 
 use std::collections::BTreeMap;
 
-use super::PlanInput;
-use crate::{
-    api::Subnet,
-    balancer::{spec::Spec, spec::annotations::PREFIX},
-    cluster::TAG_PREFIX,
-};
+use kubemoor_model::services::Scheme;
 
-/// Their IDs: in the annotation's order, or else by zone.
+use super::{PREFIX, PlanInput, Spec};
+use crate::{api::Subnet, cluster::TAG_PREFIX};
+
+/// The IDs of the balancer's subnets: in the annotation's order, or else by zone.
 pub(super) fn choose(input: PlanInput, spec: &Spec) -> Result<Vec<String>, String> {
     match &spec.subnets {
         Some(items) => items.iter().map(|item| resolve(input, item)).collect(),
-        None => discover(input, spec.internal),
+        None => discover(input, spec.scheme == Scheme::Internal),
     }
 }
 
@@ -61,7 +59,7 @@ fn discover(input: PlanInput, internal: bool) -> Result<Vec<String>, String> {
             .cluster
             .own_instance
             .as_ref()
-            .and_then(|id| input.observed.instances.by_id.get(id));
+            .and_then(|id| input.seen.instances.get(id));
         let own = input
             .settings
             .own_subnet

@@ -1,36 +1,28 @@
 //! What a Classic Load Balancer must be.
 
-use kubemoor_model::services::ServicePort;
+use kubemoor_model::services::{Annotations, Refusal};
 
-use super::{TRAFFIC_PORT, details, local_probe};
-use crate::{
-    api::elb_shapes::{ClassicCheck, ClassicListener},
-    balancer::{Settings, spec::annotations::Annotations},
-};
+use super::{Attributes, Settings, TRAFFIC_PORT, certificate, if_enabled, local_probe, number};
+use crate::api::elb_shapes::{ClassicCheck, ClassicListener};
 
-pub(in crate::balancer) struct Classic {
-    pub(in crate::balancer) listeners: Vec<ClassicListener>,
-    pub(in crate::balancer) check: ClassicCheck,
-    pub(in crate::balancer) proxy_protocol: bool,
-    pub(in crate::balancer) extra_groups: Vec<String>,
+pub(crate) struct Classic {
+    pub(crate) listeners: Vec<ClassicListener>,
+    pub(crate) check: ClassicCheck,
+    pub(crate) proxy_protocol: bool,
 }
 
-pub(super) fn of(
-    annotations: Annotations,
-    ports: &[(&ServicePort, u16)],
-    settings: &Settings,
-) -> Result<Classic, String> {
+pub(super) fn parse(annotations: Annotations, settings: &Settings) -> Result<Classic, Refusal> {
     if annotations.get("target-group-attributes").is_some() {
-        return Err(annotations.refusal(
-            "target-group-attributes",
-            "is only for a Network Load Balancer",
-        ));
+        let cause = "is only for a Network Load Balancer";
+        return Err(annotations.invalid("target-group-attributes", cause));
     }
-    let (_, first_port) = ports.first().ok_or("no port has a nodePort")?;
-    let backend = annotations.text("backend-protocol");
-    let listener = |(port, node_port): &(&ServicePort, u16)| {
-        let certificate = annotations.certificate(port.port, &port.name.to_lowercase());
-        let (front, back) = match (certificate, backend) {
+    let mut listeners = Vec::new();
+    for port in &annotations.service.ports {
+        let Some(node_port) = port.node_port else {
+            continue;
+        };
+        let certificate = certificate(annotations, port.port, &port.name.to_lowercase());
+        let (front, back) = match (certificate, annotations.text("backend-protocol")) {
             (None, Some("http")) => ("HTTP", "HTTP"),
             (None, _) => ("TCP", "TCP"),
             (_, None | Some("tcp")) => ("SSL", "TCP"),
@@ -39,27 +31,27 @@ pub(super) fn of(
             (_, Some("https")) => ("HTTPS", "HTTPS"),
             _ => {
                 return Err(
-                    annotations.refusal("backend-protocol", "must be tcp, ssl, http or https")
+                    annotations.invalid("backend-protocol", "must be tcp, ssl, http or https")
                 );
             }
         };
-        Ok(ClassicListener {
+        listeners.push(ClassicListener {
             protocol: front.to_owned(),
             load_balancer_port: port.port,
             instance_protocol: back.to_owned(),
-            instance_port: *node_port,
+            instance_port: node_port,
             certificate: certificate.unwrap_or_default().to_owned(),
-        })
-    };
+        });
+    }
+    let first = listeners.first().ok_or("no port has a nodePort")?;
     Ok(Classic {
-        listeners: ports.iter().map(listener).collect::<Result<_, _>>()?,
-        check: health_check(annotations, *first_port, settings)?,
+        check: health_check(annotations, first.instance_port, settings)?,
+        listeners,
         proxy_protocol: match annotations.text("proxy-protocol") {
             None => false,
             Some("*") => true,
-            Some(_) => return Err(annotations.refusal("proxy-protocol", "must be *")),
+            Some(_) => return Err(annotations.invalid("proxy-protocol", "must be *")),
         },
-        extra_groups: annotations.list("extra-security-groups"),
     })
 }
 
@@ -67,37 +59,32 @@ fn health_check(
     annotations: Annotations,
     first_port: u16,
     settings: &Settings,
-) -> Result<ClassicCheck, String> {
-    let backend = annotations
-        .text("backend-protocol")
-        .unwrap_or_default()
-        .to_lowercase();
-    let local = local_probe(annotations.0);
-    let (protocol, port, path) = match (local, &settings.shared_probe) {
-        (Some(port), _) => ("HTTP", port, "/healthz"),
-        (None, Some((port, path))) => ("HTTP", *port, path.as_str()),
-        _ if backend == "https" || backend == "ssl" => ("SSL", first_port, "/"),
+) -> Result<ClassicCheck, Refusal> {
+    let backend = annotations.text("backend-protocol").map(str::to_lowercase);
+    let local = local_probe(annotations.service);
+    let (protocol, port, path) = match (local, &settings.shared_probe, backend.as_deref()) {
+        (Some(port), ..) => ("HTTP", port, "/healthz"),
+        (_, Some((port, path)), _) => ("HTTP", *port, path.as_str()),
+        (.., Some("https" | "ssl")) => ("SSL", first_port, "/"),
         _ => ("TCP", first_port, "/"),
     };
     let protocol = annotations.text("healthcheck-protocol").unwrap_or(protocol);
     let port = match annotations.text("healthcheck-port") {
         Some(TRAFFIC_PORT) if local.is_some() => first_port,
         Some(TRAFFIC_PORT) => port,
-        _ => annotations.number("healthcheck-port", 1)?.unwrap_or(port),
+        _ => number(annotations, "healthcheck-port", 1)?.unwrap_or(port),
     };
     let path = match protocol.to_uppercase().as_str() {
         "HTTP" | "HTTPS" => annotations.text("healthcheck-path").unwrap_or(path),
         "TCP" | "SSL" => "",
         _ => {
             return Err(
-                annotations.refusal("healthcheck-protocol", "must be TCP, SSL, HTTP or HTTPS")
+                annotations.invalid("healthcheck-protocol", "must be TCP, SSL, HTTP or HTTPS")
             );
         }
     };
     let number = |name, least, default| {
-        annotations
-            .number(name, least)
-            .map(|number| number.unwrap_or(default).to_string())
+        number(annotations, name, least).map(|it| it.unwrap_or(default).to_string())
     };
     Ok(ClassicCheck {
         target: format!("{protocol}:{port}{path}"),
@@ -108,42 +95,23 @@ fn health_check(
     })
 }
 
-pub(super) fn attributes(annotations: Annotations) -> Result<Vec<(&'static str, String)>, String> {
-    let (logs, drains) = (
-        annotations.flag("access-log-enabled")?,
-        annotations.flag("connection-draining-enabled")?,
-    );
-    let idle = annotations
-        .number("connection-idle-timeout", 1)?
-        .unwrap_or(60);
+pub(super) fn attributes(annotations: Annotations) -> Result<Attributes, Refusal> {
+    let logs = annotations.flag("access-log-enabled")?;
+    let drains = annotations.flag("connection-draining-enabled")?;
+    let cross_zone = annotations.flag("cross-zone-load-balancing-enabled")?;
+    let idle = number(annotations, "connection-idle-timeout", 1)?.unwrap_or(60);
+    let timeout = number(annotations, "connection-draining-timeout", 0)?;
+    let interval = number(annotations, "access-log-emit-interval", 0)?;
+    let bucket = annotations.text("access-log-s3-bucket-name");
+    let prefix = annotations.text("access-log-s3-bucket-prefix");
     Ok(vec![
-        (
-            "CrossZoneLoadBalancing.Enabled",
-            annotations
-                .flag("cross-zone-load-balancing-enabled")?
-                .to_string(),
-        ),
+        ("CrossZoneLoadBalancing.Enabled", cross_zone.to_string()),
         ("ConnectionSettings.IdleTimeout", idle.to_string()),
         ("ConnectionDraining.Enabled", drains.to_string()),
-        (
-            "ConnectionDraining.Timeout",
-            details(
-                drains,
-                annotations.number("connection-draining-timeout", 0)?,
-            ),
-        ),
+        ("ConnectionDraining.Timeout", if_enabled(drains, timeout)),
         ("AccessLog.Enabled", logs.to_string()),
-        (
-            "AccessLog.EmitInterval",
-            details(logs, annotations.number("access-log-emit-interval", 0)?),
-        ),
-        (
-            "AccessLog.S3BucketName",
-            details(logs, annotations.text("access-log-s3-bucket-name")),
-        ),
-        (
-            "AccessLog.S3BucketPrefix",
-            details(logs, annotations.text("access-log-s3-bucket-prefix")),
-        ),
+        ("AccessLog.EmitInterval", if_enabled(logs, interval)),
+        ("AccessLog.S3BucketName", if_enabled(logs, bucket)),
+        ("AccessLog.S3BucketPrefix", if_enabled(logs, prefix)),
     ])
 }

@@ -1,39 +1,55 @@
 //! From a Service to what its load balancer must be, or to why it can't have one.
 
-pub(super) mod annotations;
 mod classic;
 mod network;
 
-use std::collections::BTreeSet;
+use std::collections::{BTreeMap, BTreeSet};
 
-use kubemoor_model::services::{MIXED_PROTOCOLS, Protocol, Service};
+use kubemoor_model::services::{Annotations, Parsed, Protocol, Refusal, Scheme, Service, Sources};
 
 pub(super) use self::{
     classic::Classic,
     network::{Network, NetworkPort},
 };
-use super::{
-    Settings,
-    spec::annotations::{Annotations, Pairs},
-};
+use super::Settings;
 
+pub(super) const PREFIX: &str = "service.beta.kubernetes.io/aws-load-balancer-";
 pub(super) const ANYWHERE: &str = "0.0.0.0/0";
+pub(super) const PRESERVE_CLIENT_IP: &str = "preserve_client_ip.enabled";
 /// Several times what the security groups of one interface can hold.
-const RULE_LIMIT: usize = 5000;
+pub(super) const RULE_LIMIT: usize = 5000;
 const TRAFFIC_PORT: &str = "traffic-port";
 
-pub(super) struct Spec {
-    pub(super) internal: bool,
-    pub(super) protocol: &'static str,
-    /// IPv4 ranges; never none.
-    pub(super) sources: BTreeSet<String>,
-    pub(super) user_tags: Pairs,
-    pub(super) subnets: Option<Vec<String>>,
-    pub(super) groups: Vec<String>,
+pub(super) type Pairs = BTreeMap<String, String>;
+/// A balancer's attributes, by the API's names. An empty one is not asked for.
+type Attributes = Vec<(&'static str, String)>;
+
+/// What can be read of any Service, even one that is refused or leaving.
+pub(crate) struct Basics {
+    pub(super) is_network: bool,
+    /// The labels that a backend must have. An empty value asks only for the key.
     pub(super) node_labels: Pairs,
+    pub(super) node_ports: Vec<u16>,
+    /// The security groups that stand in for the balancer's own.
+    pub(super) groups: Vec<String>,
+    pub(super) extra_groups: Vec<String>,
+    pub(super) user_tags: Pairs,
+    pub(super) target_group_attributes: Pairs,
+}
+
+pub(crate) struct Spec {
+    pub(super) scheme: Scheme,
+    /// The warning for a value of `internal` that looks like "no" and means "yes".
+    pub(super) doubtful_scheme: Option<String>,
+    /// The protocol as security groups spell it.
+    pub(super) protocol: &'static str,
+    /// The ports that the balancer's own security group opens.
+    pub(super) ports: Vec<u16>,
+    /// The IPv4 ranges that may connect, of which there is at least one.
+    pub(super) sources: BTreeSet<String>,
+    pub(super) subnets: Option<Vec<String>>,
     pub(super) tls_policy: Option<String>,
-    /// The balancer's attributes, by the API's names. An empty one is not asked for.
-    pub(super) attributes: Vec<(&'static str, String)>,
+    pub(super) attributes: Attributes,
     pub(super) kind: Kind,
 }
 
@@ -42,106 +58,135 @@ pub(super) enum Kind {
     Network(Network),
 }
 
-impl Spec {
-    pub(super) fn of(service: &Service, settings: &Settings) -> Result<Self, String> {
-        service.check_lists()?;
-        let annotations = Annotations(service);
-        let protocol = protocol(service)?;
-        if service.client_ip_affinity {
-            return Err("AWS load balancers do not support sessionAffinity: ClientIP".into());
-        }
-        if service.load_balancer_ip.is_some() {
-            return Err("AWS load balancers do not support spec.loadBalancerIP".into());
-        }
-        let ports: Vec<_> = (service.ports.iter())
-            .filter_map(|port| Some((port, port.node_port?)))
-            .collect();
-        let subnets = annotations
-            .get("subnets")
-            .map(|_| annotations.list("subnets"));
-        if subnets.as_ref().is_some_and(Vec::is_empty) {
-            return Err(annotations.refusal("subnets", "names no subnet"));
-        }
-        let (kind, attributes) = if annotations.asks_for_network() {
-            (
-                Kind::Network(network::of(annotations, &ports, settings)?),
-                network::attributes(annotations)?,
-            )
-        } else {
-            (
-                Kind::Classic(classic::of(annotations, &ports, settings)?),
-                classic::attributes(annotations)?,
-            )
-        };
-        Ok(Self {
-            internal: annotations
-                .text("internal")
-                .is_some_and(|value| value != "false"),
-            protocol,
-            sources: sources(service)?,
-            user_tags: annotations.pairs("additional-resource-tags"),
-            subnets,
-            groups: annotations.list("security-groups"),
-            node_labels: annotations.pairs("target-node-labels"),
-            tls_policy: annotations
-                .text("ssl-negotiation-policy")
-                .map(str::to_owned),
-            attributes,
-            kind,
-        })
+fn annotations(service: &Service) -> Annotations<'_> {
+    let prefix = PREFIX;
+    Annotations { service, prefix }
+}
+
+pub(super) fn other_controller(service: &Service) -> Option<String> {
+    let kind = annotations(service).get("type")?;
+    matches!(kind, "external" | "nlb-ip")
+        .then(|| format!("{PREFIX}type is {kind}, so the AWS Load Balancer Controller serves it"))
+}
+
+pub(super) fn parse(service: &Service, settings: &Settings) -> Parsed<Basics, Spec> {
+    let annotations = annotations(service);
+    let basics = Basics {
+        is_network: annotations.get("type") == Some("nlb"),
+        node_labels: pairs(annotations, "target-node-labels"),
+        node_ports: service.ports.iter().filter_map(|it| it.node_port).collect(),
+        groups: annotations.list("security-groups"),
+        extra_groups: annotations.list("extra-security-groups"),
+        user_tags: pairs(annotations, "additional-resource-tags"),
+        target_group_attributes: pairs(annotations, "target-group-attributes"),
+    };
+    let sources = sources(service);
+    Parsed {
+        spec: (sources.clone()).and_then(|it| spec(annotations, &basics, &it, settings)),
+        // A balancer's name is its address for life, so no spec asks for another.
+        addresses: Vec::new(),
+        watched_labels: basics.node_labels.keys().cloned().collect(),
+        sources,
+        basics,
     }
 }
 
-fn protocol(service: &Service) -> Result<&'static str, String> {
-    let first = service
-        .ports
-        .first()
-        .ok_or("the Service has no ports")?
-        .protocol;
-    if service.ports.iter().any(|port| port.protocol != first) {
-        return Err(MIXED_PROTOCOLS.into());
+fn sources(service: &Service) -> Result<Sources, Refusal> {
+    let sources = Sources::requested_by(service)?;
+    if sources.ranges().count() * service.ports.len() > RULE_LIMIT {
+        let why =
+            format!("its source ranges times its ports are over the limit of {RULE_LIMIT} rules");
+        return Err(why.into());
     }
-    match (first, Annotations(service).asks_for_network()) {
-        (Protocol::Tcp, _) => Ok("tcp"),
-        (Protocol::Udp, true) => Ok("udp"),
-        (_, true) => Err(format!(
-            "a Network Load Balancer does not support the protocol {first}"
-        )),
-        (_, false) => Err(format!(
-            "a Classic Load Balancer does not support the protocol {first}"
-        )),
-    }
+    sources.require_ipv4().map(|()| sources)
 }
 
-/// These balancers have no IPv6 address, so an IPv6 range admits nobody.
-fn sources(service: &Service) -> Result<BTreeSet<String>, String> {
-    let ranges = service.allowed_sources()?;
-    if ranges.len() * service.ports.len() > RULE_LIMIT {
-        return Err(format!(
-            "its source ranges times its ports are over the limit of {RULE_LIMIT} rules"
-        ));
-    }
-    let usable = ranges.iter().filter(|range| range.addr().is_ipv4());
-    let usable: BTreeSet<_> = usable.map(ToString::to_string).collect();
-    match (ranges.is_empty(), usable.is_empty()) {
-        (true, _) => Ok([ANYWHERE.to_owned()].into()),
-        (false, true) => {
-            Err("all source ranges are IPv6, but the load balancer has only IPv4".into())
+fn spec(
+    annotations: Annotations,
+    basics: &Basics,
+    sources: &Sources,
+    settings: &Settings,
+) -> Result<Spec, Refusal> {
+    let (service, is_network) = (annotations.service, basics.is_network);
+    let protocol = match service.single_protocol()? {
+        Protocol::Tcp => "tcp",
+        Protocol::Udp if is_network => "udp",
+        other => {
+            let kind = if is_network { "Network" } else { "Classic" };
+            let why = format!("a {kind} Load Balancer does not support the protocol {other}");
+            return Err(why.into());
         }
-        (false, false) => Ok(usable),
+    };
+    if service.client_ip_affinity {
+        return Err("AWS load balancers do not support sessionAffinity: ClientIP".into());
     }
+    if service.load_balancer_ip.is_some() {
+        return Err("AWS load balancers do not support spec.loadBalancerIP".into());
+    }
+    let subnets = annotations
+        .get("subnets")
+        .map(|_| annotations.list("subnets"));
+    if subnets.as_ref().is_some_and(Vec::is_empty) {
+        return Err(annotations.invalid("subnets", "names no subnet"));
+    }
+    let (kind, attributes) = if is_network {
+        let network = network::parse(annotations, basics, settings)?;
+        (Kind::Network(network), network::attributes(annotations)?)
+    } else {
+        let classic = classic::parse(annotations, settings)?;
+        (Kind::Classic(classic), classic::attributes(annotations)?)
+    };
+    let scheme = match annotations.text("internal") {
+        None | Some("false") => Scheme::Public,
+        Some(_) => Scheme::Internal,
+    };
+    let is_doubtful = scheme == Scheme::Internal && annotations.flag("internal") == Ok(false);
+    let doubt = || annotations.invalid("internal", "means internal; only \"false\" does not");
+    let ports = (service.ports.iter()).filter(|it| !is_network || it.node_port.is_some());
+    Ok(Spec {
+        scheme,
+        doubtful_scheme: is_doubtful.then(|| doubt().message),
+        protocol,
+        ports: ports.map(|it| it.port).collect(),
+        sources: sources.ipv4_ranges(),
+        subnets,
+        tls_policy: annotations.text("ssl-negotiation-policy").map(Into::into),
+        attributes,
+        kind,
+    })
 }
 
+/// Reads `a=1,b=,c`. What follows a second `=` is dropped, as it is in what upstream built.
+fn pairs(annotations: Annotations, name: &str) -> Pairs {
+    let pair = |item: &String| {
+        let mut parts = item.split('=');
+        let key = parts.next().filter(|key| !key.is_empty())?;
+        Some((key.to_owned(), parts.next().unwrap_or_default().to_owned()))
+    };
+    annotations.list(name).iter().filter_map(pair).collect()
+}
+
+/// The certificate for a port, whose name is compared as given.
+fn certificate<'a>(annotations: Annotations<'a>, port: u16, name: &str) -> Option<&'a str> {
+    let is_chosen = |item: &str| (item.parse()).map_or(item == name, |n: i64| n == i64::from(port));
+    let is_covered = match annotations.text("ssl-ports") {
+        None | Some("*") => true,
+        Some(items) => items.split(',').any(is_chosen),
+    };
+    annotations.text("ssl-cert").filter(|_| is_covered)
+}
+
+fn number(annotations: Annotations, name: &str, least: u16) -> Result<Option<u16>, Refusal> {
+    annotations.number(name, least..=u16::MAX)
+}
+
+/// The port of kube-proxy's health check, under the traffic policy `Local`.
 fn local_probe(service: &Service) -> Option<u16> {
-    service
-        .health_check_node_port
-        .filter(|_| service.local_traffic)
+    (service.health_check_node_port).filter(|_| service.local_traffic)
 }
 
-/// A setting's details count only while it is on.
-fn details(on: bool, value: Option<impl ToString>) -> String {
-    value
-        .filter(|_| on)
-        .map(|value| value.to_string())
-        .unwrap_or_default()
+/// The value of a setting that counts only while its feature is on. It is empty otherwise.
+fn if_enabled(is_on: bool, value: Option<impl ToString>) -> String {
+    let value = value.filter(|_| is_on);
+    value.map(|value| value.to_string()).unwrap_or_default()
 }

@@ -1,132 +1,119 @@
 //! What a Network Load Balancer must be.
 
-use kubemoor_model::services::{Protocol, ServicePort};
+use kubemoor_model::services::{Annotations, Protocol, Refusal, ServicePort};
 
-use super::{TRAFFIC_PORT, details, local_probe};
-use crate::{
-    api::elb_shapes::TargetGroup,
-    balancer::{
-        Settings,
-        spec::annotations::{Annotations, Pairs},
-    },
+use super::{
+    Attributes, Basics, PRESERVE_CLIENT_IP, Pairs, Settings, TRAFFIC_PORT, certificate, if_enabled,
+    local_probe, number,
 };
+use crate::api::elb_shapes::TargetGroup;
 
-pub(in crate::balancer) struct Network {
-    pub(in crate::balancer) ports: Vec<NetworkPort>,
-    pub(in crate::balancer) group_attributes: Pairs,
+/// The annotations that give an address for each subnet, and their fields in a subnet mapping.
+const ADDRESS_LISTS: [(&str, &str); 2] = [
+    ("eip-allocations", ".AllocationId"),
+    ("private-ipv4-addresses", ".PrivateIPv4Address"),
+];
+
+pub(crate) struct Network {
+    pub(crate) ports: Vec<NetworkPort>,
+    /// Each list of addresses that is given, after its annotation's name and its field.
+    pub(crate) addresses: Vec<(&'static str, &'static str, Vec<String>)>,
 }
 
-pub(in crate::balancer) struct NetworkPort {
-    pub(in crate::balancer) port: u16,
-    pub(in crate::balancer) protocol: &'static str,
-    pub(in crate::balancer) certificate: String,
+pub(crate) struct NetworkPort {
+    pub(crate) port: u16,
+    pub(crate) node_port: u16,
+    pub(crate) protocol: &'static str,
+    pub(crate) certificate: String,
     /// Its target group, with no name or ARN.
-    pub(in crate::balancer) group: TargetGroup,
+    pub(crate) group: TargetGroup,
 }
 
-pub(super) fn of(
+pub(super) fn parse(
     annotations: Annotations,
-    ports: &[(&ServicePort, u16)],
+    basics: &Basics,
     settings: &Settings,
-) -> Result<Network, String> {
+) -> Result<Network, Refusal> {
     if let Some(fault) = &settings.fault {
-        return Err(fault.clone());
+        return Err(fault.clone().into());
     }
     if annotations.get("extra-security-groups").is_some() {
-        return Err(annotations.refusal(
-            "extra-security-groups",
-            "is only for a Classic Load Balancer",
-        ));
+        let cause = "is only for a Classic Load Balancer";
+        return Err(annotations.invalid("extra-security-groups", cause));
     }
-    let check = health_check(annotations, settings)?;
-    let port = |(port, node_port): &(&ServicePort, u16)| {
-        let is_udp = port.protocol == Protocol::Udp;
-        let certificate = annotations
-            .certificate(port.port, &port.name)
-            .filter(|_| !is_udp);
+    let (check, ports) = (
+        health_check(annotations, settings)?,
+        &annotations.service.ports,
+    );
+    let is_udp = ports.iter().any(|port| port.protocol == Protocol::Udp);
+    if let Some(cause) = attribute_fault(&basics.target_group_attributes, is_udp) {
+        return Err(annotations.invalid("target-group-attributes", cause));
+    }
+    let port = |port: &ServicePort| {
+        let certificate = certificate(annotations, port.port, &port.name).filter(|_| !is_udp);
         let (front, back) = match (certificate, annotations.text("backend-protocol")) {
             _ if is_udp => ("UDP", "UDP"),
             (None, _) => ("TCP", "TCP"),
             (_, Some("ssl")) => ("TLS", "TLS"),
             _ => ("TLS", "TCP"),
         };
-        NetworkPort {
+        Some(NetworkPort {
             port: port.port,
+            node_port: port.node_port?,
             protocol: front,
             certificate: certificate.unwrap_or_default().to_owned(),
             group: TargetGroup {
-                port: node_port.to_string(),
+                port: port.node_port?.to_string(),
                 protocol: back.to_owned(),
                 ..check.clone()
             },
-        }
+        })
+    };
+    let list = |(name, field)| {
+        annotations
+            .get(name)
+            .map(|_| (name, field, annotations.list(name)))
     };
     Ok(Network {
-        ports: ports.iter().map(port).collect(),
-        group_attributes: group_attributes(annotations)?,
+        ports: ports.iter().filter_map(port).collect(),
+        addresses: ADDRESS_LISTS.into_iter().filter_map(list).collect(),
     })
 }
 
-fn group_attributes(annotations: Annotations) -> Result<Pairs, String> {
-    let pairs = annotations.pairs("target-group-attributes");
-    let has_udp = annotations
-        .0
-        .ports
-        .iter()
-        .any(|port| port.protocol == Protocol::Udp);
-    for (key, value) in &pairs {
-        let cause = match (key.as_str(), value.as_str()) {
-            ("preserve_client_ip.enabled", "false") if has_udp => {
-                "can't hide UDP clients' addresses"
-            }
-            ("preserve_client_ip.enabled" | "proxy_protocol_v2.enabled", "true" | "false") => {
-                continue;
-            }
-            _ => {
-                "may set only preserve_client_ip.enabled and proxy_protocol_v2.enabled, to true or false"
-            }
-        };
-        return Err(annotations.refusal("target-group-attributes", cause));
-    }
-    Ok(pairs)
+fn attribute_fault(attributes: &Pairs, is_udp: bool) -> Option<&'static str> {
+    attributes.iter().find_map(|(key, value)| match (&**key, &**value) {
+        (PRESERVE_CLIENT_IP, "false") if is_udp => Some("can't hide UDP clients' addresses"),
+        (PRESERVE_CLIENT_IP | "proxy_protocol_v2.enabled", "true" | "false") => None,
+        _ => Some("may set only preserve_client_ip.enabled and proxy_protocol_v2.enabled, to true or false"),
+    })
 }
 
-fn health_check(annotations: Annotations, settings: &Settings) -> Result<TargetGroup, String> {
-    let local = local_probe(annotations.0);
+fn health_check(annotations: Annotations, settings: &Settings) -> Result<TargetGroup, Refusal> {
+    let local = local_probe(annotations.service);
     let (protocol, path, interval, threshold) = match local {
         Some(_) => ("HTTP", "/healthz", 10, 2),
         None => ("TCP", "/", 30, 3),
     };
-    let protocol = annotations
-        .text("healthcheck-protocol")
-        .unwrap_or(protocol)
-        .to_uppercase();
-    let path = match protocol.as_str() {
+    let protocol = annotations.text("healthcheck-protocol").unwrap_or(protocol);
+    let protocol = &*protocol.to_uppercase();
+    let path = match protocol {
         "HTTP" | "HTTPS" => annotations.text("healthcheck-path").unwrap_or(path),
         "TCP" => "",
-        _ => return Err(annotations.refusal("healthcheck-protocol", "must be TCP, HTTP or HTTPS")),
+        _ => return Err(annotations.invalid("healthcheck-protocol", "must be TCP, HTTP or HTTPS")),
     };
+    let number = |name, least| number(annotations, name, least);
     let (protocol, port, path) =
         match (&settings.shared_probe, annotations.text("healthcheck-port")) {
-            (Some((port, path)), _) if local.is_none() => {
-                ("HTTP".to_owned(), Some(*port), path.as_str())
-            }
+            (Some((port, path)), _) if local.is_none() => ("HTTP", Some(*port), path.as_str()),
             (_, Some(TRAFFIC_PORT)) => (protocol, None, path),
-            _ => (
-                protocol,
-                annotations.number("healthcheck-port", 1)?.or(local),
-                path,
-            ),
+            _ => (protocol, number("healthcheck-port", 1)?.or(local), path),
         };
-    // It is checked but not sent, as upstream does.
-    annotations.number("healthcheck-timeout", 0)?;
-    let number = |name, least, default| {
-        annotations
-            .number(name, least)
-            .map(|number| number.unwrap_or(default).to_string())
-    };
+    // Upstream checks the timeout but never sends it, so neither do we.
+    number("healthcheck-timeout", 0)?;
+    let number =
+        |name, least, default| number(name, least).map(|it| it.unwrap_or(default).to_string());
     Ok(TargetGroup {
-        health_check_protocol: protocol,
+        health_check_protocol: protocol.to_owned(),
         health_check_port: port.map_or(TRAFFIC_PORT.to_owned(), |port| port.to_string()),
         health_check_path: path.to_owned(),
         health_check_interval_seconds: number("healthcheck-interval", 5, interval)?,
@@ -136,24 +123,17 @@ fn health_check(annotations: Annotations, settings: &Settings) -> Result<TargetG
     })
 }
 
-pub(super) fn attributes(annotations: Annotations) -> Result<Vec<(&'static str, String)>, String> {
-    let (logs, cross_zone) = (
-        annotations.flag("access-log-enabled")?,
-        annotations.flag("cross-zone-load-balancing-enabled")?,
-    );
+pub(super) fn attributes(annotations: Annotations) -> Result<Attributes, Refusal> {
+    let logs = annotations.flag("access-log-enabled")?;
+    let cross_zone = annotations.flag("cross-zone-load-balancing-enabled")?;
     let mut all = vec![
         ("load_balancing.cross_zone.enabled", cross_zone.to_string()),
         ("access_logs.s3.enabled", logs.to_string()),
     ];
     if logs {
-        all.push((
-            "access_logs.s3.bucket",
-            details(logs, annotations.text("access-log-s3-bucket-name")),
-        ));
-        all.push((
-            "access_logs.s3.prefix",
-            details(logs, annotations.text("access-log-s3-bucket-prefix")),
-        ));
+        let text = |name| if_enabled(logs, annotations.text(name));
+        all.push(("access_logs.s3.bucket", text("access-log-s3-bucket-name")));
+        all.push(("access_logs.s3.prefix", text("access-log-s3-bucket-prefix")));
     }
     Ok(all)
 }

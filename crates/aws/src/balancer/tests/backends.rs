@@ -1,10 +1,46 @@
 //! Which instances get a Service's traffic.
 
+use kubemoor_model::services::{Exclusion, Membership};
+
 use super::*;
+
+const KINDS: [(&str, &str); 2] = [("type", ""), NLB];
+
+impl AwsRig {
+    /// The Nodes that get the Service's traffic, which its report must agree with.
+    fn backends(&self, service: &Service) -> BTreeSet<String> {
+        let serving = self.cloud.serving(&self.host(service)).unwrap().backends;
+        let reported = self.report(service).backends.as_ref().unwrap().members();
+        assert_eq!(serving, reported.map(|it| it.name.to_string()).collect());
+        serving
+    }
+
+    /// Replaces all Nodes by two whose only security group is a new one, and returns their names.
+    fn replace_nodes(&mut self) -> BTreeSet<String> {
+        let group = self.cloud.add_security_group("new-nodes", Some("owned"));
+        self.machines = self.cloud.add_machines(2);
+        for machine in &self.machines {
+            (self.cloud)
+                .edit_instance(&machine.node_name, |it| it.groups = vec![group.clone()])
+                .unwrap();
+        }
+        self.rig.intent.nodes = nodes(&self.machines);
+        self.machines
+            .iter()
+            .map(|it| it.node_name.clone())
+            .collect()
+    }
+
+    fn warning(&self, service: &Service) -> &str {
+        let mut events = self.report(service).events.iter();
+        let event = events.find(|it| it.reason == EventReason::UpdateLoadBalancerFailed);
+        &event.unwrap().message
+    }
+}
 
 #[tokio::test]
 async fn a_node_change_touches_only_backends() {
-    let mut rig = Rig::start("").await;
+    let mut rig = AwsRig::start("").await;
     rig.serve(&service(1, &[])).await;
     rig.serve(&service(2, &[NLB])).await;
     rig.writes();
@@ -38,4 +74,133 @@ async fn a_node_change_touches_only_backends() {
             "RegisterTargets"
         ]
     );
+}
+
+#[tokio::test]
+async fn new_nodes_get_the_traffic_of_a_service_that_is_refused() {
+    for kind in KINDS {
+        let served = narrowed(service(1, &[kind]));
+        let udp = ServicePort {
+            protocol: Protocol::Udp,
+            ..port(53, 30053)
+        };
+        for edit in [
+            Service {
+                ports: vec![port(80, 30001), udp],
+                ..served.clone()
+            },
+            Service {
+                source_ranges: vec!["office".into()],
+                ..served.clone()
+            },
+            narrowed(service(1, &[if kind == NLB { KINDS[0] } else { NLB }])),
+        ] {
+            let mut rig = AwsRig::start("").await;
+            rig.serve(&served).await;
+            let new = rig.replace_nodes();
+            let status = rig.offer(&edit).await.unwrap();
+            assert!(matches!(status, ServiceStatus::Refused(_)), "{status:?}");
+            assert_eq!(rig.backends(&edit), new);
+            assert!(rig.admits(&edit, INSIDER, 80) && !rig.admits(&edit, OUTSIDER, 80));
+            rig.remove(&[edit]).await;
+            assert_eq!(rig.cloud.held_for_services(), [""; 0]);
+        }
+    }
+}
+
+#[tokio::test]
+async fn new_nodes_get_the_traffic_while_another_write_keeps_failing() {
+    for kind in KINDS {
+        let mut rig = AwsRig::start("").await;
+        let group = rig.cloud.add_security_group("supplied", Some("shared"));
+        rig.serve(&service(1, &[kind])).await;
+        let new = rig.replace_nodes();
+        rig.reject("CreateTargetGroup");
+        rig.reject("ApplySecurityGroupsToLoadBalancer");
+        let edit = service(
+            1,
+            &[
+                kind,
+                ("healthcheck-interval", "20"),
+                ("security-groups", &group),
+            ],
+        );
+        rig.offer(&edit).await.unwrap_err();
+        assert_eq!(rig.backends(&edit), new);
+        assert!(rig.admits(&edit, INSIDER, 80));
+        rig.cloud.server().clear_faults();
+        rig.serve(&edit).await;
+        rig.remove(&[edit]).await;
+        assert_eq!(rig.cloud.held_for_services(), [""; 0]);
+    }
+}
+
+#[tokio::test]
+async fn an_instance_without_the_clusters_tag_is_named_and_alone_earns_no_address() {
+    for kind in KINDS {
+        let mut rig = AwsRig::start("").await;
+        let (web, untagged) = (service(1, &[kind]), rig.machines[0].node_name.clone());
+        (rig.cloud)
+            .edit_instance(&untagged, |it| it.tags.clear())
+            .unwrap();
+        rig.edit_nodes(|nodes| nodes.truncate(1));
+        let status = rig.offer(&web).await.unwrap();
+        assert!(
+            matches!(&status, ServiceStatus::Refused(why) if why.message.contains("cluster's tag")),
+            "{status:?}"
+        );
+
+        rig.rig.intent.nodes = nodes(&rig.machines);
+        rig.serve(&web).await;
+        assert_eq!(rig.backends(&web).len(), 2);
+        let warning = rig.warning(&web);
+        assert!(
+            warning.contains(&untagged) && warning.contains("cluster's tag"),
+            "{warning}"
+        );
+    }
+}
+
+#[tokio::test]
+async fn a_node_that_aws_will_not_register_is_named_until_it_does() {
+    let mut rig = AwsRig::start("").await;
+    let (web, stopped) = (service(1, &[NLB]), rig.machines[0].node_name.clone());
+    rig.cloud.stop_machine(&stopped).unwrap();
+    assert_eq!(rig.serve(&web).await.backends.len(), 2);
+    assert!(
+        rig.warning(&web)
+            .contains(&format!("{stopped}: its instance is not running"))
+    );
+
+    let new = rig.replace_nodes();
+    rig.reject("RegisterTargets");
+    rig.offer(&web).await.unwrap_err();
+    assert!(new.iter().all(|name| rig.warning(&web).contains(name)));
+    rig.cloud.server().clear_faults();
+    assert_eq!(rig.serve(&web).await.backends, new);
+    assert_eq!(rig.report(&web).events, []);
+}
+
+#[tokio::test]
+async fn a_draining_node_is_neither_removed_nor_added() {
+    for kind in KINDS {
+        let mut rig = AwsRig::start("").await;
+        let (old, new) = (service(1, &[kind]), service(2, &[kind]));
+        rig.serve(&old).await;
+        rig.writes();
+        rig.edit_nodes(|nodes| {
+            nodes
+                .iter_mut()
+                .for_each(|it| it.exclusion = Some(Exclusion::Draining));
+        });
+        assert_eq!(rig.serve(&old).await.backends.len(), 3);
+        assert_eq!(rig.writes(), [""; 0]);
+
+        rig.edit_nodes(|nodes| nodes[0].exclusion = None);
+        rig.serve(&new).await;
+        assert_eq!((rig.backends(&old).len(), rig.backends(&new).len()), (3, 1));
+        let places = rig.report(&new).backends.as_ref().unwrap().iter();
+        let kept = places.filter(|(_, it)| matches!(it.membership, Membership::Keep(_)));
+        assert_eq!(kept.count(), 2);
+    }
 }

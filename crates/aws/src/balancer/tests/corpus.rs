@@ -17,9 +17,9 @@ impl Corpus {
     }
 
     /// Starts a cloud as upstream found it.
-    pub(super) async fn start(self) -> Rig {
+    pub(super) async fn start(self) -> AwsRig {
         let config: String = field(&self.lines().next().unwrap(), "config");
-        let rig = Rig::start(&config).await;
+        let rig = AwsRig::start(&config).await;
         rig.cloud.set_allowed("DescribeTargetGroupAttributes", true);
         rig.cloud.set_allowed("ModifyTargetGroupAttributes", true);
         rig.cloud.add_security_group("tagged", Some("shared"));
@@ -94,15 +94,13 @@ fn the_manual_the_code_and_the_corpus_have_the_same_annotations() {
         )
     );
     let code = [
-        include_str!("../spec/annotations.rs"),
         include_str!("../spec/mod.rs"),
         include_str!("../spec/classic.rs"),
         include_str!("../spec/network.rs"),
-        include_str!("../plan/network.rs"),
     ]
     .concat();
     let read = names(
-        r#"(?:\.(?:get|text|flag|number|list|pairs)|\bnumber)\("([a-z0-9-]+)""#,
+        r#"(?:\.(?:get|text|flag|list)|\b(?:number|pairs|text))\((?:annotations, )?"([a-z0-9-]+)""#,
         &code,
     );
     assert!(read.is_subset(&documented), "{read:?}");

@@ -1,56 +1,52 @@
 //! Failed writes, restarts, and listings that are behind or denied.
 
-use kubemoor_model::services::Ingress;
-use kubemoor_sim::{Effect, Fault, Neighbour, Response};
+use kubemoor_sim::{Effect, Response};
 
 use super::*;
 
 #[tokio::test]
 async fn a_listing_that_is_behind_proves_nothing_gone() {
     for restarts in [false, true] {
-        let mut rig = Rig::start("").await;
+        let mut rig = AwsRig::start("").await;
         rig.cloud.server().keep_answers();
-        let (built, scope) = (
-            service(1, &[]),
-            Scope::of_service(&service(1, &[]).subject()),
-        );
-        rig.put(&built, false);
-        rig.listed().await;
+        let built = service(1, &[]);
+        rig.put(built.clone());
+        rig.planned().await.unwrap();
         outlast_lag().await;
         let stale = Fault::new(Effect::Stale(Duration::from_secs(3600)));
         rig.cloud.server().inject(stale.on_kind(CallKind::Read));
         let lost = Fault::new(Effect::LoseReply).on_kind(CallKind::Write);
         rig.cloud.server().inject(lost);
-        rig.settle(&scope).await.unwrap_err();
+        rig.settle().await.unwrap_err();
         assert_eq!(rig.cloud.held_for_services().len(), 1);
         if restarts {
             rig.restart();
         }
-        rig.put(&built, true);
-        assert!(matches!(rig.settle(&scope).await, Ok(Standing::Waiting(_))));
+        rig.put_leaving(&built);
+        rig.settle().await.unwrap();
+        assert!(matches!(
+            rig.report(&built).status,
+            ServiceStatus::Waiting(_)
+        ));
         rig.cloud.server().clear_faults();
-        rig.delete(&[built]).await;
+        rig.remove(&[built]).await;
         assert_eq!(rig.cloud.held_for_services(), [""; 0]);
     }
 }
 
 #[tokio::test]
 async fn a_denied_listing_does_not_hide_the_balancer_that_a_service_has() {
-    let mut rig = Rig::start("").await;
+    let mut rig = AwsRig::start("").await;
     rig.serve(&service(1, &[NLB])).await;
-    let state = rig.state();
-    let host = &state[&format!("network/{}", service(1, &[]).balancer_name())]["DNSName"];
-    let retyped = Service {
-        ingress: vec![Ingress::Hostname(host.as_str().unwrap().into())],
-        ..service(1, &[])
-    };
+    let retyped = service(1, &[]);
     let denial = "<ErrorResponse><Error><Code>AccessDenied</Code></Error></ErrorResponse>";
     let fault = Fault::respond(Response::text(403, denial));
     (rig.cloud.server()).inject(fault.on_operation("DescribeTargetGroups"));
-    rig.put(&retyped, true);
-    let outcome = rig.settle(&Scope::of_service(&retyped.subject())).await;
+    rig.put_leaving(&retyped);
+    let outcome = rig.settle().await;
     assert_eq!(outcome.unwrap_err().class, ErrorClass::Denied);
     // A policy may allow only the kind in use.
+    rig.intent.services = Arc::default();
     rig.serve(&service(2, &[])).await;
 }
 
@@ -66,9 +62,8 @@ async fn nothing_leaks_whichever_write_fails() {
         (&tls[..], 10),
         (&[NLB, ("healthcheck-port", "8080")][..], 8),
     ] {
-        let mut rig = Rig::start("NLBSecurityGroupMode=Managed").await;
+        let mut rig = AwsRig::start("NLBSecurityGroupMode=Managed").await;
         let (before, built) = (rig.state(), service(1, annotations));
-        let scope = Scope::of_service(&built.subject());
         for n in 0.. {
             let mut survived = false;
             for effect in [Fault::status(400), Fault::new(Effect::LoseReply)] {
@@ -79,15 +74,15 @@ async fn nothing_leaks_whichever_write_fails() {
                 rig.cloud.server().clear_faults();
 
                 rig.restart();
-                rig.put(&built, true);
+                rig.put_leaving(&built);
                 rig.cloud
                     .server()
                     .inject(Fault::status(400).on_kind(CallKind::Write).after(n % 4));
-                rig.settle(&scope).await.ok();
+                rig.settle().await.ok();
                 rig.cloud.server().clear_faults();
 
                 rig.restart();
-                rig.delete(&[service(1, &[])]).await;
+                rig.remove(&[service(1, &[])]).await;
                 assert_eq!(rig.state(), before, "after write {n}");
             }
             if survived {
@@ -100,7 +95,7 @@ async fn nothing_leaks_whichever_write_fails() {
 
 #[tokio::test]
 async fn an_unused_target_group_is_known_by_its_name_alone() {
-    let mut rig = Rig::start("").await;
+    let mut rig = AwsRig::start("").await;
     // Their target groups' names differ only in the hash.
     let named = |n, name: &str| Service {
         name: name.into(),
@@ -116,7 +111,7 @@ async fn an_unused_target_group_is_known_by_its_name_alone() {
     rig.offer(&ours).await.unwrap_err();
     assert_eq!(rig.state().len(), before.len() + 1);
     rig.restart();
-    rig.delete(&[Service {
+    rig.remove(&[Service {
         ports: vec![port(81, 31000)],
         ..ours
     }])
@@ -127,7 +122,7 @@ async fn an_unused_target_group_is_known_by_its_name_alone() {
 #[tokio::test]
 async fn a_rejected_certificate_costs_no_listener() {
     for kind in [("type", ""), NLB] {
-        let mut rig = Rig::start("").await;
+        let mut rig = AwsRig::start("").await;
         rig.serve(&service(1, &[kind, ("ssl-cert", CERTIFICATE)]))
             .await;
         let before = rig.state();

@@ -41,7 +41,7 @@ fn history(kind: (&str, &str)) -> Vec<Service> {
 #[tokio::test]
 async fn a_service_keeps_its_address_through_changes_and_leaves_nothing() {
     for kind in [("type", ""), NLB] {
-        let mut rig = Rig::start("NLBSecurityGroupMode=Managed").await;
+        let mut rig = AwsRig::start("NLBSecurityGroupMode=Managed").await;
         let (before, history) = (rig.state(), history(kind));
         for (service, backends) in history.iter().zip([3, 3, 2, 3]) {
             let serving = rig.serve(service).await;
@@ -68,7 +68,7 @@ async fn a_service_keeps_its_address_through_changes_and_leaves_nothing() {
             assert!(rig.writes().is_empty());
         }
         // Its spec no longer says what was built.
-        rig.delete(&[Service {
+        rig.remove(&[Service {
             ports: Vec::new(),
             ..service(1, &[("type", "external")])
         }])
@@ -80,7 +80,7 @@ async fn a_service_keeps_its_address_through_changes_and_leaves_nothing() {
 #[tokio::test]
 async fn a_classic_balancer_follows_its_subnets_groups_and_tags() {
     for may_read_tags in [false, true] {
-        let mut rig = Rig::start("").await;
+        let mut rig = AwsRig::start("").await;
         rig.cloud.set_allowed("DescribeTags", may_read_tags);
         let supplied = rig.cloud.add_security_group("supplied", Some("owned"));
         let before = rig.state();
@@ -105,21 +105,21 @@ async fn a_classic_balancer_follows_its_subnets_groups_and_tags() {
         assert_eq!(state.len(), before.len() + 1);
         assert!(rig.node_rules().contains(&supplied));
         rig.restart();
-        rig.delete(&[service(1, &[])]).await;
+        rig.remove(&[service(1, &[])]).await;
         assert_eq!(rig.state(), before);
     }
 }
 
 #[tokio::test]
 async fn leftovers_are_named_and_a_wrong_account_proves_nothing_gone() {
-    let mut rig = Rig::start("").await;
+    let mut rig = AwsRig::start("").await;
     rig.serve(&service(1, &[])).await;
     rig.serve(&service(2, &[NLB])).await;
-    let leftovers = rig.balancers.leftovers.clone();
-    assert_eq!(leftovers.find(&rig.intent).await, Ok(Vec::new()));
+    let provider = rig.balancers.provider.clone();
+    assert_eq!(provider.leftovers(&rig.intent).await, Ok(Vec::new()));
     assert_eq!(
-        leftovers
-            .find(&ServiceIntent::default())
+        provider
+            .leftovers(&ServiceIntent::default())
             .await
             .unwrap()
             .len(),
@@ -127,16 +127,16 @@ async fn leftovers_are_named_and_a_wrong_account_proves_nothing_gone() {
     );
 
     rig.cloud.set_trouble(Trouble::WrongAccount);
-    rig.put(&service(1, &[]), true);
-    let outcome = rig
-        .settle(&Scope::of_service(&service(1, &[]).subject()))
-        .await;
-    assert!(matches!(outcome, Ok(Standing::Unknown(_))), "{outcome:?}");
+    rig.intent.services = Arc::default();
+    rig.put_leaving(&service(1, &[]));
+    rig.settle().await.unwrap();
+    let status = &rig.report(&service(1, &[])).status;
+    assert!(matches!(status, ServiceStatus::Unknown(_)), "{status:?}");
 }
 
 #[tokio::test]
 async fn an_invalid_service_is_told_why_and_keeps_what_it_has() {
-    let mut rig = Rig::start("").await;
+    let mut rig = AwsRig::start("").await;
     rig.serve(&service(1, &[])).await;
     rig.writes();
     let plain = || service(1, &[]);
@@ -187,7 +187,7 @@ async fn an_invalid_service_is_told_why_and_keeps_what_it_has() {
     ] {
         let outcome = rig.offer(&invalid).await;
         assert!(
-            matches!(&outcome, Ok(Standing::Refused(why)) if why.contains(word)),
+            matches!(&outcome, Ok(ServiceStatus::Refused(why)) if why.message.contains(word)),
             "{outcome:?}"
         );
     }

@@ -1,6 +1,8 @@
-//! Load balancers, driven as the worker drives them.
+//! Load balancers against the simulator, stepped by the shared rig.
 
 mod backends;
+mod calls;
+mod checker;
 mod corpus;
 mod faults;
 mod lifecycle;
@@ -11,29 +13,33 @@ mod sources;
 
 use std::{
     collections::{BTreeMap, BTreeSet},
+    ops::{Deref, DerefMut},
     sync::Arc,
     time::Duration,
 };
 
-use futures::future::join_all;
 use kubemoor_model::{
-    Change, CloudError, ErrorClass, Permit, Scope, Standing,
+    Change, CloudError, ErrorClass, EventReason,
     services::{
-        BackendNode, Balancers, Protocol, Service, ServiceIntent, ServiceOutcome, ServicePort,
-        Wanted,
+        BackendNode, Balancers, Protocol, Service, ServiceIntent, ServicePort, ServiceReport,
+        ServiceStatus,
     },
 };
-use kubemoor_sim::{AwsCloud, Balancing, CallKind, Cloud, Machine, Serving};
+use kubemoor_rig::Rig;
+use kubemoor_sim::{
+    AwsCloud, Balancing, CallKind, Cloud, Fault, Filtering, Machine, Neighbour, Serving,
+};
 use serde_json::Value;
 
-use super::spec::annotations::PREFIX;
-use crate::tests::{account, id};
+use super::spec::PREFIX;
+use crate::tests::{account, balancers, id};
 
 const NLB: (&str, &str) = ("type", "nlb");
 const CERTIFICATE: &str = "arn:aws:acm:eu-west-1:111122223333:certificate/shop";
 const NODE_GROUP: &str = "group/sg-0a1b2c3d4e5f60789";
 
-type Outcome = Result<Standing<ServiceOutcome>, CloudError>;
+const INSIDER: [u8; 4] = [192, 0, 2, 7];
+const OUTSIDER: [u8; 4] = [198, 51, 100, 7];
 
 fn port(port: u16, node_port: u16) -> ServicePort {
     ServicePort {
@@ -71,14 +77,19 @@ fn nodes(machines: &[Machine]) -> Arc<[BackendNode]> {
     machines.iter().enumerate().map(node).collect()
 }
 
-struct Rig {
-    /// The writes of the Services that have settled.
-    done: std::sync::Mutex<BTreeSet<String>>,
-    cloud: AwsCloud,
-    config: String,
-    balancers: Balancers,
-    machines: Vec<Machine>,
-    intent: ServiceIntent,
+fn narrowed(service: Service) -> Service {
+    Service {
+        source_ranges: vec!["192.0.2.0/24".into()],
+        ..service
+    }
+}
+
+/// The Service with a setting that no AWS load balancer has.
+fn refused(service: Service) -> Service {
+    Service {
+        client_ip_affinity: true,
+        ..service
+    }
 }
 
 fn name(change: &Change) -> String {
@@ -92,142 +103,147 @@ async fn outlast_lag() {
     tokio::time::resume();
 }
 
-impl Rig {
+/// A simulated account with three Nodes, and the rig that drives its load balancers.
+struct AwsRig {
+    rig: Rig,
+    cloud: AwsCloud,
+    config: String,
+    machines: Vec<Machine>,
+}
+
+impl Deref for AwsRig {
+    type Target = Rig;
+
+    fn deref(&self) -> &Rig {
+        &self.rig
+    }
+}
+
+impl DerefMut for AwsRig {
+    fn deref_mut(&mut self) -> &mut Rig {
+        &mut self.rig
+    }
+}
+
+impl AwsRig {
     async fn start(config: &str) -> Self {
         let cloud = AwsCloud::start().await.unwrap();
         let machines = cloud.add_machines(3);
+        let intent = ServiceIntent {
+            cluster_name: "kubernetes".into(),
+            nodes: nodes(&machines),
+            ..ServiceIntent::default()
+        };
         Self {
-            balancers: account(&cloud, config).balancers.unwrap(),
-            intent: ServiceIntent {
-                cluster_name: "kubernetes".into(),
-                nodes: nodes(&machines),
-                ..ServiceIntent::default()
-            },
+            rig: Rig::new(account(&cloud, config).balancers.unwrap(), intent),
             config: config.to_owned(),
             machines,
             cloud,
-            done: Default::default(),
         }
     }
 
     fn restart(&mut self) {
-        self.balancers = account(&self.cloud, &self.config).balancers.unwrap();
+        self.rig.balancers = account(&self.cloud, &self.config).balancers.unwrap();
     }
 
-    fn put(&mut self, service: &Service, leaving: bool) {
-        let old = self.intent.services.get(&service.subject());
-        let differs = |old: &Wanted| (&*old.service, old.leaving) != (service, leaving);
-        let wanted = Wanted {
-            service: Arc::new(service.clone()),
-            leaving,
-            revision: old.map_or(0, |old| old.revision + u64::from(differs(old))),
-        };
-        Arc::make_mut(&mut self.intent.services).insert(service.subject(), wanted);
+    /// Each change that the plans list now, of all stages, as its action and resource.
+    async fn listed(&mut self) -> Result<BTreeSet<String>, CloudError> {
+        Ok(self.planned().await?.iter().map(name).collect())
     }
 
-    /// Works on one Service until it needs no step or a call fails, and holds that the first plan
+    /// Settles, and holds that the checker had no objection and that a lone Service's first plan
     /// named what was then done.
-    async fn settle(&self, scope: &Scope) -> Outcome {
-        let (mut foreseen, mut done) = (None, BTreeSet::new());
-        for _ in 0..12 {
-            let observation = self
-                .balancers
-                .reconciler
-                .clone()
-                .read(scope, &self.intent)
-                .await?;
-            let mut plan = observation.plan(&self.intent, &BTreeSet::new());
-            let all = plan.stages.iter().flatten().flat_map(|step| &step.changes);
-            let foreseen = foreseen.get_or_insert(all.map(name).collect::<BTreeSet<_>>());
-            let Some(stage) = plan.stages.first() else {
-                assert!(
-                    self.intent.services.len() > 1 || *foreseen == done,
-                    "{foreseen:?} {done:?}"
-                );
-                self.done.lock().unwrap().extend(done);
-                return Ok(plan.standings.pop_first().unwrap().1);
-            };
-            done.extend(stage.iter().flat_map(|step| &step.changes).map(name));
-            let permit = Permit::unlimited();
-            for result in join_all(stage.iter().map(|step| step.apply(&permit))).await {
-                match result {
-                    Err(error) if error.class != ErrorClass::Conflict => return Err(error),
-                    _ => {}
-                }
-            }
+    async fn settle_as_planned(&mut self) -> Result<(), CloudError> {
+        let is_alone = self.intent.services.len() == 1;
+        let (foreseen, outcome) = (self.listed().await?, self.settle().await);
+        assert!(
+            !format!("{:?}", self.errors).contains("safety check"),
+            "{:?}",
+            self.errors
+        );
+        if is_alone && outcome.is_ok() {
+            assert_eq!(foreseen, self.applied.iter().map(name).collect());
         }
-        panic!("{scope} does not settle: {done:?}");
+        outcome
     }
 
-    async fn offer(&mut self, service: &Service) -> Outcome {
-        self.put(service, false);
-        let scope = Scope::of_service(&service.subject());
-        let outcome = self.settle(&scope).await;
-        if !matches!(outcome, Ok(Standing::Waiting(_))) {
-            return outcome;
+    /// Settles, and does so again once listings have caught up if a Service was waiting.
+    async fn converge(&mut self) -> Result<(), CloudError> {
+        self.settle_as_planned().await?;
+        let mut reports = self.intent.services.keys().map(|it| &self.reports[it]);
+        if reports.any(|it| matches!(it.status, ServiceStatus::Waiting(_))) {
+            outlast_lag().await;
+            self.settle_as_planned().await?;
         }
-        outlast_lag().await;
-        self.settle(&scope).await
+        Ok(())
+    }
+
+    fn report(&self, service: &Service) -> &ServiceReport {
+        &self.reports[&service.subject()]
+    }
+
+    async fn offer(&mut self, service: &Service) -> Result<ServiceStatus, CloudError> {
+        self.put(service.clone());
+        self.converge().await?;
+        Ok(self.report(service).status.clone())
     }
 
     async fn serve(&mut self, service: &Service) -> Serving {
         match self.offer(service).await.unwrap() {
-            Standing::Settled(ServiceOutcome::Served { ingress, .. }) => {
-                self.cloud.serving(&ingress[0].to_string()).unwrap()
-            }
+            ServiceStatus::Served(ingress) => self.cloud.serving(ingress[0].as_str()).unwrap(),
             other => panic!("{other:?}"),
         }
     }
 
-    /// All that the Services' plans list now, of all stages.
-    async fn changes(&self) -> Vec<Change> {
-        let (reconciler, mut changes) = (&self.balancers.reconciler, Vec::new());
-        for scope in reconciler.scopes_of(&self.intent) {
-            let read = reconciler.clone().read(&scope, &self.intent).await;
-            let plan = read.unwrap().plan(&self.intent, &BTreeSet::new());
-            changes.extend(
-                plan.stages
-                    .iter()
-                    .flatten()
-                    .flat_map(|step| step.changes.clone()),
-            );
-        }
-        changes
+    /// Settles Services that must all be served, and returns their addresses.
+    async fn serve_all(&mut self) -> Vec<String> {
+        self.settle().await.unwrap();
+        let host = |subject| match &self.reports[subject].status {
+            ServiceStatus::Served(ingress) => ingress[0].to_string(),
+            other => panic!("{other:?}"),
+        };
+        self.intent.services.keys().map(host).collect()
     }
 
-    /// Each of those changes as its action and resource.
-    async fn listed(&self) -> BTreeSet<String> {
-        self.changes().await.iter().map(name).collect()
-    }
-
-    async fn settle_all(&self) -> Vec<Standing<ServiceOutcome>> {
-        let scopes = self.balancers.reconciler.scopes_of(&self.intent);
-        let outcomes = join_all(scopes.iter().map(|scope| self.settle(scope))).await;
-        outcomes.into_iter().map(Result::unwrap).collect()
+    /// Asks for the deletion of a Service that now has this spec.
+    fn put_leaving(&mut self, service: &Service) {
+        self.put(service.clone());
+        self.delete(&service.subject());
     }
 
     /// Deletes them all at once.
-    async fn delete(&mut self, services: &[Service]) {
-        services.iter().for_each(|service| self.put(service, true));
-        let scopes: Vec<_> = services
-            .iter()
-            .map(|it| Scope::of_service(&it.subject()))
-            .collect();
-        let settle = || join_all(scopes.iter().map(|scope| self.settle(scope)));
-        let mut outcomes = settle().await;
-        if outcomes
-            .iter()
-            .any(|it| matches!(it, Ok(Standing::Waiting(_))))
-        {
-            outlast_lag().await;
-            outcomes = settle().await;
-        }
-        for outcome in outcomes {
-            assert_eq!(outcome, Ok(Standing::Settled(ServiceOutcome::Removed)));
-        }
+    async fn remove(&mut self, services: &[Service]) {
+        services.iter().for_each(|it| self.put_leaving(it));
+        self.converge().await.unwrap();
         for service in services {
-            Arc::make_mut(&mut self.intent.services).remove(&service.subject());
+            assert_eq!(self.report(service).status, ServiceStatus::Removed);
         }
+    }
+
+    fn reject(&self, operation: &str) {
+        self.cloud
+            .server()
+            .inject(Fault::status(400).on_operation(operation));
+    }
+
+    fn host(&self, service: &Service) -> String {
+        let (state, name) = (self.state(), service.balancer_name());
+        let balancer = state.values().find(|it| it["LoadBalancerName"] == name);
+        balancer.unwrap()["DNSName"].as_str().unwrap().to_owned()
+    }
+
+    fn admits(&self, service: &Service, source: [u8; 4], port: u16) -> bool {
+        self.cloud.admits(source.into(), &self.host(service), port)
+    }
+
+    /// The sources in the Service's newest report.
+    fn reported_sources(&self, service: &Service) -> String {
+        self.report(service)
+            .exposure
+            .as_ref()
+            .unwrap()
+            .sources
+            .to_string()
     }
 
     fn state(&self) -> BTreeMap<String, Value> {

@@ -15,18 +15,13 @@ async fn we_build_what_upstream_built_and_take_that_over_with_no_write() {
     for corpus in [corpus::DEFAULT, corpus::SHARED] {
         let mut rig = corpus.start().await;
         let (empty, services, theirs) = (rig.state(), corpus.services(), corpus.resources());
-        services.iter().for_each(|service| rig.put(service, false));
+        services.iter().for_each(|service| rig.put(service.clone()));
 
-        let listed = rig.listed().await;
-        let built = rig.settle_all().await;
-        let done = rig.done.lock().unwrap().clone();
+        let listed = rig.listed().await.unwrap();
+        let built = rig.serve_all().await;
+        let done = rig.applied.iter().map(name).collect();
         assert_eq!(Vec::from_iter(listed.symmetric_difference(&done)), [""; 0]);
-        assert_eq!(rig.listed().await, [].into());
-        assert!(
-            built
-                .iter()
-                .all(|it| matches!(it, Standing::Settled(ServiceOutcome::Served { .. })))
-        );
+        assert_eq!(rig.planned().await.unwrap(), []);
         let ours = rig.state();
         assert_eq!(Vec::from_iter(ours.keys()), Vec::from_iter(theirs.keys()));
         for (name, resource) in &theirs {
@@ -36,9 +31,9 @@ async fn we_build_what_upstream_built_and_take_that_over_with_no_write() {
         rig.cloud.set_balancer_resources(theirs);
         rig.restart();
         rig.writes();
-        assert_eq!(rig.settle_all().await, built);
+        assert_eq!(rig.serve_all().await, built);
         assert_eq!(rig.writes(), [""; 0]);
-        rig.delete(&services).await;
+        rig.remove(&services).await;
         assert_eq!(rig.state(), empty);
     }
 }

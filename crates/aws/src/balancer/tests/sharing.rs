@@ -1,19 +1,12 @@
 //! What Services share with each other, with the user and with other clusters.
 
-use kubemoor_sim::{Effect, Fault, Filtering, Neighbour};
+use kubemoor_sim::Effect;
 
 use super::*;
 
-fn host(standing: &Standing<ServiceOutcome>) -> String {
-    match standing {
-        Standing::Settled(ServiceOutcome::Served { ingress, .. }) => ingress[0].to_string(),
-        other => panic!("{other:?}"),
-    }
-}
-
 #[tokio::test]
 async fn short_pages_are_followed_and_another_cluster_keeps_all_it_has() {
-    let mut rig = Rig::start("").await;
+    let mut rig = AwsRig::start("").await;
     for choice in 0..160 {
         let edit = rig.cloud.meddle(choice);
         assert!(!edit.contains("refused"), "{edit}");
@@ -29,10 +22,10 @@ async fn short_pages_are_followed_and_another_cluster_keeps_all_it_has() {
         ports: vec![port(80, 30000 + n), port(443, 31000 + n)],
         ..service(n, &[[("type", ""), NLB][n as usize % 2]])
     });
-    services.iter().for_each(|it| rig.put(it, false));
-    let built = rig.settle_all().await;
-    for host in built.iter().map(host) {
-        let admits = |source: [u8; 4], port| rig.cloud.admits(source.into(), &host, port);
+    services.iter().for_each(|it| rig.put(it.clone()));
+    let built = rig.serve_all().await;
+    for host in &built {
+        let admits = |source: [u8; 4], port| rig.cloud.admits(source.into(), host, port);
         assert!(admits([192, 0, 2, 7], 80) && admits([192, 0, 2, 7], 443));
         assert!(!admits([192, 0, 3, 7], 80) && !admits([192, 0, 2, 7], 81));
     }
@@ -44,14 +37,14 @@ async fn short_pages_are_followed_and_another_cluster_keeps_all_it_has() {
     rig.cloud.server().inject(Fault::new(Effect::Partial));
     rig.restart();
     rig.writes();
-    assert_eq!(rig.settle_all().await, built);
+    assert_eq!(rig.serve_all().await, built);
     let calls = rig.cloud.server().log().calls();
     let pages = calls
         .iter()
         .filter(|it| it.operation == "DescribeListeners");
     assert_eq!(pages.count(), 4);
     assert_eq!(rig.writes(), [""; 0]);
-    rig.delete(&services).await;
+    rig.remove(&services).await;
     assert_eq!(rig.cloud.held_for_services(), [""; 0]);
     assert_eq!(rig.cloud.belongings(), theirs);
 }
@@ -59,7 +52,7 @@ async fn short_pages_are_followed_and_another_cluster_keeps_all_it_has() {
 #[tokio::test]
 async fn a_users_rule_for_a_group_outlives_the_annotations_that_attached_it() {
     for is_deleted in [false, true] {
-        let mut rig = Rig::start("").await;
+        let mut rig = AwsRig::start("").await;
         let [old, new, extra] =
             ["old", "new", "extra"].map(|name| rig.cloud.add_security_group(name, None));
         let both = [
@@ -77,7 +70,7 @@ async fn a_users_rule_for_a_group_outlives_the_annotations_that_attached_it() {
 
         let replaced = service(1, &[("security-groups", &new)]);
         if is_deleted {
-            rig.delete(&[replaced]).await;
+            rig.remove(&[replaced]).await;
         } else {
             rig.serve(&replaced).await;
         }
@@ -89,7 +82,7 @@ async fn a_users_rule_for_a_group_outlives_the_annotations_that_attached_it() {
 #[tokio::test]
 async fn shared_rules_stay_until_their_last_user_goes() {
     for kind in [("type", ""), NLB] {
-        let mut rig = Rig::start("").await;
+        let mut rig = AwsRig::start("").await;
         let common = rig.cloud.add_security_group("common", Some("owned"));
         rig.config =
             format!("ElbSecurityGroup={common}\nClusterServiceLoadBalancerHealthProbeMode=Shared");
@@ -98,7 +91,7 @@ async fn shared_rules_stay_until_their_last_user_goes() {
         for service in &services {
             rig.serve(service).await;
         }
-        rig.delete(&services[..1]).await;
+        rig.remove(&services[..1]).await;
         let rules = rig.node_rules();
         let kept = if kind == NLB {
             vec!["10256", "nlb/mtu"]
@@ -108,9 +101,9 @@ async fn shared_rules_stay_until_their_last_user_goes() {
         assert!(kept.iter().all(|part| rules.contains(part)), "{rules}");
         rig.writes();
         rig.restart();
-        rig.settle_all().await;
+        rig.serve_all().await;
         assert!(rig.writes().is_empty());
-        rig.delete(&services[1..]).await;
+        rig.remove(&services[1..]).await;
         assert_eq!(rig.state(), before);
     }
 }
@@ -119,7 +112,7 @@ async fn shared_rules_stay_until_their_last_user_goes() {
 /// a spec that says nothing of either state.
 #[tokio::test]
 async fn a_shared_rule_does_not_outlive_an_interrupted_change() {
-    let mut rig = Rig::start("").await;
+    let mut rig = AwsRig::start("").await;
     let [a, b] = ["a", "b"].map(|name| rig.cloud.add_security_group(name, Some("shared")));
     let with = |group| service(1, &[("security-groups", group)]);
     for (from, to) in [
@@ -136,7 +129,7 @@ async fn a_shared_rule_does_not_outlive_an_interrupted_change() {
             let rules = rig.state()[NODE_GROUP]["_rules"].clone();
             assert!(!survived || n >= 3 && rules[1].is_null(), "{n}: {rules}");
             rig.restart();
-            rig.delete(&[service(1, &[])]).await;
+            rig.remove(&[service(1, &[])]).await;
             assert_eq!(rig.cloud.held_for_services(), [""; 0], "after write {n}");
             if survived {
                 break;
@@ -147,28 +140,37 @@ async fn a_shared_rule_does_not_outlive_an_interrupted_change() {
 
 #[tokio::test]
 async fn a_rule_that_was_kept_for_another_service_goes_when_that_one_wants_it_no_more() {
-    let mut rig = Rig::start("").await;
+    let mut rig = AwsRig::start("").await;
     let group = rig.cloud.add_security_group("common", Some("shared"));
     let classic = [("security-groups", group.as_str())];
     let network = [NLB, ("healthcheck-port", "8080")];
     for (shared, word) in [(&classic[..], group.as_str()), (&network[..], "8080")] {
         rig.serve(&service(1, shared)).await;
-        rig.put(&service(2, shared), false);
-        rig.delete(&[service(1, shared)]).await;
+        // The second Service wants the rule, but gets nothing of its own built.
+        rig.reject("CreateLoadBalancer");
+        rig.reject("CreateTargetGroup");
+        rig.put(service(2, shared));
+        rig.put_leaving(&service(1, shared));
+        rig.settle().await.unwrap_err();
+        assert_eq!(
+            rig.report(&service(1, shared)).status,
+            ServiceStatus::Removed
+        );
+        rig.cloud.server().clear_faults();
         assert!(rig.node_rules().contains(word));
         rig.restart();
-        rig.delete(&[service(2, &[])]).await;
+        rig.remove(&[service(2, &[])]).await;
         assert_eq!(rig.cloud.held_for_services(), [""; 0]);
     }
 }
 
 #[tokio::test]
 async fn an_inherited_health_rule_goes_even_if_a_restart_hides_who_used_it() {
-    let mut rig = Rig::start("").await;
+    let mut rig = AwsRig::start("").await;
     let probing = |n, port| service(n, &[NLB, ("healthcheck-port", port)]);
     rig.serve(&probing(1, "8080")).await;
     rig.serve(&probing(2, "8080")).await;
-    rig.delete(&[probing(1, "8080")]).await;
+    rig.remove(&[probing(1, "8080")]).await;
     let failure = Fault::status(400).on_operation("RevokeSecurityGroupIngress");
     rig.cloud.server().inject(failure);
     rig.offer(&probing(2, "9090")).await.unwrap_err();

@@ -80,15 +80,15 @@ async fn check(name: &str, corpus: Corpus) {
     let (mut plans, mut writes) = (String::new(), String::new());
     for service in corpus.services() {
         for (verb, leaving) in [("build", false), ("delete", true)] {
-            rig.put(&service, leaving);
-            let changes = rig.changes().await;
+            match leaving {
+                true => rig.put_leaving(&service),
+                false => rig.put(service.clone()),
+            }
+            let changes = rig.planned().await.unwrap();
             assert!(changes.iter().all(|it| it.subject == service.subject()));
             append(&mut plans, verb, &service, changes.iter().map(shown_change));
             rig.writes();
-            match leaving {
-                true => rig.delete(std::slice::from_ref(&service)).await,
-                false => drop(rig.serve(&service).await),
-            }
+            rig.settle().await.unwrap();
             let calls = rig.cloud.server().log().calls();
             let sent = calls.iter().filter(|call| call.kind == CallKind::Write);
             append(&mut writes, verb, &service, sent.map(shown_call));

@@ -9,31 +9,30 @@ use super::editable;
 use crate::{
     api::{Rule, SecurityGroup},
     balancer::{
-        Settings,
+        Basics, Settings,
         names::CHANGING_RULE,
-        plan::{Draft, PlanInput, Stage, access, backends::Backends, list_change, own_group},
-        spec::annotations::Annotations,
-        spec::{Kind, Spec},
+        plan::{Draft, PlanInput, Selection, Stage, access, list_change},
     },
 };
+
+const REASON: &str = "the load balancer must reach the Nodes";
 
 fn rule_for(source: &str) -> Rule {
     Rule {
         protocol: Rule::ANY_PROTOCOL.to_owned(),
-        ports: None,
         source: source.to_owned(),
-        description: String::new(),
+        ..Rule::default()
     }
 }
 
-/// It admits nothing that the rule beside it does not.
+/// The mark admits nothing that the rule beside it does not.
 fn mark_for(source: &str) -> Rule {
     access::mtu_rule(source, CHANGING_RULE)
 }
 
 /// Whether `id` is the group that was, or is about to be, made for the Service.
 fn is_own(input: PlanInput, id: &str) -> bool {
-    !id.starts_with("sg-") || own_group::existing(input).any(|own| own.id == id)
+    !id.starts_with("sg-") || input.seen.is_own_group(id)
 }
 
 /// A rule with a description, or by which a group admits itself, is the user's.
@@ -46,15 +45,14 @@ fn has_rule(input: PlanInput, id: &str) -> bool {
 }
 
 fn attached<'a>(input: PlanInput<'a>) -> &'a [String] {
-    let balancer = input.vpc.classic_named(input.name);
-    balancer.map_or(&[], |it| &it.security_groups)
+    input.seen.classic().map_or(&[], |it| &it.security_groups)
 }
 
 /// The groups that stand in for the balancer's own.
-pub(in crate::balancer::plan) fn supplied_groups(settings: &Settings, spec: &Spec) -> Vec<String> {
-    match spec.groups.is_empty() {
-        true => settings.common_group.iter().cloned().collect(),
-        false => spec.groups.clone(),
+pub(crate) fn supplied_groups<'a>(settings: &'a Settings, basics: &'a Basics) -> &'a [String] {
+    match basics.groups.is_empty() {
+        true => settings.common_group.as_slice(),
+        false => &basics.groups,
     }
 }
 
@@ -62,28 +60,18 @@ pub(in crate::balancer::plan) fn supplied_groups(settings: &Settings, spec: &Spe
 /// Upstream's pick between those two varies, so one that is admitted already is kept.
 fn admitted<'a>(input: PlanInput, groups: &'a [String]) -> Option<&'a String> {
     let first = groups.first()?;
-    let tagged = groups
-        .iter()
-        .find(|id| is_own(input, id) || input.vpc.is_tagged(id));
-    tagged
-        .filter(|id| has_rule(input, id) || !has_rule(input, first))
-        .or(Some(first))
+    let tagged = (groups.iter()).find(|id| is_own(input, id) || input.vpc.is_tagged(id));
+    let chosen = tagged.filter(|id| has_rule(input, id) || !has_rule(input, first));
+    chosen.or(Some(first))
 }
 
 /// The supplied groups that the Nodes may admit for the balancer as it is, whatever is asked now.
 fn once_admitted(input: PlanInput) -> Vec<String> {
-    let (annotations, attached) = (Annotations(input.service), attached(input));
+    let (attached, extras) = (attached(input), &input.basics.extra_groups[..]);
     if attached.iter().any(|id| is_own(input, id)) {
         return Vec::new();
     }
-    let (mut asked, extras) = (
-        annotations.list("security-groups"),
-        annotations.list("extra-security-groups"),
-    );
-    if asked.is_empty() {
-        asked.extend(input.settings.common_group.clone());
-    }
-    asked.extend(extras.iter().cloned());
+    let asked = [supplied_groups(input.settings, input.basics), extras].concat();
     let is_as_asked = list_change("", attached, &asked).is_none();
     match admitted(input, &asked) {
         Some(id) if attached.contains(id) && (is_as_asked || has_rule(input, id)) => {
@@ -104,99 +92,107 @@ fn once_admitted(input: PlanInput) -> Vec<String> {
 fn candidates(input: PlanInput, admitted: &[String]) -> BTreeSet<String> {
     let tagged = editable(input).filter(|group| input.vpc.cluster.marks(&group.tags));
     let rules = tagged.flat_map(|group| &group.rules);
-    let marks =
-        rules.filter(|rule| rule.description == CHANGING_RULE && rule.source.starts_with("sg-"));
+    let marks = rules.filter(|it| it.description == CHANGING_RULE && it.source.starts_with("sg-"));
     (marks.map(|rule| rule.source.clone()))
-        .chain(own_group::existing(input).map(|group| group.id.clone()))
+        .chain(input.seen.own_groups().map(|group| group.id.clone()))
         .chain(admitted.iter().cloned())
         .collect()
 }
 
-/// The other balancers, present or coming, that have this group.
-fn users(input: PlanInput, id: &String) -> Vec<String> {
-    let departing = input.departing();
-    let present = input
-        .vpc
-        .classic
-        .iter()
-        .filter(|it| it.security_groups.contains(id));
-    let present = present.map(|it| it.load_balancer_name.clone());
-    let coming = input.other_specs().into_iter().filter(|(_, spec)| {
-        matches!(&spec.kind, Kind::Classic(classic)
-            if classic.extra_groups.contains(id) || supplied_groups(input.settings, spec).contains(id))
-    });
-    present
-        .chain(coming.map(|(name, _)| name))
-        .filter(|name| !departing.contains(name))
-        .collect()
+/// Whether another Classic balancer, present or coming, has this group.
+fn has_other_user(input: PlanInput, id: &String) -> bool {
+    let present = (input.vpc.classic.iter()).filter(|it| it.security_groups.contains(id));
+    let mut coming = input.other_specs().map(|(it, _)| &it.parsed.basics);
+    input.any_stays(present.map(|it| it.load_balancer_name.as_str()))
+        || coming.any(|it| {
+            let is_supplied = supplied_groups(input.settings, it).contains(id);
+            !it.is_network && (is_supplied || it.extra_groups.contains(id))
+        })
 }
 
 /// Whether another Service's balancer has just this group, and so will show whose its rule is.
 fn has_sole_user(input: PlanInput, id: &String) -> bool {
     let only = std::slice::from_ref(id);
-    input.other_specs().iter().any(|(name, spec)| {
-        let balancer = input.vpc.classic_named(name);
-        supplied_groups(input.settings, spec) == only
+    input.other_specs().any(|(other, _)| {
+        let balancer = input.vpc.classic_named(&other.service.balancer_name());
+        supplied_groups(input.settings, &other.parsed.basics) == only
             && balancer.is_some_and(|it| *it.security_groups == *only)
     })
 }
 
-pub(in crate::balancer::plan) fn admit_classic(
+/// Lets the balancer as it is reach the Nodes' groups that admit neither it nor the `coming` group.
+pub(crate) fn follow_classic(
+    input: PlanInput,
+    coming: Option<&String>,
+    selection: &Selection,
+    draft: &mut Draft,
+) {
+    let (attached, old) = (attached(input), once_admitted(input));
+    let own = attached.iter().filter(|id| is_own(input, id));
+    let mut known = own.chain(&old).chain(attached);
+    let first = known.clone().next();
+    let Some(source) = known.find(|id| has_rule(input, id)).or(first) else {
+        return;
+    };
+    for group in editable(input).filter(|it| selection.groups.contains(&*it.id)) {
+        let is_admitted = |id: &String| access::has_rule_like(&group.rules, &rule_for(id));
+        if !attached.iter().chain(coming).any(is_admitted) {
+            draft.authorize(Stage::Wire, true, group, &[rule_for(source)], REASON);
+        }
+    }
+}
+
+pub(crate) fn admit_classic(
     input: PlanInput,
     groups: &[String],
-    backends: &Backends,
+    selection: &Selection,
     draft: &mut Draft,
 ) {
     let Some(source) = admitted(input, groups) else {
         return;
     };
-    let old = once_admitted(input);
+    let (old, is_attached) = (once_admitted(input), attached(input).contains(source));
+    if !is_attached {
+        follow_classic(input, Some(source), selection, draft);
+    }
     let is_shown = attached(input).is_empty() || old.contains(source) || is_own(input, source);
     for group in editable(input) {
-        let is_backend = backends.groups.contains(group.id.as_str());
+        let is_backend = selection.groups.contains(group.id.as_str());
         let mut wanted = Vec::from_iter(is_backend.then(|| rule_for(source)));
         if input.vpc.cluster.marks(&group.tags) {
             let is_new =
                 is_backend && !is_shown && !access::has_rule_like(&group.rules, &rule_for(source));
             let retiring = old.iter().filter(|id| *id != source && admits(group, id));
-            wanted.extend(
-                retiring
-                    .chain(is_new.then_some(source))
-                    .map(|id| mark_for(id)),
-            );
+            let marked = retiring.chain(is_new.then_some(source));
+            wanted.extend(marked.map(|id| mark_for(id)));
             // The mark goes again once the balancer has the group, and a preview should say so.
-            if is_new && !group.rules.contains(&mark_for(source)) {
-                let mark = access::shared(&mark_for(source), users(input, source));
-                draft.revoke(Stage::Trim, group, Vec::from_iter(mark));
+            if is_new && !group.rules.contains(&mark_for(source)) && !has_other_user(input, source)
+            {
+                draft.revoke(Stage::Trim, group, &[mark_for(source)]);
             }
         }
-        draft.authorize(
-            Stage::Wire,
-            group,
-            &wanted,
-            "the load balancer must reach the Nodes",
-        );
+        draft.authorize(Stage::Wire, is_attached, group, &wanted, REASON);
     }
     let mut sources = candidates(input, &old);
     sources.retain(|id| !groups.contains(id));
     sources.insert(source.clone());
     revoke(input, &sources, draft, |group, id| {
         id == source
-            && (backends.groups.contains(group)
-                || backends.spared_groups.contains(group)
+            && (selection.groups.contains(group)
+                || selection.spared_groups.contains(group)
                 || !input.vpc.is_tagged(group))
     });
 }
 
-pub(in crate::balancer::plan) fn withdraw_classic(input: PlanInput, draft: &mut Draft) {
+pub(crate) fn withdraw_classic(input: PlanInput, draft: &mut Draft) {
     let old = once_admitted(input);
-    let is_left_to_none = |id: &&String| !users(input, id).is_empty() && !has_sole_user(input, id);
-    let orphans: Vec<_> = old.iter().filter(is_left_to_none).collect();
+    let needs_mark = |id: &&String| has_other_user(input, id) && !has_sole_user(input, id);
+    let unclaimed: Vec<_> = old.iter().filter(needs_mark).collect();
     for group in editable(input).filter(|group| input.vpc.cluster.marks(&group.tags)) {
-        let staying = orphans.iter().filter(|id| admits(group, id));
+        let staying = unclaimed.iter().filter(|id| admits(group, id));
         let marks: Vec<_> = staying.map(|id| mark_for(id)).collect();
-        let reason = "a rule stays for other load balancers, and must go with the last";
-        draft.authorize(Stage::Wire, group, &marks, reason);
+        let why = "a rule stays for other load balancers, and must go with the last";
+        draft.authorize(Stage::Wire, false, group, &marks, why);
     }
     revoke(input, &candidates(input, &old), draft, |_, _| false);
 }
@@ -211,13 +207,13 @@ fn revoke(
 ) {
     for id in sources {
         let (mark, is_own) = (mark_for(id), is_own(input, id));
-        let groups = editable(input).filter(|it| is_own || input.vpc.cluster.marks(&it.tags));
-        for group in groups {
+        for group in editable(input).filter(|it| is_own || input.vpc.cluster.marks(&it.tags)) {
             let rule = (admits(group, id) && !stays(&group.id, id)).then(|| rule_for(id));
             let mark = group.rules.contains(&mark).then(|| mark.clone());
-            let unwanted = rule.iter().chain(&mark);
-            let unwanted = unwanted.filter_map(|rule| access::shared(rule, users(input, id)));
-            draft.revoke(Stage::Trim, group, unwanted.collect());
+            let unwanted = Vec::from_iter(rule.into_iter().chain(mark));
+            if !unwanted.is_empty() && !has_other_user(input, id) {
+                draft.revoke(Stage::Trim, group, &unwanted);
+            }
         }
     }
 }

@@ -3,8 +3,8 @@
 mod classic;
 mod network;
 
-pub(super) use classic::{admit_classic, supplied_groups, withdraw_classic};
-pub(super) use network::{admit_network, exposure, withdraw_network};
+pub(super) use classic::{admit_classic, follow_classic, supplied_groups, withdraw_classic};
+pub(super) use network::{admit_network, follow_network, left_open, withdraw_network};
 
 use super::PlanInput;
 use crate::api::SecurityGroup;
@@ -12,8 +12,7 @@ use crate::api::SecurityGroup;
 /// The groups that may be edited.
 fn editable<'a>(input: PlanInput<'a>) -> impl Iterator<Item = &'a SecurityGroup> {
     let settings = input.settings;
-    let groups = input.vpc.groups.iter();
-    groups.filter(|group| {
+    input.vpc.groups.iter().filter(|group| {
         !settings.leaves_node_groups && settings.common_group.as_ref() != Some(&group.id)
     })
 }

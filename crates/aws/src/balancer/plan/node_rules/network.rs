@@ -2,24 +2,23 @@
 
 use std::collections::{BTreeSet, HashSet};
 
-use kubemoor_model::{Standing, services::Removal};
-
 use super::editable;
 use crate::{
     api::{Rule, SecurityGroup},
     balancer::{
-        names::{CLIENT_RULE, HEALTH_RULE, MTU_RULE},
+        names::{self, CLIENT_RULE, HEALTH_RULE, MTU_RULE, client_rule_owner},
+        observe::Balancer,
         plan::{
-            Draft, PlanInput, Stage,
-            access::{self, exceeds, has_rule_like, mtu_rule, port_rule},
-            backends::Backends,
-            balancer_names,
+            Draft, PlanInput, Selection, Stage,
+            access::{exceeds, has_rule_like, mtu_rule, port_rule},
         },
         spec::{ANYWHERE, Kind, Network, Spec},
     },
 };
 
-/// What a Service needs of one group.
+type Ranges = BTreeSet<String>;
+
+/// What a Service needs of each of its backends' groups.
 #[derive(Default)]
 struct Needs {
     clients: Vec<Rule>,
@@ -28,153 +27,202 @@ struct Needs {
     probes_covered: bool,
 }
 
-fn probed_ports(network: &Network) -> BTreeSet<u16> {
-    network
-        .ports
-        .iter()
-        .filter_map(|it| it.group.probed_port())
-        .collect()
+impl Needs {
+    fn new(input: PlanInput, clients: Vec<Rule>, probed: &BTreeSet<u16>, subnets: &[&str]) -> Self {
+        let health = format!("{HEALTH_RULE}{}", input.name);
+        let rules = |range| {
+            (probed.iter())
+                .map(|port| port_rule("tcp", *port, range, &health))
+                .collect::<Vec<_>>()
+        };
+        let open = rules(ANYWHERE);
+        Self {
+            probes: subnets.iter().copied().flat_map(rules).collect(),
+            probes_covered: open.iter().all(|rule| has_rule_like(&clients, rule))
+                && clients.iter().all(|rule| has_rule_like(&open, rule)),
+            clients,
+        }
+    }
 }
 
-pub(in crate::balancer::plan) fn admit_network(
+fn client_rules(input: PlanInput, ports: &BTreeSet<(&str, u16)>, sources: &Ranges) -> Vec<Rule> {
+    let (client, mut rules) = (format!("{CLIENT_RULE}{}", input.name), Vec::new());
+    for source in sources {
+        let rule = |(protocol, port): &(&str, u16)| port_rule(protocol, *port, source, &client);
+        rules.extend(ports.iter().map(rule));
+    }
+    rules
+}
+
+fn probed_ports(network: &Network) -> BTreeSet<u16> {
+    let groups = network.ports.iter().map(|it| &it.group);
+    groups.filter_map(|it| it.probed_port()).collect()
+}
+
+pub(crate) fn admit_network(
     input: PlanInput,
     spec: &Spec,
     network: &Network,
     subnets: &[String],
-    backends: &Backends,
+    selection: &Selection,
     draft: &mut Draft,
 ) {
-    let node_ports: BTreeSet<u16> = network
-        .ports
-        .iter()
-        .filter_map(|it| it.group.port.parse().ok())
-        .collect();
-    let probed = probed_ports(network);
-    let (client, health) = (
-        format!("{CLIENT_RULE}{}", input.name),
-        format!("{HEALTH_RULE}{}", input.name),
-    );
-    let mut needs = Needs {
-        probes_covered: spec.protocol == "tcp"
-            && probed == node_ports
-            && spec.sources.iter().eq([ANYWHERE]),
-        ..Needs::default()
-    };
-    for source in &spec.sources {
-        needs.clients.extend(
-            node_ports
-                .iter()
-                .map(|port| port_rule(spec.protocol, *port, source, &client)),
-        );
-    }
-    for subnet in subnets.iter().filter_map(|id| input.vpc.subnet(id)) {
-        needs.probes.extend(
-            probed
-                .iter()
-                .map(|port| port_rule("tcp", *port, &subnet.cidr_block, &health)),
-        );
-    }
+    let ports = network.ports.iter().map(|it| (spec.protocol, it.node_port));
+    let clients = client_rules(input, &ports.collect(), &spec.sources);
+    let subnets = input.vpc.ranges_of(subnets);
+    let needs = Needs::new(input, clients, &probed_ports(network), &subnets);
     for group in editable(input) {
-        let (id, none) = (group.id.as_str(), Needs::default());
-        let is_backend = backends.groups.contains(id);
+        let is_backend = selection.groups.contains(&*group.id);
         let is_idle = !is_backend
             && input.vpc.cluster.marks(&group.tags)
-            && !backends.spared_groups.contains(id);
-        let (own, mut rest) = unwanted(input, group, if is_idle { &none } else { &needs });
-        if is_backend {
-            // The rules that replace a wider one come before anything new listens.
-            let stage = match own.iter().any(|(rule, _)| exceeds(rule, &spec.sources)) {
-                true => Stage::Create,
-                false => Stage::Wire,
-            };
-            grant(input, group, &needs, stage, draft);
-        }
-        let coming = if is_backend { &needs.clients[..] } else { &[] };
-        rest.extend(draft.narrow(group, own, &spec.sources, coming));
-        draft.revoke(Stage::Trim, group, rest);
+            && !selection.spared_groups.contains(&*group.id);
+        let (needs, stage) = match is_idle {
+            true => (&Needs::default(), Stage::Release),
+            false => (&needs, Stage::Trim),
+        };
+        let unwanted = admit(input, group, is_backend, needs, &spec.sources, draft);
+        draft.revoke(stage, group, &unwanted);
     }
 }
 
-pub(in crate::balancer::plan) fn withdraw_network(input: PlanInput, draft: &mut Draft) {
+/// Opens the Nodes to what the present listeners send, and revokes only what exceeds `sources`.
+/// Without `sources`, a new group of Nodes gets the rules that the others have.
+pub(crate) fn follow_network(
+    input: PlanInput,
+    balancer: &Balancer,
+    sources: Option<&Ranges>,
+    selection: &Selection,
+    draft: &mut Draft,
+) {
+    let mut listeners = input.seen.listeners();
+    // A node port that has passed to another Service must not be opened to this one's clients.
+    let is_taken = |port| (input.others()).any(|it| it.parsed.basics.node_ports.contains(&port));
+    listeners.retain(|it| it.target_group.is_some() && !is_taken(it.node_port));
+    let ports: BTreeSet<_> = listeners
+        .iter()
+        .map(|it| (it.protocol, it.node_port))
+        .collect();
+    let clients = match sources {
+        Some(sources) => client_rules(input, &ports, sources),
+        None => (editable(input).flat_map(|group| &group.rules))
+            .filter(|rule| client_rule_owner(rule) == Some(input.name))
+            .filter(|rule| ports.iter().any(|(_, port)| rule.is_for_port(*port)))
+            .cloned()
+            .collect(),
+    };
+    let probed = listeners
+        .iter()
+        .filter_map(|it| it.target_group?.probed_port());
+    let subnets = input.vpc.ranges_of(&balancer.subnets);
+    let needs = Needs::new(input, clients, &probed.collect(), &subnets);
+    let anyone = Ranges::from([ANYWHERE.to_owned()]);
+    for group in editable(input) {
+        let is_backend = selection.groups.contains(&*group.id);
+        admit(
+            input,
+            group,
+            is_backend,
+            &needs,
+            sources.unwrap_or(&anyone),
+            draft,
+        );
+    }
+}
+
+pub(crate) fn withdraw_network(input: PlanInput, draft: &mut Draft) {
     for group in editable(input) {
         let (clients, probes) = unwanted(input, group, &Needs::default());
-        draft.revoke(Stage::Trim, group, [clients, probes].concat());
+        draft.revoke(Stage::Trim, group, &[clients, probes].concat());
     }
 }
 
 /// Why nothing may forward to `node_port` yet: the Service that had it last still has a rule that
 /// opens it to more than this one's sources.
-pub(in crate::balancer::plan) fn exposure(
-    input: PlanInput,
-    spec: &Spec,
-    node_port: &str,
-) -> Option<String> {
-    let port = node_port.parse().ok()?;
+pub(crate) fn left_open(input: PlanInput, spec: &Spec, node_port: u16) -> Option<String> {
     let rules = editable(input).flat_map(|group| &group.rules);
-    let mut open = rules.filter(|rule| {
-        rule.ports == Some((port, port))
-            && rule.protocol == spec.protocol
-            && exceeds(rule, &spec.sources)
+    let mut open = rules.filter(|it| {
+        it.is_for_port(node_port) && it.protocol == spec.protocol && exceeds(it, &spec.sources)
     });
     open.find_map(|rule| {
-        let owner = rule.description.strip_prefix(CLIENT_RULE)?;
-        (owner != input.name && balancer_names(input.intent, |_| true).contains(owner))
-            .then(|| format!("load balancer {owner} has yet to give up the rule for {rule}"))
+        let owner = other_owner(input, rule)?;
+        Some(format!(
+            "load balancer {owner} has yet to give up the rule for {rule}"
+        ))
     })
 }
 
+/// The balancer of another of our Services, if `rule` is for its clients.
+fn other_owner<'a>(input: PlanInput, rule: &'a Rule) -> Option<&'a str> {
+    let is_ours = |owner| names::balancers(input.intent, |_| true).contains(owner);
+    client_rule_owner(rule).filter(|owner| *owner != input.name && is_ours(*owner))
+}
+
+/// Grants a backend's group its `needs`, and shuts out what exceeds `sources` in any group.
+/// Returns the rules that can go later.
+fn admit(
+    input: PlanInput,
+    group: &SecurityGroup,
+    is_backend: bool,
+    needs: &Needs,
+    sources: &Ranges,
+    draft: &mut Draft,
+) -> Vec<Rule> {
+    let (clients, mut rest) = unwanted(input, group, needs);
+    if is_backend {
+        // The rules that replace a wider one are part of the narrowing.
+        let stage = match clients.iter().any(|rule| exceeds(rule, sources)) {
+            true => Stage::Narrow,
+            false => Stage::Wire,
+        };
+        grant(input, group, needs, stage, draft);
+    }
+    let coming = if is_backend { &needs.clients[..] } else { &[] };
+    rest.extend(draft.narrow(group, clients, sources, coming));
+    rest
+}
+
 fn grant(input: PlanInput, group: &SecurityGroup, needs: &Needs, stage: Stage, draft: &mut Draft) {
-    let mut wanted = needs.clients.clone();
-    wanted.extend(
-        needs
-            .probes
-            .iter()
-            .filter(|_| !needs.probes_covered)
-            .cloned(),
-    );
-    draft.authorize(
-        stage,
-        group,
-        &wanted,
-        "clients and health checks must reach the Nodes",
-    );
+    let is_ready = !input.seen.details.listeners.is_empty();
+    let probes = needs.probes.iter().filter(|_| !needs.probes_covered);
+    let wanted = Vec::from_iter(needs.clients.iter().chain(probes).cloned());
+    let why = "clients and health checks must reach the Nodes";
+    draft.authorize(stage, is_ready, group, &wanted, why);
 
     let mut mtu = Vec::new();
     for rule in &needs.clients {
         let present = group.rules.iter().find(|other| other.equals(rule));
-        match present.map(|other| other.description.strip_prefix(CLIENT_RULE)) {
+        if let Some(owner) = present.and_then(|it| other_owner(input, it)) {
             // The node port has just changed hands, and its last holder is about to revoke this.
-            Some(Some(owner))
-                if owner != input.name
-                    && balancer_names(input.intent, |_| true).contains(owner) =>
-            {
-                let why = format!("the rule for {rule} still belongs to load balancer {owner}");
-                draft.blocker.get_or_insert(Standing::Waiting(why));
-            }
-            Some(None) => {}
-            _ => mtu.push(mtu_rule(&rule.source, MTU_RULE)),
+            draft.wait(format!(
+                "the rule for {rule} still belongs to load balancer {owner}"
+            ));
+        } else if present.is_none_or(|it| client_rule_owner(it).is_some()) {
+            mtu.push(mtu_rule(&rule.source, MTU_RULE));
         }
     }
-    // A call of its own, as other Services may be adding the same.
-    draft.authorize(Stage::Wire, group, &mtu, "path MTU discovery must work");
+    // These rules get a call of their own, as other Services may be adding the same.
+    let why = "path MTU discovery must work";
+    draft.authorize(
+        Stage::Wire,
+        is_ready && stage == Stage::Wire,
+        group,
+        &mtu,
+        why,
+    );
 }
 
-type Revocations = Vec<(Rule, Removal)>;
-
 /// The rules that must go: those for clients, and those for health checks.
-fn unwanted(input: PlanInput, group: &SecurityGroup, needs: &Needs) -> (Revocations, Revocations) {
+fn unwanted(input: PlanInput, group: &SecurityGroup, needs: &Needs) -> (Vec<Rule>, Vec<Rule>) {
     let (mut clients, mut probes) = (Vec::new(), Vec::new());
     let (is_tagged, gone) = (input.vpc.cluster.marks(&group.tags), gone(input, group));
     let was_probed = |rule: &Rule| {
-        let groups = input.observed.target_groups.iter();
-        let mut ports = groups.filter_map(|it| it.probed_port());
-        ports.any(|port| rule.ports == Some((port.into(), port.into())))
+        let mut groups = input.seen.target_groups.iter();
+        groups.any(|it| it.probed_port().is_some_and(|port| rule.is_for_port(port)))
     };
-    for rule in &group.rules {
-        if rule.description.strip_prefix(CLIENT_RULE) == Some(input.name) {
-            let needed = has_rule_like(&needs.clients, rule)
-                || !needs.probes_covered && has_rule_like(&needs.probes, rule);
-            clients.extend((!needed).then(|| access::own(rule, &rule.description)));
+    for rule in (group.rules.iter()).filter(|rule| !has_rule_like(&needs.clients, rule)) {
+        let is_probe = has_rule_like(&needs.probes, rule);
+        if client_rule_owner(rule) == Some(input.name) {
+            clients.extend((needs.probes_covered || !is_probe).then(|| rule.clone()));
         } else if let Some(owner) = rule.description.strip_prefix(HEALTH_RULE) {
             let may_go = match owner == input.name {
                 // Upstream leaves old ones where the clients' rules admit health checks, and
@@ -182,16 +230,16 @@ fn unwanted(input: PlanInput, group: &SecurityGroup, needs: &Needs) -> (Revocati
                 true => !needs.probes_covered || was_probed(rule),
                 false => gone.contains(owner) && (is_tagged || was_probed(rule)),
             };
-            if may_go && !has_rule_like(&needs.probes, rule) && !has_rule_like(&needs.clients, rule)
-            {
-                probes.extend(access::shared(rule, probers(input, rule)));
-            }
+            probes.extend(
+                (may_go && !is_probe && !has_other_prober(input, rule)).then(|| rule.clone()),
+            );
         }
     }
-    if !clients.is_empty() || !probes.is_empty() || input.leaving() && is_tagged {
+    if !clients.is_empty() || !probes.is_empty() || input.wanted.leaving && is_tagged {
         for rule in group.rules.iter().filter(|it| it.description == MTU_RULE) {
-            if needs.clients.iter().all(|it| it.source != rule.source) {
-                clients.extend(access::shared(rule, clients_of(input, group, &rule.source)));
+            let is_needed = needs.clients.iter().any(|it| it.source == rule.source);
+            if !is_needed && !has_other_clients(input, group, &rule.source) {
+                clients.push(rule.clone());
             }
         }
     }
@@ -201,16 +249,13 @@ fn unwanted(input: PlanInput, group: &SecurityGroup, needs: &Needs) -> (Revocati
 /// The balancers of which only health rules are left in `group`. Those stayed for other balancers,
 /// so whoever finds them unused takes them out.
 fn gone<'a>(input: PlanInput, group: &'a SecurityGroup) -> HashSet<&'a str> {
-    let owners = |prefix: &'static str| {
-        let rules = group.rules.iter();
-        rules.filter_map(move |rule| rule.description.strip_prefix(prefix))
-    };
-    let mut gone: HashSet<_> = owners(HEALTH_RULE).collect();
-    for owner in owners(CLIENT_RULE) {
+    let health_owner = |rule: &'a Rule| rule.description.strip_prefix(HEALTH_RULE);
+    let mut gone: HashSet<_> = group.rules.iter().filter_map(health_owner).collect();
+    for owner in group.rules.iter().filter_map(client_rule_owner) {
         gone.remove(owner);
     }
     if !gone.is_empty() {
-        let staying = balancer_names(input.intent, |it| !it.leaving);
+        let staying = names::balancers(input.intent, |it| !it.leaving);
         gone.retain(|name| {
             input.vpc.network_denied.is_none()
                 && input.vpc.network_named(name).is_none()
@@ -220,51 +265,26 @@ fn gone<'a>(input: PlanInput, group: &'a SecurityGroup) -> HashSet<&'a str> {
     gone
 }
 
-/// The other balancers, present or coming, whose health checks `rule` admits.
-fn probers(input: PlanInput, rule: &Rule) -> Vec<String> {
-    let (vpc, departing) = (input.vpc, input.departing());
-    let opens = |port: u16| rule.ports == Some((port.into(), port.into()));
-    let groups = vpc
-        .target_groups
-        .iter()
-        .filter(|it| it.probed_port().is_some_and(opens));
-    let arns: BTreeSet<_> = groups.flat_map(|it| it.load_balancer_arns.iter()).collect();
-    let in_range = |name: &str| {
-        vpc.network_named(name).is_none_or(|balancer| {
-            let mut subnets = balancer
-                .availability_zones
-                .iter()
-                .filter_map(|it| vpc.subnet(&it.subnet_id));
-            subnets.any(|subnet| subnet.cidr_block == rule.source)
-        })
+/// Whether `rule` admits the health checks of another balancer, present or coming.
+fn has_other_prober(input: PlanInput, rule: &Rule) -> bool {
+    let vpc = input.vpc;
+    let is_in_range = |name: String| {
+        let balancer = vpc.balancers().find(|it| it.is_network && it.name == name);
+        balancer.is_none_or(|it| vpc.ranges_of(&it.subnets).contains(&&*rule.source))
     };
-    let present = vpc
-        .network
-        .iter()
-        .filter(|it| arns.contains(&it.load_balancer_arn));
-    let coming = input.other_specs().into_iter().filter(|(_, spec)| {
-        matches!(&spec.kind, Kind::Network(network) if probed_ports(network).into_iter().any(opens))
-    });
-    (present
-        .map(|it| it.load_balancer_name.clone())
-        .chain(coming.map(|(name, _)| name)))
-    .filter(|name| !departing.contains(name) && in_range(name))
-    .collect()
+    let probes = |network| (probed_ports(network).iter()).any(|port| rule.is_for_port(*port));
+    input.any_stays(vpc.probers(rule))
+        || input.other_specs().any(|(other, spec)| {
+            matches!(&spec.kind, Kind::Network(network) if probes(network))
+                && is_in_range(other.service.balancer_name())
+        })
 }
 
-/// The other balancers, present or coming, that have clients in `source`.
-fn clients_of(input: PlanInput, group: &SecurityGroup, source: &str) -> Vec<String> {
-    let departing = input.departing();
+/// Whether another balancer, present or coming, has clients in `source`.
+fn has_other_clients(input: PlanInput, group: &SecurityGroup, source: &str) -> bool {
     let rules = group.rules.iter().filter(|rule| rule.source == source);
-    let present = rules
-        .filter_map(|rule| rule.description.strip_prefix(CLIENT_RULE))
-        .map(str::to_owned);
-    let coming = input
-        .other_specs()
-        .into_iter()
-        .filter(|(_, spec)| matches!(spec.kind, Kind::Network(_)) && spec.sources.contains(source));
-    present
-        .chain(coming.map(|(name, _)| name))
-        .filter(|name| !departing.contains(name))
-        .collect()
+    let mut coming = input.other_specs();
+    input.any_stays(rules.filter_map(client_rule_owner))
+        || coming
+            .any(|(other, spec)| other.parsed.basics.is_network && spec.sources.contains(source))
 }

@@ -12,15 +12,15 @@ pub(crate) enum Api {
 
 /// An action and its parameters.
 #[derive(Clone, Debug, PartialEq, Eq)]
-pub(crate) struct Write {
+pub(crate) struct Request {
     pub(super) api: Api,
     pub(crate) action: &'static str,
     pub(super) parameters: Vec<(String, String)>,
 }
 
 impl Api {
-    pub(crate) fn write(self, action: &'static str) -> Write {
-        Write {
+    pub(crate) fn write(self, action: &'static str) -> Request {
+        Request {
             api: self,
             action,
             parameters: Vec::new(),
@@ -28,7 +28,19 @@ impl Api {
     }
 }
 
-impl Write {
+impl Request {
+    /// The value of a parameter, which is empty if it is absent.
+    pub(crate) fn value(&self, name: &str) -> &str {
+        let found = self.parameters.iter().find(|(key, _)| key == name);
+        found.map_or("", |(_, value)| value)
+    }
+
+    /// The values of `field` in the members of a list, in order.
+    pub(crate) fn members(&self, field: &str) -> impl Iterator<Item = &str> {
+        let found = (self.parameters.iter()).filter(move |(key, _)| key.ends_with(field));
+        found.map(|(_, value)| value.as_str())
+    }
+
     pub(crate) fn with(mut self, name: impl Into<String>, value: impl ToString) -> Self {
         self.parameters.push((name.into(), value.to_string()));
         self

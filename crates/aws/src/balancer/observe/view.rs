@@ -1,0 +1,155 @@
+//! What both kinds of load balancer have in common, as one read shows it.
+
+use std::collections::BTreeSet;
+
+use kubemoor_model::services::Scheme;
+
+use super::{Observed, VpcSnapshot};
+use crate::{
+    api::{
+        SecurityGroup,
+        elb_shapes::{ClassicBalancer, NetworkBalancer, TargetGroup},
+    },
+    balancer::spec::PRESERVE_CLIENT_IP,
+};
+
+/// A load balancer of either kind.
+pub(crate) struct Balancer<'a> {
+    pub(crate) name: &'a str,
+    /// What requests call it: its name if it is a Classic one, or else its ARN.
+    pub(crate) id: &'a str,
+    pub(crate) is_network: bool,
+    pub(crate) host: &'a str,
+    pub(crate) scheme: Scheme,
+    pub(crate) groups: &'a [String],
+    pub(crate) subnets: Vec<&'a String>,
+}
+
+/// A listener of either kind, and where it forwards to.
+pub(crate) struct Listener<'a> {
+    /// The protocol as security groups spell it.
+    pub(crate) protocol: &'static str,
+    pub(crate) port: u16,
+    pub(crate) node_port: u16,
+    pub(crate) target_group: Option<&'a TargetGroup>,
+    /// The Nodes see the clients' addresses, and not the balancer's.
+    pub(crate) shows_clients: bool,
+    pub(crate) instances: Vec<&'a str>,
+}
+
+impl Balancer<'_> {
+    pub(crate) fn has_group(&self, id: &str) -> bool {
+        self.groups.iter().any(|it| it == id)
+    }
+}
+
+impl VpcSnapshot {
+    pub(crate) fn balancers(&self) -> impl Iterator<Item = Balancer<'_>> {
+        let scheme = |text: &str| match text {
+            "internal" => Scheme::Internal,
+            _ => Scheme::Public,
+        };
+        let network = self.network.iter().map(move |it| Balancer {
+            name: &it.load_balancer_name,
+            id: &it.load_balancer_arn,
+            is_network: true,
+            host: &it.dns_name,
+            scheme: scheme(&it.scheme),
+            groups: &it.security_groups,
+            subnets: Vec::from_iter(it.availability_zones.iter().map(|zone| &zone.subnet_id)),
+        });
+        network.chain(self.classic.iter().map(move |it| Balancer {
+            name: &it.load_balancer_name,
+            id: &it.load_balancer_name,
+            is_network: false,
+            host: &it.dns_name,
+            scheme: scheme(&it.scheme),
+            groups: &it.security_groups,
+            subnets: it.subnets.iter().collect(),
+        }))
+    }
+}
+
+impl Observed {
+    pub(crate) fn balancer(&self) -> Option<Balancer<'_>> {
+        self.vpc.balancers().find(|it| it.name == self.name)
+    }
+
+    pub(crate) fn classic(&self) -> Option<&ClassicBalancer> {
+        self.vpc.classic_named(&self.name)
+    }
+
+    pub(crate) fn network(&self) -> Option<&NetworkBalancer> {
+        self.vpc.network_named(&self.name)
+    }
+
+    pub(crate) fn is_own_group(&self, id: &str) -> bool {
+        self.own_group_ids.iter().any(|it| it == id)
+    }
+
+    pub(crate) fn own_groups(&self) -> impl Iterator<Item = &SecurityGroup> {
+        self.own_group_ids
+            .iter()
+            .filter_map(|id| self.vpc.group(id))
+    }
+
+    /// One of the Service's own target groups.
+    pub(crate) fn target_group(&self, arn: &str) -> Option<&TargetGroup> {
+        self.target_groups
+            .iter()
+            .find(|it| it.target_group_arn == arn)
+    }
+
+    /// Whether a listener forwards to `group`.
+    pub(crate) fn is_in_use(&self, group: &TargetGroup) -> bool {
+        let mut listeners = self.details.listeners.iter();
+        listeners.any(|it| it.forwards_to() == group.target_group_arn)
+    }
+
+    /// The instances in a Classic balancer.
+    pub(crate) fn classic_instances(&self) -> impl Iterator<Item = &str> {
+        let registered = self
+            .classic()
+            .into_iter()
+            .flat_map(|it| it.instances.iter());
+        registered.map(|it| it.instance_id.as_str())
+    }
+
+    /// The instances that get the Service's traffic.
+    pub(crate) fn members(&self) -> BTreeSet<&str> {
+        self.listeners()
+            .into_iter()
+            .flat_map(|it| it.instances)
+            .collect()
+    }
+
+    pub(crate) fn listeners(&self) -> Vec<Listener<'_>> {
+        let entries = self
+            .classic()
+            .into_iter()
+            .flat_map(|it| it.listener_descriptions.iter());
+        let classic = entries.map(|entry| Listener {
+            protocol: "tcp",
+            port: entry.listener.load_balancer_port,
+            node_port: entry.listener.instance_port,
+            target_group: None,
+            shows_clients: false,
+            instances: self.classic_instances().collect(),
+        });
+        let network = self.details.listeners.iter().filter_map(|it| {
+            let group = self.target_group(it.forwards_to())?;
+            let members = self.details.members.get(it.forwards_to())?;
+            let attributes = members.attributes.as_ref().ok();
+            let preserves = attributes.and_then(|it| it.get(PRESERVE_CLIENT_IP));
+            Some(Listener {
+                protocol: if it.protocol == "UDP" { "udp" } else { "tcp" },
+                port: it.port,
+                node_port: group.port.parse().ok()?,
+                target_group: Some(group),
+                shows_clients: preserves.is_none_or(|value| value != "false"),
+                instances: members.targets.iter().map(|it| it.id.as_str()).collect(),
+            })
+        });
+        classic.chain(network).collect()
+    }
+}

@@ -1,0 +1,210 @@
+//! A plan in the making, and the order of its steps.
+
+use std::{
+    collections::{BTreeMap, BTreeSet},
+    sync::Arc,
+};
+
+use kubemoor_model::{
+    Action, Change, Difference, Event, EventReason, Lane, Part,
+    services::{Backends, Refusal, ServiceStatus, Step},
+};
+
+use super::{Pairs, PlanInput, Spec, Write, scheme_name};
+use crate::api::Request;
+
+/// When a step is due. What is new is complete before what it replaces goes.
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+pub(super) enum Stage {
+    /// Shuts out sources. Nothing new listens before that, and no other failure delays it.
+    Narrow,
+    Group,
+    Create,
+    Wire,
+    Switch,
+    Trim,
+    Release,
+    Last,
+}
+
+#[derive(Default)]
+pub(super) struct Draft {
+    pub(super) steps: Vec<DraftStep>,
+    pub(super) events: Vec<Event>,
+    /// The Service's status, if something is amiss that no step mends.
+    pub(super) blocker: Option<ServiceStatus>,
+    pub(super) backends: Option<Arc<Backends>>,
+}
+
+pub(super) struct DraftStep {
+    stage: Stage,
+    /// It waits for no earlier stage, though the later ones still wait for it.
+    pub(super) is_ready: bool,
+    pub(super) part: Part,
+    pub(super) action: Action,
+    pub(super) resource: String,
+    pub(super) reason: String,
+    differences: Vec<Difference>,
+    pub(super) write: Write,
+}
+
+impl DraftStep {
+    pub(super) fn send(&mut self, requests: impl IntoIterator<Item = Request>) -> &mut Self {
+        self.write.requests.extend(requests);
+        self
+    }
+
+    pub(super) fn showing(&mut self, shown: impl IntoIterator<Item = Difference>) -> &mut Self {
+        self.differences.extend(shown);
+        self
+    }
+
+    fn lane(&self) -> Lane {
+        let lane = Lane::of(self.part);
+        match self.part {
+            // A rule that is still in flight may be wider than what a new listener should get.
+            Part::Rest => lane.after(Part::Access),
+            // A replacement that is still in flight may be undone, and then needs the old rules.
+            Part::Access if self.stage >= Stage::Trim => lane.on(&self.resource).after(Part::Rest),
+            Part::Access | Part::Backends => lane.on(&self.resource),
+        }
+    }
+}
+
+impl Draft {
+    pub(super) fn refused(refusal: Refusal) -> Self {
+        Self {
+            blocker: Some(ServiceStatus::Refused(refusal)),
+            ..Self::default()
+        }
+    }
+
+    fn step(
+        &mut self,
+        stage: Stage,
+        action: Action,
+        resource: String,
+        reason: &str,
+    ) -> &mut DraftStep {
+        self.steps.push_mut(DraftStep {
+            stage,
+            is_ready: false,
+            part: Part::Rest,
+            action,
+            resource,
+            reason: reason.to_owned(),
+            differences: Vec::new(),
+            write: Write::default(),
+        })
+    }
+
+    pub(super) fn create(&mut self, stage: Stage, resource: String, why: &str) -> &mut DraftStep {
+        self.step(stage, Action::Create, resource, why)
+    }
+
+    pub(super) fn update(&mut self, stage: Stage, resource: String, why: &str) -> &mut DraftStep {
+        self.step(stage, Action::Update, resource, why)
+    }
+
+    pub(super) fn delete(&mut self, stage: Stage, resource: String, why: &str) -> &mut DraftStep {
+        self.step(stage, Action::Delete, resource, why)
+    }
+
+    /// Plans an update by one request, if there are any `differences`.
+    pub(super) fn mend(
+        &mut self,
+        stage: Stage,
+        resource: String,
+        why: &str,
+        differences: impl IntoIterator<Item = Difference>,
+        request: Request,
+    ) {
+        let differences = Vec::from_iter(differences);
+        if !differences.is_empty() {
+            let step = self.update(stage, resource, why);
+            step.showing(differences).send([request]);
+        }
+    }
+
+    pub(super) fn create_balancer(
+        &mut self,
+        input: PlanInput,
+        spec: &Spec,
+        subnets: &[String],
+        request: Request,
+    ) {
+        let scheme = scheme_name(spec.scheme);
+        let step = self.create(Stage::Create, input.resource(), "the Service has none");
+        step.showing(Difference::of("scheme", None, Some(scheme.to_owned())))
+            .showing(list_change("subnets", &[], subnets))
+            .send([request.with("Scheme", scheme)]);
+        step.write.user_tags = Some(input.basics.user_tags.clone());
+    }
+
+    pub(super) fn delete_balancer(&mut self, input: PlanInput, stage: Stage, request: Request) {
+        let step = self.delete(stage, input.resource(), "the Service no longer wants one");
+        step.send([request]);
+    }
+
+    pub(super) fn warn(&mut self, reason: EventReason, message: String) {
+        self.events.push(reason.because(message));
+    }
+
+    pub(super) fn wait(&mut self, why: String) {
+        self.blocker.get_or_insert(ServiceStatus::Waiting(why));
+    }
+
+    /// The first of the steps whose stage is due.
+    pub(super) fn next_step(&self) -> Option<&DraftStep> {
+        self.steps.iter().min_by_key(|step| step.stage)
+    }
+
+    pub(super) fn into_stages(self, input: PlanInput) -> Vec<Vec<Step<Write>>> {
+        let first = self.next_step().map(|step| step.stage);
+        let mut stages = BTreeMap::<_, Vec<_>>::new();
+        for step in self.steps {
+            let stage = first.filter(|_| step.is_ready).unwrap_or(step.stage);
+            stages.entry(stage).or_default().push(Step {
+                lane: step.lane(),
+                write: Write {
+                    balancer: input.name.to_owned(),
+                    revision: input.wanted.revision,
+                    ..step.write
+                },
+                changes: vec![Change {
+                    action: step.action,
+                    resource: step.resource,
+                    subject: input.service.subject(),
+                    reason: step.reason,
+                    differences: step.differences,
+                }],
+            });
+        }
+        stages.into_values().collect()
+    }
+}
+
+/// The fields that `wanted` gives another value. One that it leaves empty is not compared.
+pub(super) fn field_changes<'a>(
+    actual: impl IntoIterator<Item = (&'a str, String)>,
+    wanted: impl IntoIterator<Item = (&'a str, String)>,
+) -> Vec<Difference> {
+    let is_set = |(_, value): &(&str, String)| !value.is_empty();
+    let mut actual: BTreeMap<_, _> = actual.into_iter().filter(is_set).collect();
+    (wanted.into_iter().filter(is_set))
+        .filter_map(|(name, value)| Difference::of(name, actual.remove(name), Some(value)))
+        .collect()
+}
+
+pub(super) fn fields(pairs: &Pairs) -> impl Iterator<Item = (&str, String)> {
+    (pairs.iter()).map(|(key, value)| (key.as_str(), value.clone()))
+}
+
+/// `None` if both have the same items, in any order.
+pub(super) fn list_change(field: &str, from: &[String], to: &[String]) -> Option<Difference> {
+    let joined = |items: &[String]| {
+        let sorted: BTreeSet<_> = items.iter().map(String::as_str).collect();
+        (!items.is_empty()).then(|| Vec::from_iter(sorted).join(", "))
+    };
+    Difference::of(field, joined(from), joined(to))
+}

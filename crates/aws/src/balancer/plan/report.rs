@@ -1,0 +1,105 @@
+//! What the read shows of a Service: its status, its resources and who gets through to it.
+
+use std::collections::BTreeSet;
+
+use kubemoor_model::services::{Exposure, Ingress, ServiceReport, ServiceStatus, Source, Sources};
+
+use super::{Draft, PlanInput, access::covers};
+use crate::balancer::{
+    observe::{Balancer, Listener, Observed},
+    spec::ANYWHERE,
+};
+
+pub(super) fn of(input: PlanInput, draft: &Draft) -> ServiceReport {
+    let (seen, balancer) = (input.seen, input.seen.balancer());
+    let host = balancer.as_ref().map_or("", |it| it.host);
+    let status = match (&draft.blocker, draft.next_step()) {
+        (Some(status @ ServiceStatus::Refused(_)), _) | (Some(status), None) => status.clone(),
+        (_, Some(step)) => ServiceStatus::Waiting(format!("{}: {}", step.resource, step.reason)),
+        _ if input.wanted.leaving => ServiceStatus::Removed,
+        _ if host.is_empty() => ServiceStatus::Waiting("it has no DNS name yet".into()),
+        _ => ServiceStatus::Served(vec![Ingress::Hostname(host.to_owned())]),
+    };
+    // The listeners and instances of a leaving Service are not read.
+    let staying = balancer.as_ref().filter(|_| !input.wanted.leaving);
+    ServiceReport {
+        resources: resources(seen, balancer.as_ref()),
+        exposure: staying.map(|it| exposure(seen, it)),
+        backends: draft.backends.clone(),
+        events: draft.events.clone(),
+        ..status.into()
+    }
+}
+
+fn resources(seen: &Observed, balancer: Option<&Balancer>) -> Vec<String> {
+    let name = &seen.name;
+    let classic = (seen.classic()).map(|_| format!("Classic Load Balancer {name}"));
+    let network = (seen.network()).map(|_| format!("Network Load Balancer {name}"));
+    let targets = seen.target_groups.iter().map(|it| &it.target_group_name);
+    let groups = (seen.vpc.groups.iter())
+        .filter(|it| seen.is_own_group(&it.id) || balancer.is_some_and(|lb| lb.has_group(&it.id)));
+    (classic.into_iter().chain(network))
+        .chain(targets.map(|name| format!("target group {name}")))
+        .chain(groups.map(|it| format!("security group {} ({})", it.name, it.id)))
+        .collect()
+}
+
+/// A client must pass the balancer's security groups, if it has any, and then those of a Node.
+fn exposure(seen: &Observed, balancer: &Balancer) -> Exposure {
+    let mut admitted = BTreeSet::new();
+    for listener in seen.listeners() {
+        let front = match balancer.groups {
+            [] => [ANYWHERE].into(),
+            groups => admitted_by(seen, groups, listener.protocol, listener.port),
+        };
+        for back in passed_by_nodes(seen, balancer, &listener) {
+            admitted.extend(front.iter().copied().filter(|it| covers(back, it)));
+            admitted.extend(front.iter().any(|it| covers(it, back)).then_some(back));
+        }
+    }
+    Exposure {
+        scheme: balancer.scheme,
+        sources: match admitted.contains(ANYWHERE) {
+            true => Sources::anyone(),
+            false => admitted.into_iter().map(Source::from).collect(),
+        },
+    }
+}
+
+/// The clients whose traffic from `listener` some running instance accepts.
+fn passed_by_nodes<'a>(
+    seen: &'a Observed,
+    balancer: &Balancer,
+    listener: &Listener,
+) -> BTreeSet<&'a str> {
+    let instances = listener
+        .instances
+        .iter()
+        .filter_map(|id| seen.instances.get(id));
+    let running = instances.filter(|it| it.is_running);
+    let groups: BTreeSet<_> = running.flat_map(|it| &it.groups).collect();
+    let mut sources = admitted_by(seen, groups, listener.protocol, listener.node_port);
+    let subnets = seen.vpc.ranges_of(&balancer.subnets);
+    let overlaps_balancer = |it| subnets.iter().any(|own| covers(it, own) || covers(own, it));
+    let admits_balancer =
+        |it| balancer.has_group(it) || !listener.shows_clients && overlaps_balancer(it);
+    if sources.iter().copied().any(admits_balancer) {
+        return [ANYWHERE].into();
+    }
+    // The Nodes can't tell which security group a client of the balancer is in.
+    sources.retain(|it| listener.shows_clients && !it.starts_with("sg-"));
+    sources
+}
+
+/// The sources that `groups` let in to a port, without IPv6 ones, which reach no balancer here.
+fn admitted_by<'a, 'b>(
+    seen: &'a Observed,
+    groups: impl IntoIterator<Item = &'b String>,
+    protocol: &str,
+    port: u16,
+) -> BTreeSet<&'a str> {
+    let groups = groups.into_iter().filter_map(|id| seen.vpc.group(id));
+    let rules = groups.flat_map(|group| &group.rules);
+    let open = rules.filter(|rule| rule.opens(protocol, port) && !rule.source.contains(':'));
+    open.map(|rule| rule.source.as_str()).collect()
+}
