@@ -126,18 +126,26 @@ fn lost_backends<'a>(name: &str, ids: impl Iterator<Item = &'a str>, seen: &Obse
     }
 }
 
-/// The clients that `rules` let in. ICMP, a balancer's own traffic and the copy of a rule for a
+/// The clients that `rules` let in. A balancer's own traffic and the copy of a rule for a
 /// further group of Nodes let in nobody new.
 fn admissions(group: &str, rules: Vec<Rule>, seen: &Observed) -> Vec<Effect> {
     let listed: BTreeSet<_> = seen.vpc.groups.iter().flat_map(|it| &it.rules).collect();
     let is_subnet = |source: &str| seen.vpc.subnets.iter().any(|it| it.cidr_block == source);
     let mut by_mark = BTreeMap::<&str, Vec<Source>>::new();
-    for rule in rules.iter().filter(|rule| rule.protocol != "icmp") {
+    let is_client = |source: &str| {
+        let mut own = listed
+            .iter()
+            .filter(|it| client_rule_owner(it) == Some(&seen.name));
+        own.any(|it| it.source == source)
+    };
+    for rule in &rules {
         let mark = match client_rule_owner(rule) {
             _ if seen.is_own_group(group) => &seen.name,
             Some(_) if listed.contains(rule) => continue,
             Some(owner) => owner,
             None if rule.source.starts_with("sg-") => continue,
+            None if rule.description == MTU_RULE && is_client(&rule.source) => continue,
+            None if rule.description == MTU_RULE => &seen.name,
             None if rule.description.starts_with(HEALTH_RULE) && is_subnet(&rule.source) => {
                 continue;
             }

@@ -3,9 +3,9 @@
 use std::collections::BTreeSet;
 
 use ipnet::IpNet;
-use kubemoor_model::{Difference, EventReason, Part, services::Sources};
+use kubemoor_model::{Action, Difference, EventReason, Part, services::Sources};
 
-use super::{Draft, PlanInput, Selection, Spec, Stage, node_rules, own_group};
+use super::{Draft, PlanInput, Selection, Spec, Stage, draft::DraftStep, node_rules, own_group};
 use crate::{
     api::{Rule, SecurityGroup},
     balancer::spec::{ANYWHERE, RULE_LIMIT},
@@ -70,8 +70,17 @@ fn resource(group: &SecurityGroup) -> String {
     format!("rules of security group {}", group.name)
 }
 
+impl DraftStep {
+    fn revoking(&mut self, group: &SecurityGroup, rules: &[Rule]) {
+        let shown = |rule: &Rule| Difference::of("ingress", Some(rule.to_string()), None);
+        let request = Rule::write("RevokeSecurityGroupIngress", &group.id, rules);
+        self.showing(rules.iter().filter_map(shown)).send([request]);
+        self.part = Part::Access;
+    }
+}
+
 impl Draft {
-    /// Adds those of `wanted` that the group lacks.
+    /// Adds those of `wanted` that the group lacks, and returns the step if there are any.
     pub(super) fn authorize(
         &mut self,
         stage: Stage,
@@ -79,47 +88,50 @@ impl Draft {
         group: &SecurityGroup,
         wanted: &[Rule],
         why: &str,
-    ) {
+    ) -> Option<&mut DraftStep> {
         let mut missing = Vec::new();
         for rule in wanted {
             if !has_rule_like(&group.rules, rule) && !has_rule_like(&missing, rule) {
                 missing.push(rule.clone());
             }
         }
-        if !missing.is_empty() {
-            let shown = |rule: &Rule| Difference::of("ingress", None, Some(rule.to_string()));
-            let request = Rule::write("AuthorizeSecurityGroupIngress", &group.id, &missing);
-            let step = self.create(stage, resource(group), why).send([request]);
-            step.showing(missing.iter().filter_map(shown));
-            (step.part, step.is_ready) = (Part::Access, is_ready);
+        if missing.is_empty() {
+            return None;
         }
+        let shown = |rule: &Rule| Difference::of("ingress", None, Some(rule.to_string()));
+        let request = Rule::write("AuthorizeSecurityGroupIngress", &group.id, &missing);
+        let step = self.create(stage, resource(group), why).send([request]);
+        (step.part, step.is_ready) = (Part::Access, is_ready);
+        Some(step.showing(missing.iter().filter_map(shown)))
     }
 
-    /// Revokes first of all those of `unwanted` that exceed `sources`, and returns the others. One
-    /// that has welcome clients too waits until the group has the rules `coming` for those.
-    pub(super) fn narrow(
-        &mut self,
-        group: &SecurityGroup,
-        unwanted: Vec<Rule>,
-        sources: &BTreeSet<String>,
-        coming: &[Rule],
-    ) -> Vec<Rule> {
-        let (urgent, rest): (Vec<_>, _) = unwanted.into_iter().partition(|rule| {
-            let awaits =
-                |new: &Rule| covers(&rule.source, &new.source) && !has_rule_like(&group.rules, new);
-            exceeds(rule, sources) && !coming.iter().any(awaits)
+    /// Before all else, revokes the rules that are too `wide` and adds the `wanted` ones. A wide
+    /// rule that has welcome clients too goes in the step that admits those, right after that.
+    pub(super) fn narrow(&mut self, group: &SecurityGroup, wide: Vec<Rule>, wanted: &[Rule]) {
+        let (replaced, unwelcome): (Vec<_>, Vec<_>) = wide.into_iter().partition(|rule| {
+            let mut covered = wanted
+                .iter()
+                .filter(|new| covers(&rule.source, &new.source));
+            covered.any(|new| !has_rule_like(&group.rules, new))
         });
-        self.revoke(Stage::Narrow, group, &urgent);
-        rest
+        self.revoke(Stage::Narrow, group, &unwelcome);
+        let step = self.authorize(
+            Stage::Narrow,
+            true,
+            group,
+            wanted,
+            "the sources have changed",
+        );
+        if let Some(step) = step.filter(|_| !replaced.is_empty()) {
+            step.action = Action::Update;
+            step.revoking(group, &replaced);
+        }
     }
 
     pub(super) fn revoke(&mut self, stage: Stage, group: &SecurityGroup, rules: &[Rule]) {
         if !rules.is_empty() {
-            let shown = |rule: &Rule| Difference::of("ingress", Some(rule.to_string()), None);
-            let request = Rule::write("RevokeSecurityGroupIngress", &group.id, rules);
             let step = self.delete(stage, resource(group), "no load balancer needs them");
-            step.showing(rules.iter().filter_map(shown)).send([request]);
-            step.part = Part::Access;
+            step.revoking(group, rules);
         }
     }
 

@@ -57,7 +57,7 @@ pub(super) fn followup(input: PlanInput) -> Option<Followup> {
         return Some(Followup::Confirm);
     }
     let mut rule_edits = draft.steps.iter().filter(|it| it.part == Part::Access);
-    let revokes = rule_edits.any(|it| it.action == Action::Delete);
+    let revokes = rule_edits.any(|it| it.action != Action::Create);
     revokes.then_some(Followup::FreshInstances)
 }
 

@@ -74,15 +74,15 @@ pub(super) fn admit_clients(
         let rule = |(protocol, port): &(&str, u16)| port_rule(protocol, *port, source, "");
         wanted.extend(ports.iter().map(rule).chain([mtu_rule(source, "")]));
     }
-    let mut unwanted = group.rules.clone();
-    unwanted.retain(|rule| !has_rule_like(&wanted, rule));
-    let stage = match unwanted.iter().any(|rule| exceeds(rule, sources)) {
-        true => Stage::Narrow,
-        false => Stage::Create,
-    };
-    let why = "clients must reach the load balancer";
-    draft.authorize(stage, false, group, &wanted, why);
-    draft.narrow(group, unwanted, sources, &wanted)
+    let unwanted = group.rules.iter().filter(|it| !has_rule_like(&wanted, it));
+    let (wide, rest): (Vec<_>, _) = unwanted.cloned().partition(|it| exceeds(it, sources));
+    if wide.is_empty() {
+        let why = "clients must reach the load balancer";
+        draft.authorize(Stage::Create, false, group, &wanted, why);
+    } else {
+        draft.narrow(group, wide, &wanted);
+    }
+    rest
 }
 
 /// Whether the config or any Service names the group, or another balancer has it.

@@ -167,29 +167,20 @@ fn admit(
     sources: &Ranges,
     draft: &mut Draft,
 ) -> Vec<Rule> {
-    let (clients, mut rest) = unwanted(input, group, needs);
-    if is_backend {
-        // The rules that replace a wider one are part of the narrowing.
-        let stage = match clients.iter().any(|rule| exceeds(rule, sources)) {
-            true => Stage::Narrow,
-            false => Stage::Wire,
-        };
-        grant(input, group, needs, stage, draft);
+    let (clients, probes) = unwanted(input, group, needs);
+    let (wide, rest): (Vec<_>, _) = clients.into_iter().partition(|it| exceeds(it, sources));
+    let needed_probes = needs.probes.iter().filter(|_| !needs.probes_covered);
+    let wanted = needs.clients.iter().chain(needed_probes);
+    let wanted = Vec::from_iter(wanted.filter(|_| is_backend).cloned());
+    let is_ready = wide.is_empty() && !input.seen.details.listeners.is_empty();
+    if wide.is_empty() {
+        let why = "clients and health checks must reach the Nodes";
+        draft.authorize(Stage::Wire, is_ready, group, &wanted, why);
+    } else {
+        draft.narrow(group, wide, &wanted);
     }
-    let coming = if is_backend { &needs.clients[..] } else { &[] };
-    rest.extend(draft.narrow(group, clients, sources, coming));
-    rest
-}
-
-fn grant(input: PlanInput, group: &SecurityGroup, needs: &Needs, stage: Stage, draft: &mut Draft) {
-    let is_ready = !input.seen.details.listeners.is_empty();
-    let probes = needs.probes.iter().filter(|_| !needs.probes_covered);
-    let wanted = Vec::from_iter(needs.clients.iter().chain(probes).cloned());
-    let why = "clients and health checks must reach the Nodes";
-    draft.authorize(stage, is_ready, group, &wanted, why);
-
     let mut mtu = Vec::new();
-    for rule in &needs.clients {
+    for rule in needs.clients.iter().filter(|_| is_backend) {
         let present = group.rules.iter().find(|other| other.equals(rule));
         if let Some(owner) = present.and_then(|it| other_owner(input, it)) {
             // The node port has just changed hands, and its last holder is about to revoke this.
@@ -202,13 +193,8 @@ fn grant(input: PlanInput, group: &SecurityGroup, needs: &Needs, stage: Stage, d
     }
     // These rules get a call of their own, as other Services may be adding the same.
     let why = "path MTU discovery must work";
-    draft.authorize(
-        Stage::Wire,
-        is_ready && stage == Stage::Wire,
-        group,
-        &mtu,
-        why,
-    );
+    draft.authorize(Stage::Wire, is_ready, group, &mtu, why);
+    [probes, rest].concat()
 }
 
 /// The rules that must go: those for clients, and those for health checks.
