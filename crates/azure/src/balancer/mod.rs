@@ -1,6 +1,24 @@
 //! Standard load balancers. All Services share two of them and one security group, so one scope
-//! plans for all, and a round writes each shared document once.
+//! plans for all, and a stage writes each shared document once.
+//!
+//! ```text
+//! public IP ◄─ frontend ◄─ rule ─► probe         security group
+//!              (or subnet)  │                      └ rule: sources, ports ─► frontends' or
+//!                           ▼                                                Nodes' addresses
+//!                          pool ◄─ interfaces, instances and models, or the addresses it lists
+//!
+//! lane      one for each      to build                     to remove
+//! Access    security group    narrow ───────┐ ┌─► open     close ─┐
+//! Rest      IP, balancer      IP ─► frontend, rules, pool         └► rules, frontend ─► IP
+//! Backends  VM, scale set                     └─► model ─► machine   leave ─► the balancer
+//! ```
+//!
+//! A pool that lists addresses shares its balancer's ETag, so it is written in that lane.
 
+mod apply;
+mod cache;
+mod effects;
+mod leftovers;
 mod names;
 mod observe;
 mod plan;
@@ -11,38 +29,33 @@ mod spec;
 mod tests;
 mod write;
 
-use std::{
-    collections::BTreeSet,
-    sync::{Arc, Mutex},
-};
+use std::{collections::BTreeSet, convert::Infallible, sync::Arc};
 
 use async_trait::async_trait;
 use kubemoor_model::{
-    Change, CloudError, ErrorClass, IpFamily, Permit, Plan, Reconciler, Scope, Subject,
+    CloudError, ErrorClass, IpFamily, Permit, Scope, Subject,
     services::{
-        BackendNode, Balancers, Leftovers, Outline, Removal, Service, ServiceIntent,
-        ServiceOutcome, ServiceRules,
+        BackendNode, BalancerProvider, Balancers, Effect, Membership, Parsed, ParsedIntent,
+        ParsedService, Scheme, Service, ServicePlan,
     },
 };
-use serde_json::Value;
+use parking_lot::Mutex;
 pub(crate) use settings::Settings;
 use tokio::sync::OnceCell;
 
 use self::{
-    names::Names,
-    observe::{Cache, Observed},
-    resource::{FRONTENDS, Json, PROBES, RULES, SECURITY_RULES, short_id},
-    resource::{
-        member::{Place, place},
-        ownership,
-    },
-    settings::Side,
-    spec::Spec,
-    write::{Kind, Step},
+    cache::Cache,
+    observe::Observed,
+    spec::{Basics, Spec},
+    write::Write,
 };
-use crate::arm::{Arm, lock, means_over_limit};
+use crate::arm::{Arm, means_over_limit};
 
 const FAMILIES: [IpFamily; 2] = [IpFamily::V4, IpFamily::V6];
+const SCHEMES: [Scheme; 2] = [Scheme::Public, Scheme::Internal];
+
+type Intent = ParsedIntent<AzureBalancers>;
+type Wanted = ParsedService<AzureBalancers>;
 
 pub(crate) struct AzureBalancers {
     arm: Arc<Arm>,
@@ -53,191 +66,90 @@ pub(crate) struct AzureBalancers {
 
 impl AzureBalancers {
     pub(crate) fn assemble(arm: Arc<Arm>, settings: Settings) -> Balancers {
-        let home = format!("azure/{}/{}", settings.subscription, settings.group);
-        let all = Arc::new(Self {
+        let account_key = format!("azure/{}/{}", settings.subscription, settings.group);
+        Balancers::new(Self::new(arm, settings), Some(account_key))
+    }
+
+    fn new(arm: Arc<Arm>, settings: Settings) -> Self {
+        Self {
             arm,
             settings,
             zones: OnceCell::new(),
             cache: Mutex::default(),
-        });
-        Balancers {
-            reconciler: all.clone(),
-            rules: all.clone(),
-            leftovers: all,
-            home: Some(home),
         }
     }
 }
 
 #[async_trait]
-impl Reconciler for AzureBalancers {
-    type Intent = ServiceIntent;
+impl BalancerProvider for AzureBalancers {
+    type Basics = Basics;
+    type Spec = Spec;
     type Observed = Observed;
-    type Step = Step;
+    type Followup = Infallible;
+    type Write = Write;
 
-    fn scopes(&self, intent: &ServiceIntent) -> Vec<Scope> {
-        let scope = || Scope(format!("load balancers of {}", self.settings.group));
-        Vec::from_iter((!intent.services.is_empty()).then(scope))
+    const FINALIZERS: &'static [&'static str] = &[];
+
+    fn other_controller(&self, _: &Service) -> Option<String> {
+        None
     }
 
-    async fn observe(&self, _: &Scope, intent: &ServiceIntent) -> Result<Observed, CloudError> {
+    fn parse(&self, service: &Service) -> Parsed<Basics, Spec> {
+        spec::parse(service, &self.settings)
+    }
+
+    fn scope(&self, _: &Service) -> Scope {
+        Scope::Shared(format!("load balancers of {}", self.settings.group))
+    }
+
+    async fn observe(&self, intent: &Intent, _: &Wanted) -> Result<Observed, CloudError> {
         self.read_all(intent).await
+    }
+
+    fn followup(&self, _: &Intent, _: &Wanted, _: &Observed) -> Option<Infallible> {
+        None
+    }
+
+    async fn follow_up(
+        &self,
+        followup: Infallible,
+        _: &Intent,
+        _: &Wanted,
+        _: &mut Observed,
+    ) -> Result<(), CloudError> {
+        match followup {}
+    }
+
+    fn membership(&self, _: &Wanted, node: &BackendNode, _: &Observed) -> Membership {
+        self.settings.membership(node)
     }
 
     fn plan(
         &self,
-        intent: &ServiceIntent,
-        observed: &Observed,
+        intent: &Intent,
+        _: &Wanted,
+        seen: &Observed,
         held: &BTreeSet<Subject>,
-    ) -> Plan<Step, ServiceOutcome> {
-        plan::plan(&self.settings, intent, observed, held)
+    ) -> ServicePlan<Write> {
+        plan::plan(&self.settings, intent, seen, held)
     }
 
-    fn changes(&self, step: &Step) -> Vec<Change> {
-        step.changes.clone()
+    fn effects(&self, write: &Write, seen: &Observed) -> Vec<Effect> {
+        effects::of(write, seen, &self.settings)
     }
 
-    fn removals(&self, step: &Step, observed: &Observed) -> Vec<Removal> {
-        step.removals(observed)
-    }
-
-    async fn apply(&self, step: &Step, permit: &Permit) -> Result<(), CloudError> {
-        if step.kind == Kind::PublicIp {
-            lock(&self.cache).ips.note_write(&step.id, &step.expected);
-        }
-        let outcome = step.send(&self.arm, permit).await;
-        if matches!(step.kind, Kind::Member(_) | Kind::Pool(_)) {
-            let (failing, key) = (&mut lock(&self.cache).failing, step.id.to_lowercase());
-            match &outcome {
-                Err(error) if error.class != ErrorClass::Conflict => {
-                    failing.insert(key, error.clone())
-                }
-                _ => failing.remove(&key),
-            };
-        }
+    async fn apply(&self, write: &Write, permit: &Permit) -> Result<(), CloudError> {
+        self.cache.lock().before_write(write);
+        let outcome = apply::send(write, &self.arm, permit).await;
+        self.cache.lock().after_write(write, &outcome);
         outcome
     }
 
     fn means_full(&self, error: &CloudError) -> bool {
         error.class == ErrorClass::Invalid && means_over_limit(&error.code)
     }
-}
 
-impl ServiceRules for AzureBalancers {
-    fn left_to_others(&self, _: &Service) -> Option<String> {
-        None
-    }
-
-    fn unsupported(&self, service: &Service) -> Vec<String> {
-        spec::unsupported(service)
-    }
-
-    fn outline(&self, service: &Service, intent: &ServiceIntent) -> Result<Outline, String> {
-        let (spec, cluster) = (Spec::read(service, &self.settings)?, &intent.cluster_name);
-        let balancer = self.settings.balancer_id(cluster, spec.side);
-        let group = self.settings.security_group.as_deref().unwrap_or_default();
-        let mut resources = Vec::new();
-        for family_spec in &spec.families {
-            let names = Names::new(service, spec.subnet.as_deref(), family_spec.family);
-            let supplied = family_spec
-                .ip_name
-                .clone()
-                .or(family_spec.address.map(|address| address.to_string()));
-            if spec.side == Side::Public {
-                let name = supplied
-                    .unwrap_or_else(|| names.public_ip(cluster, family_spec.prefix_id.as_deref()));
-                resources.push(format!("publicIPAddresses/{name}"));
-            }
-            let mut ids = vec![
-                format!("{balancer}/{FRONTENDS}/{}", names.frontend()),
-                self.settings
-                    .pool_id(cluster, spec.side, family_spec.family),
-            ];
-            ids.extend(
-                family_spec
-                    .listeners
-                    .iter()
-                    .map(|listener| format!("{balancer}/{RULES}/{}", listener.name)),
-            );
-            let probes: BTreeSet<_> = family_spec
-                .listeners
-                .iter()
-                .flat_map(|listener| &listener.probe)
-                .map(|(name, _)| name)
-                .collect();
-            ids.extend(
-                probes
-                    .iter()
-                    .map(|name| format!("{balancer}/{PROBES}/{name}")),
-            );
-            ids.extend(
-                spec.access
-                    .rules(family_spec.family)
-                    .iter()
-                    .map(|(name, _)| format!("{group}/{SECURITY_RULES}/{name}")),
-            );
-            resources.extend(ids.iter().map(|id| short_id(id).to_owned()));
-        }
-        Ok(Outline {
-            resources,
-            internal: spec.side == Side::Internal,
-            sources: spec.access.sources(),
-        })
-    }
-
-    fn passes_over(&self, _: &Service, node: &BackendNode) -> Option<String> {
-        match place(node, &self.settings) {
-            Place::In => None,
-            Place::AsItIs(why) | Place::Out(why) => Some(why.to_owned()),
-        }
-    }
-
-    fn finalizers(&self) -> &'static [&'static str] {
-        &[]
-    }
-}
-
-#[async_trait]
-impl Leftovers for AzureBalancers {
-    async fn find(&self, intent: &ServiceIntent) -> Result<Vec<String>, CloudError> {
-        let mut observed = Observed {
-            balancers: self.read_balancers(intent).await?,
-            ..Observed::default()
-        };
-        self.read_ips(intent, &mut observed).await?;
-        let services = || intent.services.values().map(|wanted| &wanted.service);
-        let known: BTreeSet<_> = services()
-            .flat_map(|service| [service.balancer_name(), service.qualified_name()])
-            .collect();
-        let is_orphan = |part: &Value| {
-            names::owner(part["name"].text())
-                .is_some_and(|owner| !known.contains(&owner.to_lowercase()))
-        };
-        let mut found = Vec::new();
-        for (balancer, kind) in observed
-            .balancers
-            .values()
-            .flat_map(|balancer| [FRONTENDS, RULES, PROBES].map(|kind| (balancer, kind)))
-        {
-            // A shared frontend keeps the name of its first Service.
-            let is_inherited =
-                |name: &&str| kind == FRONTENDS && !balancer.users(kind, name).all(is_orphan);
-            let orphans = balancer
-                .all(kind)
-                .filter(|part| is_orphan(part))
-                .map(|part| part["name"].text());
-            found.extend(
-                orphans
-                    .filter(|name| !is_inherited(name))
-                    .map(|name| short_id(&balancer.part_id(kind, name)).to_owned()),
-            );
-        }
-        for ip in observed.ips.values() {
-            let holders = ownership::holders(ip, &intent.cluster_name);
-            if !holders.is_empty() && !holders.iter().any(|holder| known.contains(*holder)) {
-                found.push(short_id(ip["id"].text()).to_owned());
-            }
-        }
-        Ok(found)
+    async fn leftovers(&self, intent: &Intent) -> Result<Vec<String>, CloudError> {
+        self.find_leftovers(intent).await
     }
 }

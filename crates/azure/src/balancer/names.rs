@@ -1,9 +1,6 @@
 //! Upstream's names for what a Service has. One wrong letter would replace a live address.
 
-use kubemoor_model::{
-    IpFamily,
-    services::{Protocol, Service},
-};
+use kubemoor_model::{IpFamily, services::Protocol};
 
 use super::resource::last_segment;
 
@@ -28,32 +25,24 @@ pub(super) fn pool_name(cluster: &str, family: IpFamily) -> String {
 }
 
 /// The balancer name of the Service, ours or not, for which a frontend, rule or probe is named.
-pub(super) fn owner(name: &str) -> Option<&str> {
-    let start = name.get(..OWNER_LENGTH)?;
-    (start.starts_with(['a', 'A']) && start.chars().all(|c| c.is_ascii_hexdigit())).then_some(start)
+pub(super) fn owner(name: &str) -> Option<String> {
+    let start = name.get(..OWNER_LENGTH)?.to_ascii_lowercase();
+    (start.starts_with('a') && start.chars().all(|c| c.is_ascii_hexdigit())).then_some(start)
 }
 
-/// The names of one family's half of a Service.
-pub(super) struct Names<'a> {
-    base: String,
-    subnet: Option<&'a str>,
-    suffix: &'static str,
+/// The names that a Service has in one IP family.
+pub(super) struct Names {
+    pub(super) base: String,
+    pub(super) subnet: Option<String>,
+    /// The ID of the prefix that its public IP comes from.
+    pub(super) prefix_id: Option<String>,
+    pub(super) suffix: &'static str,
 }
 
-impl<'a> Names<'a> {
-    pub(super) fn new(service: &Service, subnet: Option<&'a str>, family: IpFamily) -> Self {
-        let is_second_half = family == IpFamily::V6 && service.families.len() > 1;
-        Self {
-            base: service.balancer_name(),
-            subnet,
-            suffix: if is_second_half { "-IPv6" } else { "" },
-        }
-    }
-
+impl Names {
     pub(super) fn frontend(&self) -> String {
-        let whole = self.subnet.map_or(self.base.clone(), |subnet| {
-            format!("{}-{subnet}", self.base)
-        });
+        let subnet = self.subnet.as_ref().map(|subnet| format!("-{subnet}"));
+        let whole = format!("{}{}", self.base, subnet.unwrap_or_default());
         let mut stem = cut(&whole, STEM_LIMIT);
         if stem != whole && !stem.ends_with(char::is_alphabetic) {
             stem.pop();
@@ -62,25 +51,18 @@ impl<'a> Names<'a> {
         stem + self.suffix
     }
 
-    /// A rule's, and its probe's.
+    /// The name of a port's rule, and of its probe.
     pub(super) fn rule(&self, protocol: Protocol, port: u16) -> String {
-        let end = format!("-{protocol}-{port}");
-        let room = STEM_LIMIT.saturating_sub(self.base.len() + end.len() + 1);
-        let subnet = self.subnet.map(|subnet| format!("-{}", cut(subnet, room)));
-        format!(
-            "{}{}{end}{}",
-            self.base,
-            subnet.unwrap_or_default(),
-            self.suffix
-        )
+        let (Self { base, suffix, .. }, end) = (self, format!("-{protocol}-{port}"));
+        let room = STEM_LIMIT.saturating_sub(base.len() + end.len() + 1);
+        let subnet = self.subnet.as_ref().map(|it| format!("-{}", cut(it, room)));
+        format!("{base}{}{end}{suffix}", subnet.unwrap_or_default())
     }
 
-    pub(super) fn public_ip(&self, cluster: &str, prefix_id: Option<&str>) -> String {
-        let prefix = prefix_id.map(|id| format!("-{}", last_segment(id)));
-        cut(
-            &format!("{cluster}-{}{}", self.base, prefix.unwrap_or_default()),
-            STEM_LIMIT,
-        ) + self.suffix
+    pub(super) fn public_ip(&self, cluster: &str) -> String {
+        let prefix = (self.prefix_id.as_ref()).map(|id| format!("-{}", last_segment(id)));
+        let whole = format!("{cluster}-{}{}", self.base, prefix.unwrap_or_default());
+        cut(&whole, STEM_LIMIT) + self.suffix
     }
 }
 
@@ -100,15 +82,9 @@ pub(super) fn allow_rule(
     sources: &[String],
     ports: &[String],
 ) -> String {
-    let digest = md5::compute(format!(
-        "{protocol}_{}_{}",
-        sources.join(","),
-        ports.join(",")
-    ));
-    format!(
-        "{SECURITY_RULE_PREFIX}_allow_{}_{digest:x}",
-        version(family)
-    )
+    let (sources, ports, version) = (sources.join(","), ports.join(","), version(family));
+    let digest = md5::compute(format!("{protocol}_{sources}_{ports}"));
+    format!("{SECURITY_RULE_PREFIX}_allow_{version}_{digest:x}")
 }
 
 pub(super) fn deny_rule(family: IpFamily) -> String {

@@ -1,30 +1,29 @@
 //! What the config says about load balancers.
 
-use kubemoor_model::{ConfigError, IpFamily};
+use kubemoor_model::{
+    ConfigError,
+    services::{BackendNode, Membership, Scheme},
+};
 use serde_json::{Value, json};
 
-use super::{names::pool_name, resource::POOLS};
+use super::SCHEMES;
 use crate::{config, tags::Tags};
 
+/// The labels that [`Settings::membership`] reads.
+pub(super) const NODE_LABELS: [&str; 4] = [
+    "node-role.kubernetes.io/control-plane",
+    "node-role.kubernetes.io/master",
+    "kubernetes.io/role",
+    "kubernetes.azure.com/resource-group",
+];
 const POOL_TYPE: &str = "loadBalancerBackendPoolConfigurationType";
 const PROBE_PORT: &str = "clusterServiceSharedLoadBalancerHealthProbePort";
-
-/// The cluster's two load balancers.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
-pub(super) enum Side {
-    Public,
-    Internal,
-}
-
-impl Side {
-    pub(super) const BOTH: [Self; 2] = [Self::Public, Self::Internal];
-}
 
 pub(crate) struct Settings {
     /// The machines' subscription and resource group, in lower case.
     pub(super) subscription: String,
     pub(super) group: String,
-    network_subscription: String,
+    pub(super) network_subscription: String,
     balancer_group: String,
     balancer_name: Option<String>,
     pub(super) location: Option<String>,
@@ -35,8 +34,8 @@ pub(crate) struct Settings {
     pub(super) private_link_group: String,
     /// Pools list addresses, rather than being named by interfaces.
     pub(super) by_address: bool,
-    pub(super) preconfigured: &'static [Side],
-    pub(super) excludes_control_plane: bool,
+    pub(super) preconfigured: &'static [Scheme],
+    excludes_control_plane: bool,
     pub(super) disables_snat: bool,
     pub(super) mutates_ip_tags: bool,
     /// The port and path of the probe that Services share, if they do.
@@ -55,26 +54,12 @@ impl Settings {
         };
         let network_subscription = name_or("networkResourceSubscriptionID", subscription)?;
         // A cluster with no load balancer has no need for these to be right.
-        let usable = |key| {
-            keys.name(key)
-                .inspect_err(|error| tracing::warn!("{error}"))
-                .ok()
-                .flatten()
-        };
+        let warn = |error: &ConfigError| tracing::warn!("{error}");
+        let usable = |key| keys.name(key).inspect_err(warn).ok().flatten();
         let id = |name_key, group_key, kind: &str| {
             let start = collection(&network_subscription, &name_or(group_key, group)?, kind);
             Ok::<_, ConfigError>(usable(name_key).map(|name| format!("{start}/{name}")))
         };
-        let probe_port = match keys.whole_number(PROBE_PORT)? {
-            0 => 10256,
-            port => u16::try_from(port)
-                .map_err(|_| keys.error(PROBE_PORT, "expected a port, up to 65535"))?,
-        };
-        let probe_path = keys.text("clusterServiceSharedLoadBalancerHealthProbePath")?;
-        let shares_probe = keys.choice(
-            "clusterServiceLoadBalancerHealthProbeMode",
-            &["servicenodeport", "shared"],
-        )? == Some("shared");
         let is_at_edge = keys
             .choice("extendedLocationType", &["EdgeZone"])?
             .is_some();
@@ -104,15 +89,14 @@ impl Settings {
                 &["external", "internal", "all"],
             )? {
                 None => &[],
-                Some("external") => &[Side::Public],
-                Some("internal") => &[Side::Internal],
-                Some(_) => &Side::BOTH,
+                Some("external") => &[Scheme::Public],
+                Some("internal") => &[Scheme::Internal],
+                Some(_) => &SCHEMES,
             },
             excludes_control_plane: keys.flag_or_true("excludeMasterFromStandardLB")?,
             disables_snat: keys.flag("disableOutboundSNAT")?,
             mutates_ip_tags: keys.flag("enableIPTagMutationForExistingPublicIP")?,
-            shared_probe: shares_probe
-                .then(|| (probe_port, probe_path.unwrap_or("/healthz").to_owned())),
+            shared_probe: shared_probe(keys)?,
             tags: Tags::read(keys)?,
             network_subscription,
         })
@@ -122,56 +106,59 @@ impl Settings {
     pub(crate) fn unsupported(
         keys: &config::Settings,
     ) -> Result<Vec<(&'static str, &'static str)>, ConfigError> {
-        let is = |key, word: &str| {
-            Ok::<_, ConfigError>(
-                keys.text(key)?
-                    .is_some_and(|text| text.eq_ignore_ascii_case(word)),
-            )
+        let is = |key, word| {
+            keys.text(key)
+                .map(|it| it.is_some_and(|it| it.eq_ignore_ascii_case(word)))
         };
-        let (sku, several) = (
-            "loadBalancerSku",
-            "multipleStandardLoadBalancerConfigurations",
-        );
-        let (gateway, migration) = (
-            "serviceGatewayEnabled",
-            "enableMigrateToIPBasedBackendPoolAPI",
-        );
-        let checks = [
-            (
-                is(sku, "basic")?,
-                sku,
-                "the basic SKU is not supported; use standard",
+        let mut found = Vec::new();
+        let mut refuse =
+            |key, is_asked: bool, cause| found.extend(is_asked.then_some((key, cause)));
+        let key = "loadBalancerSku";
+        let cause = "the basic SKU is not supported; use standard";
+        refuse(key, is(key, "basic")?, cause);
+        let cause = "the service SKU is not supported; use standard";
+        refuse(key, is(key, "service")?, cause);
+        let cause = "podIP pools are not supported; use nodeIPConfiguration or nodeIP";
+        refuse(POOL_TYPE, is(POOL_TYPE, "podIP")?, cause);
+        let key = "multipleStandardLoadBalancerConfigurations";
+        let cause = "several load balancers are not supported";
+        refuse(key, keys.has(key), cause);
+        let key = "serviceGatewayEnabled";
+        refuse(key, keys.flag(key)?, "the service gateway is not supported");
+        let key = "enableMigrateToIPBasedBackendPoolAPI";
+        let cause =
+            "the migration API is not supported; remove the key once the pools are migrated";
+        refuse(key, keys.flag(key)?, cause);
+        Ok(found)
+    }
+
+    /// Azure's own rule for a Node, which is the same for every Service.
+    pub(super) fn membership(&self, node: &BackendNode) -> Membership {
+        let [control_plane, master, role, group] = NODE_LABELS.map(|key| node.labels.get(key));
+        let is_control_plane = control_plane.or(master).is_some() || role == Some("master");
+        let machine = node.provider_id.as_ref().and_then(|id| id.as_azure());
+        let mut groups = machine.iter().map(|it| it.group).chain(group);
+        let is_elsewhere = groups.any(|it| !it.is_empty() && it.to_lowercase() != self.group);
+        match (self.by_address, machine) {
+            (true, _) if is_control_plane => {
+                Membership::Remove("it is a control-plane Node".into())
+            }
+            (true, _) if node.internal_ips.is_empty() => {
+                Membership::Keep("it has no InternalIP".into())
+            }
+            (true, _) => Membership::Add,
+            _ if is_elsewhere => Membership::Remove(
+                "it is in another resource group, and pools are of type nodeIPConfiguration".into(),
             ),
-            (
-                is(sku, "service")?,
-                sku,
-                "the service SKU is not supported; use standard",
+            _ if is_control_plane && self.excludes_control_plane => Membership::Keep(
+                "it is a control-plane Node, and excludeMasterFromStandardLB is on".into(),
             ),
-            (
-                is(POOL_TYPE, "podIP")?,
-                POOL_TYPE,
-                "podIP pools are not supported; use nodeIPConfiguration or nodeIP",
-            ),
-            (
-                keys.has(several),
-                several,
-                "several load balancers are not supported",
-            ),
-            (
-                keys.flag(gateway)?,
-                gateway,
-                "the service gateway is not supported",
-            ),
-            (
-                keys.flag(migration)?,
-                migration,
-                "the migration API is not supported; remove the key once the pools are migrated",
-            ),
-        ];
-        Ok(checks
-            .into_iter()
-            .filter_map(|(asked, key, cause)| asked.then_some((key, cause)))
-            .collect())
+            (_, None) => Membership::UNIDENTIFIED,
+            (_, Some(machine)) if machine.subscription.to_lowercase() != self.subscription => {
+                Membership::Blocked("its machine is in another subscription".into())
+            }
+            _ => Membership::Add,
+        }
     }
 
     /// The path under which a group lists network resources of one kind.
@@ -179,29 +166,13 @@ impl Settings {
         collection(&self.network_subscription, group, kind)
     }
 
-    /// The same for the whole subscription.
-    pub(super) fn subscription_wide(&self, kind: &str) -> String {
-        let subscription = &self.network_subscription;
-        format!("/subscriptions/{subscription}/providers/Microsoft.Network/{kind}")
-    }
-
-    pub(super) fn balancer_id(&self, cluster: &str, side: Side) -> String {
+    pub(super) fn balancer_id(&self, cluster: &str, scheme: Scheme) -> String {
         let name = self.balancer_name.as_deref().unwrap_or(cluster);
-        let suffix = if side == Side::Internal {
-            "-internal"
-        } else {
-            ""
-        };
         let balancers = self.collection(&self.balancer_group, "loadBalancers");
-        format!("{balancers}/{name}{suffix}")
-    }
-
-    pub(super) fn pool_id(&self, cluster: &str, side: Side, family: IpFamily) -> String {
-        format!(
-            "{}/{POOLS}/{}",
-            self.balancer_id(cluster, side),
-            pool_name(cluster, family)
-        )
+        match scheme {
+            Scheme::Public => format!("{balancers}/{name}"),
+            Scheme::Internal => format!("{balancers}/{name}-internal"),
+        }
     }
 
     /// What every new load balancer and public IP starts as.
@@ -213,6 +184,18 @@ impl Settings {
         }
         resource
     }
+}
+
+fn shared_probe(keys: &config::Settings) -> Result<Option<(u16, String)>, ConfigError> {
+    let too_high = |_| keys.error(PROBE_PORT, "expected a port, up to 65535");
+    let port = match keys.whole_number(PROBE_PORT)? {
+        0 => 10256,
+        port => u16::try_from(port).map_err(too_high)?,
+    };
+    let path = keys.text("clusterServiceSharedLoadBalancerHealthProbePath")?;
+    let modes = ["servicenodeport", "shared"];
+    let mode = keys.choice("clusterServiceLoadBalancerHealthProbeMode", &modes)?;
+    Ok((mode == Some("shared")).then(|| (port, path.unwrap_or("/healthz").to_owned())))
 }
 
 fn collection(subscription: &str, group: &str, kind: &str) -> String {

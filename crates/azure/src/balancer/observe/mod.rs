@@ -12,158 +12,132 @@ use std::{
 use futures::future::{join_all, try_join_all};
 use ipnet::IpNet;
 use kubemoor_model::{
-    CloudError, ErrorClass, Standing,
-    services::{BackendNode, ServiceIntent, ServiceOutcome},
+    CloudError, ErrorClass, IpFamily,
+    services::{BackendNode, Scheme, ServiceStatus},
 };
 use serde_json::Value;
 
-pub(super) use self::ips::ip_group_of;
-use self::{ips::IpCache, machines::Attachment};
+pub(super) use self::machines::Machine;
 use super::{
-    AzureBalancers,
-    resource::member::Member,
-    resource::ownership::serves_only_services,
-    resource::{Balancer, FRONTENDS, Json, SECURITY_RULES, short_id},
-    settings::Side,
-    spec::{Annotations, Spec, keys},
+    AzureBalancers, Intent, SCHEMES,
+    resource::{
+        Balancer, Forwarding, Json, Member, RULES, ResourceId, SECURITY_RULES, referred, short_id,
+        transport,
+    },
 };
-use crate::arm::{Api, Target, is_refusal, lock};
+use crate::arm::{Api, Target, is_refusal};
 
 /// A read that only some Services need, or where its failure leaves them.
-pub(super) type Partial<T> = Result<T, Standing<ServiceOutcome>>;
+type Partial<T> = Result<T, ServiceStatus>;
 
 #[derive(Clone, Default)]
 pub(crate) struct Observed {
-    pub(super) balancers: BTreeMap<Side, Balancer>,
-    /// The public IPs of `ip_groups`, by lower-case ID.
-    pub(super) ips: BTreeMap<String, Value>,
+    pub(super) balancers: BTreeMap<ResourceId, Balancer>,
+    /// The public IPs of `ip_groups`.
+    pub(super) ips: BTreeMap<ResourceId, Value>,
     pub(super) ip_groups: BTreeMap<String, Partial<()>>,
     pub(super) security_group: Option<Value>,
-    /// The ranges of each subnet, by lower-case ID.
-    pub(super) subnets: BTreeMap<String, Partial<Vec<IpNet>>>,
+    /// The ranges of each subnet.
+    pub(super) subnets: BTreeMap<ResourceId, Partial<Vec<IpNet>>>,
     pub(super) zones: Vec<String>,
-    /// Those whose pools may have to change, by lower-case ID.
-    pub(super) members: BTreeMap<String, Member>,
+    /// The machine behind each provider ID, by that ID's key.
+    pub(super) machines: BTreeMap<String, Machine>,
+    /// The interfaces, instances and models whose pools may have to change.
+    pub(super) members: BTreeMap<ResourceId, Member>,
     /// The load balancers that no Service wants, all of whose members were read.
-    pub(super) draining: BTreeSet<Side>,
-    /// The lower-case IDs of the pools that were found missing, and so are not preconfigured.
-    pub(super) own_pools: BTreeSet<String>,
-    /// Why the last write of a member or a pool failed, by lower-case ID.
-    pub(super) failing: BTreeMap<String, CloudError>,
+    pub(super) unwanted: BTreeSet<ResourceId>,
+    /// The pools that were once found missing, and so are not preconfigured.
+    pub(super) own_pools: BTreeSet<ResourceId>,
+    /// Why the last write of a member or a pool failed.
+    pub(super) failing: BTreeMap<ResourceId, CloudError>,
     /// The UIDs of the Services that were leaving, so that all they might have was sought.
     pub(super) leavers: BTreeSet<String>,
     /// Nodes as they were before they were deleted, or changed their machine or address.
     pub(super) departed: Vec<BackendNode>,
     /// Addresses in security rules that nothing in the virtual network has.
     pub(super) free_addresses: Vec<Ipv4Addr>,
-    /// The private link service on a frontend, by the frontend's lower-case ID.
-    pub(super) private_links: BTreeMap<String, String>,
-}
-
-/// What earlier reads and writes showed. It says where to look; it never justifies a removal.
-#[derive(Default)]
-pub(super) struct Cache {
-    pub(super) ips: IpCache,
-    own_pools: BTreeSet<String>,
-    nodes: std::sync::Arc<[BackendNode]>,
-    departed: Vec<BackendNode>,
-    /// By lower-case VM name, as of `attachments_revision` of the Nodes.
-    attachments: BTreeMap<String, Attachment>,
-    attachments_revision: Option<u64>,
-    /// When each unknown address in the security rules was found in use.
-    occupied: BTreeMap<Ipv4Addr, tokio::time::Instant>,
-    pub(super) failing: BTreeMap<String, CloudError>,
+    /// The name of the private link service on each frontend.
+    pub(super) private_links: BTreeMap<ResourceId, String>,
 }
 
 /// A 404 with any other code, or with none, says nothing of the resource.
 fn is_absent(error: &CloudError) -> bool {
-    error.class == ErrorClass::NotFound
-        && matches!(
-            error.code.as_str(),
-            "ResourceNotFound" | "NotFound" | "ParentResourceNotFound"
-        )
+    let codes = ["ResourceNotFound", "NotFound", "ParentResourceNotFound"];
+    error.class == ErrorClass::NotFound && codes.contains(&error.code.as_str())
 }
 
 impl AzureBalancers {
-    pub(super) async fn read_all(&self, intent: &ServiceIntent) -> Result<Observed, CloudError> {
-        let staying = intent.services.values().filter(|wanted| !wanted.leaving);
-        let specs: Vec<_> = staying
-            .filter_map(|wanted| Spec::read(&wanted.service, &self.settings).ok())
-            .collect();
-        let (balancers, security_group, zones) = tokio::try_join!(
-            self.read_balancers(intent),
-            self.read_security_group(),
-            self.zones()
-        )?;
-        let leaving = intent.services.values().filter(|wanted| wanted.leaving);
-        let mut observed = Observed {
-            leavers: leaving.map(|wanted| wanted.service.uid.clone()).collect(),
-            balancers,
-            security_group,
-            zones,
-            ..Observed::default()
-        };
-        for (side, balancer) in &observed.balancers {
-            let is_needed = specs.iter().any(|spec| spec.side == *side)
-                || self.settings.preconfigured.contains(side);
-            if !is_needed && serves_only_services(balancer, intent) {
-                observed.draining.insert(*side);
+    pub(super) async fn read_all(&self, intent: &Intent) -> Result<Observed, CloudError> {
+        let (leaving, staying): (Vec<_>, Vec<_>) =
+            intent.services.values().partition(|it| it.leaving);
+        let specs = Vec::from_iter(staying.iter().flat_map(|wanted| &wanted.parsed.spec));
+        let balancers = self.read_balancers(intent);
+        let (mut seen, group, zones) =
+            tokio::try_join!(balancers, self.read_security_group(), self.zones())?;
+        (seen.security_group, seen.zones) = (group, zones);
+        seen.leavers = leaving.iter().map(|it| it.service.uid.clone()).collect();
+        for (id, balancer) in &seen.balancers {
+            let is_needed = specs.iter().any(|spec| spec.scheme == balancer.scheme)
+                || self.settings.preconfigured.contains(&balancer.scheme);
+            if !is_needed && balancer.serves_only_services(&intent.cluster_name) {
+                seen.unwanted.insert(id.clone());
             }
         }
         self.find_ips_in_other_groups(intent).await;
-        self.read_ips(intent, &mut observed).await?;
-        let subnets: BTreeMap<_, _> = specs
-            .iter()
-            .filter_map(|spec| spec.subnet_id(&self.settings))
-            .map(|id| (id.to_lowercase(), id))
-            .collect();
-        let reads = subnets
-            .into_iter()
-            .map(|(key, id)| async move { (key, self.read_subnet(&id).await) });
-        observed.subnets = join_all(reads).await.into_iter().collect();
-        observed.private_links = self.read_private_links(intent).await?;
-        self.read_members(intent, &specs, &mut observed).await?;
-        observed.free_addresses = self.read_free_addresses(intent, &observed).await?;
-        let failing = &mut lock(&self.cache).failing;
-        let is_pool = |id: &str| id.contains("/backendaddresspools/");
-        failing.retain(|id, _| is_pool(id) || observed.members.contains_key(id));
-        observed.failing = failing.clone();
-        Ok(observed)
+        self.read_ips(intent, &mut seen).await?;
+        let subnets = specs.iter().flat_map(|spec| &spec.subnet_id);
+        let subnets = BTreeMap::from_iter(subnets.map(|id| (ResourceId::new(id), id)));
+        let ranges = join_all(subnets.values().map(|id| self.read_subnet(id))).await;
+        seen.subnets = subnets.into_keys().zip(ranges).collect();
+        if (leaving.iter()).any(|wanted| wanted.parsed.basics.asks_for_private_link) {
+            seen.private_links = self.read_private_links().await?;
+        }
+        seen.departed = (self.cache.lock()).departed(&intent.nodes, seen.security_group.as_ref());
+        self.read_members(intent, &specs, &mut seen).await?;
+        seen.free_addresses = self.read_free_addresses(intent, &seen).await?;
+        let mut cache = self.cache.lock();
+        let is_pool = |id: &ResourceId| seen.balancers.contains_key(&id.owner());
+        (cache.failing).retain(|id, _| is_pool(id) || seen.members.contains_key(id));
+        (seen.failing, seen.own_pools) = (cache.failing.clone(), cache.own_pools.clone());
+        Ok(seen)
     }
 
-    async fn read_optional(&self, target: &Target) -> Result<Option<Value>, CloudError> {
-        match self.arm.get(target).await {
+    async fn read_optional(&self, target: Target) -> Result<Option<Value>, CloudError> {
+        match self.arm.get(&target).await {
             Err(error) if is_absent(&error) => Ok(None),
             outcome => outcome.map(Some),
         }
     }
 
-    /// Reads each directly: if a listing lacked one, its Services would seem to have nothing.
-    pub(super) async fn read_balancers(
-        &self,
-        intent: &ServiceIntent,
-    ) -> Result<BTreeMap<Side, Balancer>, CloudError> {
-        let id_of = |side| self.settings.balancer_id(&intent.cluster_name, side);
-        let targets =
-            Side::BOTH.map(|side| Target::new("load_balancers_get", Api::Network, id_of(side)));
-        let found = try_join_all(targets.iter().map(|target| self.read_optional(target))).await?;
-        let mut balancers = BTreeMap::new();
-        for (side, document) in Side::BOTH.into_iter().zip(found) {
+    /// Lists a collection that the controller may lack the right to list, which then seems empty.
+    async fn list_if_allowed(&self, target: &Target) -> Result<Vec<Value>, CloudError> {
+        match self.arm.list(target).await {
+            Err(error) if is_refusal(&error) => Ok(Vec::new()),
+            outcome => outcome.map(|listing| listing.items),
+        }
+    }
+
+    /// Reads each balancer directly: if a listing lacked one, its Services would seem to have nothing.
+    pub(super) async fn read_balancers(&self, intent: &Intent) -> Result<Observed, CloudError> {
+        let ids = SCHEMES.map(|scheme| self.settings.balancer_id(&intent.cluster_name, scheme));
+        let read = |id| self.read_optional(Target::new("load_balancers_get", Api::Network, id));
+        let found = try_join_all(ids.clone().map(read)).await?;
+        let mut seen = Observed::default();
+        for ((scheme, id), document) in SCHEMES.into_iter().zip(ids).zip(found) {
             let Some(document) = document else { continue };
             let doubt = if document["sku"]["name"].is("Basic") {
                 "has the Basic SKU, which is not supported"
             } else if !Balancer::has_unique_names(&document) {
                 "came back in an unknown shape"
             } else {
-                balancers.insert(side, Balancer::new(id_of(side), document));
+                let balancer = Balancer::new(&id, scheme, document);
+                seen.balancers.insert(ResourceId::new(&id), balancer);
                 continue;
             };
-            return Err(CloudError::new(
-                ErrorClass::Invalid,
-                format!("{} {doubt}", short_id(&id_of(side))),
-            ));
+            let message = format!("{} {doubt}", short_id(&id));
+            return Err(CloudError::new(ErrorClass::Invalid, message));
         }
-        Ok(balancers)
+        Ok(seen)
     }
 
     async fn read_security_group(&self) -> Result<Option<Value>, CloudError> {
@@ -175,7 +149,7 @@ impl AzureBalancers {
             group["properties"].is_object() && (rules.is_array() || rules.is_null())
         };
         let target = Target::new("security_groups_get", Api::Network, id);
-        match self.read_optional(&target).await? {
+        match self.read_optional(target).await? {
             Some(group) if !is_sound(&group) => Err(CloudError::new(
                 ErrorClass::Transient,
                 format!("{} came back in an unknown shape", short_id(id)),
@@ -190,21 +164,15 @@ impl AzureBalancers {
             return Ok(Vec::new());
         }
         let read = || async {
-            let path = format!(
-                "/subscriptions/{}/providers/Microsoft.Compute",
-                self.settings.subscription
-            );
-            let provider: Value = self
-                .arm
-                .get(&Target::new("providers_get", Api::Providers, path))
-                .await?;
+            let subscription = &self.settings.subscription;
+            let path = format!("/subscriptions/{subscription}/providers/Microsoft.Compute");
+            let target = Target::new("providers_get", Api::Providers, path);
+            let provider: Value = self.arm.get(&target).await?;
             let fold = |name: &str| name.replace(' ', "").to_lowercase();
             let here = fold(self.settings.location.as_deref().unwrap_or_default());
-            let types = provider["resourceTypes"].items().iter();
-            let mappings = types
+            let zones = (provider["resourceTypes"].items().iter())
                 .filter(|each| each["resourceType"].is("virtualMachines"))
-                .flat_map(|each| each["zoneMappings"].items());
-            let zones = mappings
+                .flat_map(|each| each["zoneMappings"].items())
                 .filter(|each| fold(each["location"].text()) == here)
                 .flat_map(|each| each["zones"].items());
             let zones: BTreeSet<_> = zones.map(|zone| zone.text().to_owned()).collect();
@@ -214,93 +182,66 @@ impl AzureBalancers {
     }
 
     async fn read_subnet(&self, id: &str) -> Partial<Vec<IpNet>> {
-        let subnet = self
-            .arm
-            .get::<Value>(&Target::new("subnets_get", Api::Network, id))
-            .await;
-        let subnet = subnet.map_err(|error| match is_absent(&error) {
-            true => Standing::Refused(format!("the subnet {} does not exist", short_id(id))),
-            false => Standing::Unknown(format!("{}: {error}", short_id(id))),
-        })?;
-        let prefixes = subnet
-            .property("addressPrefixes")
-            .items()
-            .iter()
-            .chain([subnet.property("addressPrefix")]);
-        Ok(prefixes
-            .filter_map(|prefix| prefix.text().parse().ok())
-            .collect())
+        let (target, name) = (Target::new("subnets_get", Api::Network, id), short_id(id));
+        let absent = ServiceStatus::Refused(format!("the subnet {name} does not exist").into());
+        let unread = |error| ServiceStatus::Unknown(format!("{name}: {error}"));
+        let subnet = (self.read_optional(target).await.map_err(unread)?).ok_or(absent)?;
+        let several = subnet.property("addressPrefixes").items().iter();
+        let prefixes = several.chain([subnet.property("addressPrefix")]);
+        Ok(prefixes.filter_map(|it| it.text().parse().ok()).collect())
     }
 
-    /// Only a leaving Service that asks for a private link service makes these matter.
-    async fn read_private_links(
-        &self,
-        intent: &ServiceIntent,
-    ) -> Result<BTreeMap<String, String>, CloudError> {
+    async fn read_private_links(&self) -> Result<BTreeMap<ResourceId, String>, CloudError> {
+        let group = &self.settings.private_link_group;
+        let path = self.settings.collection(group, "privateLinkServices");
+        let target = Target::new("private_link_services_list", Api::Network, path);
         let mut links = BTreeMap::new();
-        let mut leaving = intent.services.values().filter(|wanted| wanted.leaving);
-        if !leaving.any(|wanted| Annotations(&wanted.service).flag(keys::PRIVATE_LINK)) {
-            return Ok(links);
-        }
-        let path = self
-            .settings
-            .collection(&self.settings.private_link_group, "privateLinkServices");
-        let services = match self
-            .arm
-            .list::<Value>(&Target::new(
-                "private_link_services_list",
-                Api::Network,
-                path,
-            ))
-            .await
-        {
-            Ok(listing) => listing.items,
-            Err(error) if is_refusal(&error) => Vec::new(),
-            Err(error) => return Err(error),
-        };
-        for service in services {
-            let frontends = service
-                .property("loadBalancerFrontendIpConfigurations")
-                .items();
-            links.extend(
-                frontends
-                    .iter()
-                    .map(|frontend| (frontend.key(), service["name"].text().to_owned())),
-            );
+        for service in self.list_if_allowed(&target).await? {
+            let frontends = service.property("loadBalancerFrontendIpConfigurations");
+            links.extend((frontends.items().iter()).map(|it| (it.key(), service.name().into())));
         }
         Ok(links)
     }
 }
 
 impl Observed {
+    pub(super) fn balancer(&self, scheme: Scheme) -> Option<&Balancer> {
+        self.balancers.values().find(|it| it.scheme == scheme)
+    }
+
     /// The address of a frontend, if it has one yet.
-    pub(super) fn address_of<'a>(&'a self, frontend: &'a Value) -> Option<String> {
-        let address = match self.ips.get(&frontend.property("publicIPAddress").key()) {
-            Some(ip) => ip.property("ipAddress"),
-            None => frontend.property("privateIPAddress"),
-        };
-        address
-            .as_str()
-            .filter(|address| !address.is_empty())
-            .map(canonical)
+    pub(super) fn address_of(&self, frontend: &Value) -> Option<String> {
+        match self.ips.get(&frontend.public_ip()) {
+            Some(ip) => ip.address("ipAddress"),
+            None => frontend.address("privateIPAddress"),
+        }
     }
 
-    /// The frontend that uses each public IP, by the IP's lower-case ID.
-    pub(super) fn frontends_by_ip(&self) -> BTreeMap<String, &Value> {
-        let frontends = self
-            .balancers
-            .get(&Side::Public)
-            .into_iter()
-            .flat_map(|balancer| balancer.all(FRONTENDS));
-        frontends
-            .map(|frontend| (frontend.property("publicIPAddress").key(), frontend))
-            .collect()
+    /// The load-balancing rules whose names begin with `base`, on every balancer.
+    pub(super) fn forwardings<'a>(&'a self, base: &str) -> impl Iterator<Item = Forwarding<'a>> {
+        (self.balancers.values()).flat_map(|balancer| self.forwardings_in(balancer, base))
     }
-}
 
-/// One spelling for each address. Any other text stays as it is.
-pub(super) fn canonical(address: &str) -> String {
-    address
-        .parse::<std::net::IpAddr>()
-        .map_or_else(|_| address.to_owned(), |ip| ip.to_string())
+    pub(super) fn forwardings_in<'a>(
+        &'a self,
+        balancer: &'a Balancer,
+        base: &str,
+    ) -> impl Iterator<Item = Forwarding<'a>> {
+        balancer.named_for(RULES, base).map(|rule| Forwarding {
+            name: rule.name(),
+            scheme: balancer.scheme,
+            family: match referred(rule, "backendAddressPool")
+                .to_lowercase()
+                .ends_with("-ipv6")
+            {
+                true => IpFamily::V6,
+                false => IpFamily::V4,
+            },
+            address: (balancer.frontend_of(rule)).and_then(|frontend| self.address_of(frontend)),
+            floats: *rule.property("enableFloatingIP") == true,
+            protocol: transport(rule.property("protocol").text()),
+            frontend_port: rule.property("frontendPort").as_u64().unwrap_or_default(),
+            port: rule.property("backendPort").as_u64().unwrap_or_default(),
+        })
+    }
 }

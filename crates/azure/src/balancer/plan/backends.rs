@@ -1,356 +1,305 @@
 //! The members of backend pools, whether a pool lists addresses or machines name the pool.
 
-use std::collections::{BTreeMap, BTreeSet};
+use std::{
+    borrow::Cow,
+    collections::{BTreeMap, BTreeSet},
+    sync::Arc,
+};
 
 use kubemoor_model::{
-    Action, Change, Difference, ErrorClass, IpFamily, Subject, services::BackendNode,
+    Action, ErrorClass, IpFamily, Subject,
+    services::{BackendNode, Backends, Membership, Scheme},
 };
 use serde_json::{Value, json};
 
-use super::{Planner, ServiceState, change};
+use super::{Planner, ServiceState, Step, change, published, stage::step, with_field};
 use crate::balancer::{
     FAMILIES,
     names::pool_name,
-    observe::{Observed, canonical},
-    resource::member::{
-        Member, MemberKind, POOL_LINKS, Place, configuration_of, member_ids, place,
+    resource::{
+        Balancer, Json, Member, MemberKind, POOL_ADDRESSES, POOL_LINKS, POOLS, ResourceId,
+        last_segment, listed_address, listed_addresses, member_ids, short_id,
     },
-    resource::{Json, POOLS, RULES, referred, short_id},
-    settings::Side,
-    write::{Kind, Step},
+    write::{Kind, Write},
 };
 
-const ADDRESSES: &str = "loadBalancerBackendAddresses";
+/// The Node that each interface, instance or model is written for, and what is done about it.
+type Places<'a> = BTreeMap<&'a ResourceId, (&'a BackendNode, &'a Membership)>;
 
-pub(super) struct Placement {
-    pub(super) steps: Vec<Step>,
-    /// The load balancers that machines have yet to join.
-    pub(super) awaited: BTreeSet<Side>,
-    /// Why one of the writes fails, if time will not mend it.
-    pub(super) trouble: Option<String>,
-}
-
-/// One of the cluster's pools whose members are ours to decide.
-struct Pool<'a> {
-    side: Side,
-    family: IpFamily,
+/// One of the cluster's pools that is in use, or about to go.
+pub(super) struct Pool {
+    pub(super) scheme: Scheme,
+    pub(super) family: IpFamily,
     id: String,
-    document: &'a Value,
+    /// What is written for each Node.
+    decided: Backends,
+    /// The same for reports, where a Node whose write Azure refuses counts as blocked.
+    pub(super) backends: Arc<Backends>,
+    /// Nodes have yet to join it.
+    pub(super) is_filling: bool,
+    /// A write that Azure refuses, if no blocked Node tells of it.
+    pub(super) failure: Option<String>,
+    /// Whether its members may be written in this stage.
+    pub(super) is_writable: bool,
     /// The Service on whose behalf its load balancer is about to be deleted.
-    deleted_for: Option<&'a Subject>,
+    deleted_for: Option<Subject>,
 }
 
 impl Planner<'_> {
-    pub(super) fn place_members(&self, states: &[ServiceState], deletions: &[Step]) -> Placement {
-        let pools = self.pools(states, deletions);
-        let has_backends = self
-            .intent
-            .nodes
-            .iter()
-            .any(|node| place(node, self.settings) == Place::In);
-        let mut awaited = BTreeSet::new();
-        let edits = self
-            .cloud
-            .members
-            .values()
-            .filter_map(|member| self.plan_member(member, &pools, has_backends, &mut awaited));
-        // A set takes one write at a time, but a model that can't be written holds up no machine.
-        let goes_first = |step: &Step| {
-            step.kind == Kind::Member(MemberKind::Model)
-                && !self.cloud.failing.contains_key(&step.id.to_lowercase())
-        };
-        let (models, machines): (Vec<_>, Vec<_>) = edits.partition(goes_first);
-        let mut lists = BTreeMap::new();
-        for pool in &pools {
-            // The pools of a balancer share its ETag, so they take turns.
-            if let Some(step) = self.list_addresses(pool) {
-                if !self.cloud.failing.contains_key(&pool.id.to_lowercase())
-                    || pool.document.property(ADDRESSES).items().is_empty()
-                {
-                    awaited.insert(pool.side);
+    pub(super) fn pools(&self, states: &[ServiceState], balancer_steps: &[Step]) -> Vec<Pool> {
+        let (mut used, mut live) = (BTreeSet::new(), BTreeSet::new());
+        for wanted in self.intent.services.values().filter(|it| !it.leaving) {
+            for rule in self.cloud.forwardings(&wanted.service.balancer_name()) {
+                used.insert((rule.scheme, rule.family));
+                if published(&wanted.service).any(|address| Some(address) == rule.address) {
+                    live.insert((rule.scheme, rule.family));
                 }
-                lists.entry(pool.side).or_insert(step);
             }
         }
-        // A pool can't have members of both types, so those of the old type go first.
-        let lists = lists.into_values().collect();
-        let order = if self.settings.by_address {
-            [models, machines, lists]
-        } else {
-            [lists, models, machines]
-        };
-        let trouble = order.iter().flatten().find_map(|step: &Step| {
-            let error = self.cloud.failing.get(&step.id.to_lowercase())?;
-            matches!(error.class, ErrorClass::Invalid | ErrorClass::Denied).then(|| {
-                let what = short_id(&step.id);
-                format!("a backend pool lacks a change, as {what} cannot be written: {error}")
-            })
-        });
-        Placement {
-            trouble,
-            steps: order
-                .into_iter()
-                .find(|steps| !steps.is_empty())
-                .unwrap_or_default(),
-            awaited,
+        for spec in states.iter().filter_map(|state| state.input.spec) {
+            used.extend(spec.families.iter().map(|it| (spec.scheme, it.family)));
         }
-    }
-
-    fn pools<'p>(&'p self, states: &[ServiceState], deletions: &'p [Step]) -> Vec<Pool<'p>> {
-        let mut pools = Vec::new();
-        for ((&side, balancer), family) in self
-            .cloud
-            .balancers
-            .iter()
-            .flat_map(|each| FAMILIES.map(|family| (each, family)))
-        {
-            let name = pool_name(&self.intent.cluster_name, family);
-            let (Some(document), id) = (balancer.get(POOLS, &name), balancer.part_id(POOLS, &name))
-            else {
-                continue;
-            };
-            let deletion = deletions
-                .iter()
-                .find(|step| step.kind == Kind::Balancer(side));
-            let deleted_for = deletion
-                .and_then(|step| step.changes.last())
-                .map(|change| &change.subject);
-            let mut specs = states.iter().flat_map(|state| &state.input.spec);
-            let mut staying = self
-                .intent
-                .services
+        // A change of members moves a balancer's ETag, and a machine can join all new pools in one
+        // write. So a pool that carries no traffic yet waits for the balancers' writes.
+        let is_quiet = balancer_steps.iter().all(|step| step.write.body.is_none())
+            && !self
+                .cloud
+                .balancers
                 .values()
-                .filter(|wanted| !wanted.leaving);
-            let is_used = specs.any(|spec| {
-                spec.side == side
-                    && spec
-                        .families
-                        .iter()
-                        .any(|family_spec| family_spec.family == family)
-            }) || staying.any(|wanted| {
-                let base = wanted.service.balancer_name();
-                balancer
-                    .named_for(RULES, &base)
-                    .any(|rule| referred(rule, "backendAddressPool").eq_ignore_ascii_case(&name))
-            });
-            let is_preconfigured = self.settings.preconfigured.contains(&side)
-                && !self.cloud.own_pools.contains(&id.to_lowercase());
-            if (is_used || deleted_for.is_some()) && !is_preconfigured {
-                pools.push(Pool {
-                    side,
-                    family,
-                    id,
-                    document,
-                    deleted_for,
-                });
+                .any(Balancer::is_being_written);
+        let mut pools = Vec::new();
+        for balancer in self.cloud.balancers.values() {
+            let is_deletion = |it: &&Step| it.write.id == balancer.id && it.write.body.is_none();
+            let deletion =
+                (balancer_steps.iter().find(is_deletion)).and_then(|it| it.changes.last());
+            for family in FAMILIES {
+                let key = (balancer.scheme, family);
+                if (used.contains(&key) || deletion.is_some())
+                    && let Some(mut pool) = self.pool(balancer, family)
+                {
+                    pool.is_writable &= is_quiet || live.contains(&key);
+                    pool.deleted_for = deletion.map(|change| change.subject.clone());
+                    pools.push(pool);
+                }
             }
         }
         pools
     }
 
-    /// The write that puts an interface, an instance or a model in the right pools.
-    fn plan_member(
-        &self,
-        member: &Member,
-        pools: &[Pool],
-        has_backends: bool,
-        awaited: &mut BTreeSet<Side>,
-    ) -> Option<Step> {
-        let (mut new, mut changes) = (member.clone(), Vec::new());
-        let id = member.document["id"].text();
-        let node = member
-            .node
-            .as_ref()
-            .map(|(name, _)| Subject::Node(name.clone()));
-        let mut note = |subject: &Subject, reason: &str, from: Option<&str>, to: Option<&str>| {
-            let [from, to] = [from, to].map(|pool| pool.map(|id| short_id(id).to_owned()));
-            let difference = Difference::of(POOL_LINKS, from, to);
-            changes.push(change(
-                subject.clone(),
-                Action::Update,
-                id,
-                reason,
-                Vec::from_iter(difference),
-            ));
-        };
-        let configurations = new.configurations()?;
-        for pool in pools {
-            let eviction = match (
-                pool.deleted_for,
-                member.node.as_ref().map(|(_, place)| *place),
-            ) {
-                (Some(subject), _) => {
-                    Some((subject.clone(), "its load balancer is about to be deleted"))
-                }
-                _ if self.settings.by_address => {
-                    let subject = node.clone().unwrap_or_else(|| {
-                        Subject::Node(member.document["name"].text().to_owned())
-                    });
-                    Some((subject, "pools now list addresses"))
-                }
-                (_, Some(Place::Out(why))) if has_backends => node.clone().map(|node| (node, why)),
-                (_, Some(Place::In)) => None,
-                _ => continue,
+    /// Notes who is a member of a pool, and who can't become one.
+    fn pool(&self, balancer: &Balancer, family: IpFamily) -> Option<Pool> {
+        let name = pool_name(&self.intent.cluster_name, family);
+        let (document, id) = (balancer.get(POOLS, &name)?, balancer.part_id(POOLS, &name));
+        let (key, ids) = (ResourceId::new(&id), member_ids(document));
+        let listed = BTreeSet::from_iter(listed_addresses(document).map(|(_, ip)| ip));
+        let is_writable = !self.settings.preconfigured.contains(&balancer.scheme)
+            || self.cloud.own_pools.contains(&key);
+        let mut decided = Backends::clone(self.backends);
+        for (node, place) in decided.iter_mut() {
+            let machine = self.cloud.machine_of(node).map(|it| &it.member);
+            let member = machine.and_then(|id| self.cloud.members.get(id));
+            place.is_member = match member {
+                Some(member) => member.pools().contains(&key),
+                None => machine.is_some_and(|id| ids.contains(id)),
+            } || (node.internal_ips.iter())
+                .any(|ip| listed.contains(&ip.to_string()));
+            let obstacle = match member {
+                _ if !is_writable => Some(Membership::Keep("the pool is preconfigured".into())),
+                _ if place.is_member || place.membership != Membership::Add => None,
+                _ if self.settings.by_address => (address_of(node, family).is_none()).then(|| {
+                    Membership::Blocked("it has no InternalIP of the pool's family".into())
+                }),
+                Some(member) => member.joinable(&id, family).err(),
+                None => Some(Membership::Keep("its machine was not found".into())),
             };
-            if let Some((subject, why)) = eviction {
-                if !self.held.contains(&subject) && unlink(configurations, &pool.id) {
-                    note(&subject, why, Some(&pool.id), None);
-                }
-            } else if let Some(node) = node
-                .as_ref()
-                .filter(|node| !self.held.contains(node) && !member.is_unfit_to_join())
-                && link(configurations, pool)
-            {
-                note(node, "its Node is a backend", None, Some(&pool.id));
-                if !self.cloud.failing.contains_key(&member.document.key())
-                    || member_ids(pool.document).is_empty()
-                {
-                    awaited.insert(pool.side);
+            if let Some(obstacle) = obstacle {
+                place.membership = obstacle;
+            }
+        }
+        let (backends, is_filling, failure) = self.with_failures(&decided, &key);
+        Some(Pool {
+            scheme: balancer.scheme,
+            family,
+            id,
+            decided,
+            backends: Arc::new(backends),
+            is_filling,
+            failure,
+            is_writable,
+            deleted_for: None,
+        })
+    }
+
+    /// Gives a pool's `backends`, `is_filling` and `failure`, from how the last writes ended.
+    fn with_failures(
+        &self,
+        decided: &Backends,
+        pool: &ResourceId,
+    ) -> (Backends, bool, Option<String>) {
+        let (mut backends, mut is_filling) = (decided.clone(), false);
+        let has_members = decided.members().next().is_some();
+        let refusals = (self.cloud.failing.iter())
+            .filter(|(_, error)| matches!(error.class, ErrorClass::Invalid | ErrorClass::Denied))
+            .map(|(id, error)| {
+                let spelled = (self.cloud.members.get(id)).map_or(&**id, |it| it.document.id());
+                let name = short_id(spelled);
+                (id, format!("{name} cannot be written: {error}"))
+            });
+        let mut refusals = BTreeMap::from_iter(refusals);
+        let mut is_blocked = false;
+        for (node, place) in backends.iter_mut() {
+            if place.membership == Membership::Add && !place.is_member {
+                let machine = self
+                    .cloud
+                    .machine_of(node)
+                    .filter(|_| !self.settings.by_address);
+                let id = machine.map_or(pool, |machine| &machine.member);
+                match refusals.get(id) {
+                    Some(why) => {
+                        (place.membership, is_blocked) =
+                            (Membership::Blocked(why.clone().into()), true)
+                    }
+                    None => is_filling |= !(has_members && self.cloud.failing.contains_key(id)),
                 }
             }
         }
-        changes.first()?;
-        Some(Step::new(
-            Kind::Member(member.carrier),
-            id.to_owned(),
-            Some(&member.document),
-            Some(new.document),
+        refusals
+            .retain(|id, _| !is_blocked && (*id == pool || self.cloud.members.contains_key(id)));
+        let failure = (refusals.values().next())
+            .map(|why| format!("A backend pool lacks a change, as {why}"));
+        (backends, is_filling, failure)
+    }
+
+    pub(super) fn plan_backends(&self, pools: &[Pool]) -> Vec<Step> {
+        let writable = pools.iter().filter(|pool| pool.is_writable);
+        let pools = Vec::from_iter(writable.map(|pool| (pool, self.places(pool))));
+        let members = self.cloud.members.values();
+        let mut machines = Vec::from_iter(members.filter_map(|it| self.plan_member(it, &pools)));
+        // A set takes one write at a time, but a model that can't be written holds up no instance.
+        let is_model = |it: &&Step| it.write.kind == Kind::Member(MemberKind::Model);
+        let sets = machines.iter().filter(is_model).map(|it| it.write.key());
+        let sets = BTreeSet::from_iter(sets.filter(|id| !self.cloud.failing.contains_key(id)));
+        machines.retain(|step| is_model(&step) || !sets.contains(&step.write.key().owner()));
+        // The pools of a balancer share its ETag, so they take turns.
+        let mut lists = Vec::from_iter(pools.iter().filter_map(|(it, _)| self.list_addresses(it)));
+        lists.dedup_by_key(|step| step.write.key().owner());
+        // A pool can't have members of both types, so those of the old type go first.
+        let (old_type, new_type) = match self.settings.by_address {
+            true => (machines, lists),
+            false => (lists, machines),
+        };
+        if old_type.is_empty() {
+            new_type
+        } else {
+            old_type
+        }
+    }
+
+    fn places<'p>(&'p self, pool: &'p Pool) -> Places<'p> {
+        const GONE: &Membership = &Membership::Remove(Cow::Borrowed("its Node is gone"));
+        let present = (pool.decided.iter()).map(|(node, place)| (node, &place.membership));
+        let has_backends = (pool.decided.iter()).any(|(_, it)| it.membership == Membership::Add);
+        let mut places = Places::new();
+        for (node, membership) in present.chain(self.cloud.departed.iter().map(|it| (it, GONE))) {
+            // Excluding every Node must not empty a pool.
+            let machine =
+                (self.cloud.machine_of(node)).filter(|_| has_backends || membership.stays());
+            let Some(machine) = machine else { continue };
+            places.entry(&machine.member).or_insert((node, membership));
+            if let (Membership::Add, Some(set)) = (membership, &machine.set) {
+                places.insert(set, (node, membership));
+            }
+        }
+        places
+    }
+
+    /// The write that puts an interface, an instance or a model in the right pools.
+    fn plan_member(&self, member: &Member, pools: &[(&Pool, Places)]) -> Option<Step> {
+        let (mut new, mut changes, old) = (member.clone(), Vec::new(), &member.document);
+        for (pool, places) in pools {
+            let place = places.get(&old.key());
+            let node = Subject::Node(place.map_or(old.name(), |(node, _)| &node.name).into());
+            let (subject, joins, why) = match (&pool.deleted_for, place.map(|(_, it)| *it)) {
+                (Some(service), _) => (service, false, "its load balancer is about to be deleted"),
+                _ if self.settings.by_address => (&node, false, "pools now list addresses"),
+                (_, Some(Membership::Remove(why))) => (&node, false, &**why),
+                (_, Some(Membership::Add)) => (&node, true, "its Node is a backend"),
+                _ => continue,
+            };
+            let (from, to) = match joins {
+                _ if self.held.contains(subject) => continue,
+                true if new.link(&pool.id, pool.family).is_some() => {
+                    (None, Some(short_id(&pool.id)))
+                }
+                false if new.unlink(&pool.id) => (Some(short_id(&pool.id)), None),
+                _ => continue,
+            };
+            let change = change(subject, Action::Update, old.id(), why);
+            changes.push(with_field(change, POOL_LINKS, from, to));
+        }
+        let kind = Kind::Member(member.kind);
+        step(
+            Write::new(kind, old.id(), Some(old), Some(new.document)),
             changes,
-            self.intent,
-        ))
+        )
     }
 
     /// The write that gives a pool the Nodes' addresses, or none if machines name the pool instead.
     fn list_addresses(&self, pool: &Pool) -> Option<Step> {
         let by_address = self.settings.by_address;
-        let address_of = |node: &BackendNode| {
-            node.internal_ips
-                .iter()
-                .find(|ip| IpFamily::of(**ip) == pool.family)
-                .map(ToString::to_string)
-        };
-        let (mut wanted, mut undecided) = (BTreeMap::new(), BTreeSet::new());
-        for node in self.intent.nodes.iter().filter(|_| by_address) {
-            match place(node, self.settings) {
-                Place::In => wanted.extend(address_of(node).map(|address| (address, &*node.name))),
-                Place::AsItIs(_) => drop(undecided.insert(&*node.name)),
-                Place::Out(_) => {}
+        let old = (self.cloud.balancer(pool.scheme)?).get(POOLS, last_segment(&pool.id))?;
+        let (mut wanted, mut kept) = (BTreeMap::new(), BTreeSet::new());
+        for (node, place) in pool.decided.iter().filter(|_| by_address) {
+            if place.membership == Membership::Add {
+                wanted.extend(address_of(node, pool.family).map(|address| (address, &*node.name)));
+            } else if place.membership.stays() {
+                kept.insert(node.name.to_string());
+                kept.extend(node.internal_ips.iter().map(ToString::to_string));
             }
         }
         if pool.deleted_for.is_some() || (by_address && wanted.is_empty()) {
             return None;
         }
-        let (mut entries, mut changes) = (Vec::new(), Vec::<Change>::new());
-        let mut note = |node: &str, reason: &str, from: Option<String>, to: Option<String>| {
-            let subject = Subject::Node(node.to_owned());
-            let is_free = !self.held.contains(&subject);
-            changes.extend(is_free.then(|| {
-                change(
-                    subject,
-                    Action::Update,
-                    &pool.id,
-                    reason,
-                    Vec::from_iter(Difference::of("address", from, to)),
-                )
-            }));
+        let mut changes = Vec::new();
+        let mut may_change = |node: &str, reason, from: Option<&str>, to: Option<&str>| {
+            let change = change(
+                &Subject::Node(node.into()),
+                Action::Update,
+                &pool.id,
+                reason,
+            );
+            let is_free = !self.held.contains(&change.subject);
+            changes.extend(is_free.then(|| with_field(change, "address", from, to)));
             is_free
         };
-        for entry in pool.document.property(ADDRESSES).items() {
-            let (name, address) = (
-                entry["name"].text(),
-                canonical(entry.property("ipAddress").text()),
-            );
-            // Azure lists the machines that name a pool here too.
-            let is_machine =
-                address.is_empty() || !entry.property("networkInterfaceIPConfiguration").is_null();
-            let stays = match is_machine {
-                true => !by_address,
-                false => {
-                    wanted.remove(&address).is_some()
-                        || undecided.contains(name)
-                        || !note(
-                            name,
-                            "it is no backend at this address",
-                            Some(address),
-                            None,
-                        )
-                }
-            };
-            entries.extend(stays.then(|| entry.clone()));
-        }
+        let mut entries = old.property(POOL_ADDRESSES).items().to_vec();
+        entries.retain(|entry| {
+            listed_address(entry).map_or(!by_address, |address| {
+                let why = "it is no backend at this address";
+                wanted.remove(&address).is_some()
+                    || kept.contains(entry.name())
+                    || kept.contains(&address)
+                    || !may_change(entry.name(), why, Some(&address), None)
+            })
+        });
         for (address, node) in wanted {
-            if note(node, "it is a backend", None, Some(address.clone())) {
+            if may_change(node, "it is a backend", None, Some(&address)) {
                 entries.retain(|entry| !entry["name"].is(node));
                 entries.push(json!({"name": node, "properties": {"ipAddress": address}}));
             }
         }
-        changes.first()?;
-        let mut new = pool.document.clone();
-        let properties = new.field("properties").fields();
-        properties.insert(ADDRESSES.to_owned(), entries.into());
-        match by_address {
-            true => properties.insert(
-                "virtualNetwork".to_owned(),
-                json!({"id": self.settings.vnet}),
-            ),
-            false => properties.remove("virtualNetwork"),
-        };
-        Some(Step::new(
-            Kind::Pool(pool.side),
-            pool.id.clone(),
-            Some(pool.document),
-            Some(new),
+        let mut new = old.clone();
+        let network = by_address.then(|| json!({"id": self.settings.vnet}));
+        *new.field("properties").field(POOL_ADDRESSES) = entries.into();
+        *new.field("properties").field("virtualNetwork") = Value::from(network);
+        step(
+            Write::new(Kind::Pool, &pool.id, Some(old), Some(new)),
             changes,
-            self.intent,
-        ))
+        )
     }
 }
 
-/// Says whether the interface had to join, and could.
-fn link(configurations: &mut [Value], pool: &Pool) -> bool {
-    let Some(configuration) = configuration_of(configurations, pool.family) else {
-        return false;
-    };
-    // Azure lets a machine be behind one public and one internal load balancer.
-    let balancer = |id: &str| {
-        id.to_lowercase()
-            .split('/')
-            .nth(8)
-            .map(|name| name.trim_end_matches("-internal").to_owned())
-    };
-    let mut links = configuration.property(POOL_LINKS).items().to_vec();
-    if links
-        .iter()
-        .any(|link| link["id"].is(&pool.id) || balancer(link["id"].text()) != balancer(&pool.id))
-    {
-        return false;
-    }
-    links.push(json!({"id": pool.id}));
-    *configuration.field("properties").field(POOL_LINKS) = links.into();
-    true
-}
-
-/// Says whether the interface was in the pool.
-fn unlink(configurations: &mut [Value], pool: &str) -> bool {
-    let mut was_in = false;
-    for configuration in configurations {
-        if let Some(Value::Array(links)) = configuration
-            .get_mut("properties")
-            .and_then(|properties| properties.get_mut(POOL_LINKS))
-        {
-            was_in |= links.extract_if(.., |link| link["id"].is(pool)).count() > 0;
-        }
-    }
-    was_in
-}
-
-pub(super) fn simulate(step: &Step, cloud: &mut Observed) {
-    let body = step.body.clone().unwrap_or_default();
-    if let Kind::Pool(side) = step.kind {
-        if let Some(balancer) = cloud.balancers.get_mut(&side) {
-            balancer.put(POOLS, body);
-        }
-    } else if let Some(member) = cloud.members.get_mut(&step.id.to_lowercase()) {
-        member.document = body;
-    }
+fn address_of(node: &BackendNode, family: IpFamily) -> Option<String> {
+    let mut addresses = node.internal_ips.iter();
+    (addresses.find(|ip| IpFamily::of(**ip) == family)).map(ToString::to_string)
 }

@@ -1,52 +1,14 @@
-//! Which Nodes belong in a pool, and where a machine's membership is written.
+//! Membership of pools: a machine names the pools that it is in, or a pool lists addresses.
 
 use std::collections::BTreeSet;
 
-use kubemoor_model::{IpFamily, services::BackendNode};
-use serde_json::Value;
+use kubemoor_model::{IpFamily, services::Membership};
+use serde_json::{Value, json};
 
-use crate::balancer::{names::version, resource::Json, settings::Settings};
+use super::{Json, ResourceId, short_id};
 
-const GROUP_LABEL: &str = "kubernetes.azure.com/resource-group";
 pub(crate) const POOL_LINKS: &str = "loadBalancerBackendAddressPools";
-
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(crate) enum Place {
-    In,
-    /// It is not added, but neither is it taken out.
-    AsItIs(&'static str),
-    Out(&'static str),
-}
-
-pub(crate) fn place(node: &BackendNode, settings: &Settings) -> Place {
-    let label = |key| node.labels.get(key);
-    let is_control_plane = label("node-role.kubernetes.io/control-plane").is_some()
-        || label("node-role.kubernetes.io/master").is_some()
-        || label("kubernetes.io/role") == Some("master");
-    let machine = node.provider_id.as_ref().and_then(|id| id.as_azure());
-    let mut groups = machine
-        .map(|machine| machine.group)
-        .into_iter()
-        .chain(label(GROUP_LABEL));
-    let is_in_other_group =
-        groups.any(|group| !group.is_empty() && group.to_lowercase() != settings.group);
-    match settings.by_address {
-        _ if node.exclusion.is_some() => {
-            Place::Out("it is excluded from load balancers, or its Node is gone")
-        }
-        true if is_control_plane => Place::Out("it is a control-plane Node"),
-        true if node.internal_ips.is_empty() => Place::AsItIs("it has no InternalIP"),
-        true => Place::In,
-        false if is_in_other_group => {
-            Place::Out("it is in another resource group, and pools are of type nodeIPConfiguration")
-        }
-        false if is_control_plane && settings.excludes_control_plane => {
-            Place::AsItIs("it is a control-plane Node, and excludeMasterFromStandardLB is on")
-        }
-        false if machine.is_none() => Place::AsItIs("it has no provider ID"),
-        false => Place::In,
-    }
-}
+pub(crate) const POOL_ADDRESSES: &str = "loadBalancerBackendAddresses";
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) enum MemberKind {
@@ -60,92 +22,135 @@ pub(crate) enum MemberKind {
 /// A resource that names the pools that it is in.
 #[derive(Clone)]
 pub(crate) struct Member {
-    pub(crate) carrier: MemberKind,
+    pub(crate) kind: MemberKind,
     pub(crate) document: Value,
-    /// Its Node's name and place. A model stands in for one of its Nodes.
-    pub(crate) node: Option<(String, Place)>,
 }
 
 impl Member {
-    /// The JSON pointer to the primary interface.
-    fn interface(&self) -> Option<String> {
-        let list = match self.carrier {
-            MemberKind::Interface => return Some(String::new()),
-            MemberKind::Instance => {
-                "/properties/networkProfileConfiguration/networkInterfaceConfigurations"
-            }
-            MemberKind::Model => {
-                "/properties/virtualMachineProfile/networkProfile/networkInterfaceConfigurations"
-            }
+    /// The JSON pointer to the IP configurations of the primary interface.
+    fn pointer(&self) -> Option<String> {
+        let profile = match self.kind {
+            MemberKind::Interface => return Some("/properties/ipConfigurations".to_owned()),
+            MemberKind::Instance => "networkProfileConfiguration",
+            MemberKind::Model => "virtualMachineProfile/networkProfile",
         };
-        Some(format!(
-            "{list}/{}",
-            primary(self.document.pointer(list)?.items())?
-        ))
+        let list = format!("/properties/{profile}/networkInterfaceConfigurations");
+        let index = primary(self.document.pointer(&list)?.items())?;
+        Some(format!("{list}/{index}/properties/ipConfigurations"))
     }
 
-    /// The IP configurations of the primary interface.
-    pub(crate) fn configurations(&mut self) -> Option<&mut Vec<Value>> {
-        let pointer = format!("{}/properties/ipConfigurations", self.interface()?);
-        self.document.pointer_mut(&pointer)?.as_array_mut()
+    fn configurations(&self) -> &[Value] {
+        let list = self.pointer().and_then(|it| self.document.pointer(&it));
+        list.map_or(&[], Json::items)
     }
 
-    /// A write would fail, or start a machine that is stopped.
-    pub(crate) fn is_unfit_to_join(&self) -> bool {
+    fn configuration_mut(&mut self, index: usize) -> Option<&mut Value> {
+        self.document.pointer_mut(&self.pointer()?)?.get_mut(index)
+    }
+
+    pub(crate) fn pools(&self) -> BTreeSet<ResourceId> {
+        let links = self.configurations().iter().flat_map(links);
+        links.map(Json::key).collect()
+    }
+
+    /// The index of the IP configuration that can join `pool`, or else why there is none.
+    pub(crate) fn joinable(&self, pool: &str, family: IpFamily) -> Result<usize, Membership> {
+        let blocked = |why: String| Membership::Blocked(why.into());
         let state = self.document.property("provisioningState");
-        let mut statuses = self.document.property("instanceView")["statuses"]
-            .items()
-            .iter();
-        let is_off = |status: &Value| {
-            ["stopped", "stopping", "deallocated", "deallocating"]
-                .iter()
-                .any(|off| status["code"].is(&format!("PowerState/{off}")))
+        // A write would fail, or start a machine that is stopped.
+        if state.is("Deleting") || self.is_stopped() {
+            return Err(Membership::Keep(
+                "its machine is stopped or being deleted".into(),
+            ));
+        }
+        if self.kind == MemberKind::Interface && state.is("Failed") {
+            return Err(blocked(
+                "its network interface is in the state Failed".into(),
+            ));
+        }
+        let all = self.configurations();
+        let is_ipv6 = |each: &Value| each.property("privateIPAddressVersion").is("IPv6");
+        let index = match family {
+            IpFamily::V4 => primary(all).or_else(|| all.iter().position(|each| !is_ipv6(each))),
+            IpFamily::V6 => all.iter().position(is_ipv6),
         };
-        state.is("Deleting")
-            || (self.carrier == MemberKind::Interface && state.is("Failed"))
-            || statuses.any(is_off)
+        let lacking =
+            || blocked("its primary interface has no address of the pool's family".into());
+        let index = index.ok_or_else(lacking)?;
+        let stem = |id: ResourceId| id.owner().name().trim_end_matches("-internal").to_owned();
+        let is_foreign = |link: &&Value| stem(link.key()) != stem(ResourceId::new(pool));
+        match links(&all[index]).iter().find(is_foreign) {
+            None => Ok(index),
+            Some(link) => Err(blocked(format!(
+                "its machine is in {}, and Azure allows a machine only one public and one internal load balancer",
+                short_id(link.id())
+            ))),
+        }
+    }
+
+    fn is_stopped(&self) -> bool {
+        let statuses = self.document.property("instanceView")["statuses"].items();
+        let is_in =
+            |state| (statuses.iter()).any(|it| it["code"].is(&format!("PowerState/{state}")));
+        (["stopped", "stopping", "deallocated", "deallocating"].iter()).any(is_in)
+    }
+
+    /// Joins `pool`. It is `None` if the member is in it already, or can't be.
+    pub(crate) fn link(&mut self, pool: &str, family: IpFamily) -> Option<()> {
+        let configuration = self.configuration_mut(self.joinable(pool, family).ok()?)?;
+        let mut links = links(configuration).to_vec();
+        links.iter().all(|link| !link["id"].is(pool)).then(|| {
+            links.push(json!({"id": pool}));
+            *configuration.field("properties").field(POOL_LINKS) = links.into();
+        })
+    }
+
+    /// Leaves `pool`, and says whether the member was in it.
+    pub(crate) fn unlink(&mut self, pool: &str) -> bool {
+        let was_in = self.pools().contains(&ResourceId::new(pool));
+        for index in 0..self.configurations().len() {
+            let configuration = self.configuration_mut(index);
+            let links = configuration.and_then(|it| it.properties().get_mut(POOL_LINKS));
+            if let Some(Value::Array(links)) = links {
+                links.retain(|link| !link["id"].is(pool));
+            }
+        }
+        was_in
     }
 }
 
-/// The index of the one that is marked primary, or of the only one.
+fn links(configuration: &Value) -> &[Value] {
+    configuration.property(POOL_LINKS).items()
+}
+
+/// The index of the item that is marked primary, or of the only one.
 pub(crate) fn primary(list: &[Value]) -> Option<usize> {
-    let marked = list
-        .iter()
-        .position(|each| *each.property("primary") == true);
+    let marked = list.iter().position(|it| *it.property("primary") == true);
     marked.or((list.len() == 1).then_some(0))
 }
 
-/// The IP configuration that takes a family's traffic.
-pub(crate) fn configuration_of(
-    configurations: &mut [Value],
-    family: IpFamily,
-) -> Option<&mut Value> {
-    let is_ipv6 = |each: &Value| {
-        each.property("privateIPAddressVersion")
-            .is(version(IpFamily::V6))
+/// The interfaces and uniform instances that a pool shows as its members.
+pub(crate) fn member_ids(pool: &Value) -> BTreeSet<ResourceId> {
+    let member = |link: &Value| {
+        let id = link.key();
+        let end = match id.contains("/virtualmachinescalesets/") {
+            true => "/networkinterfaces/",
+            false => "/ipconfigurations/",
+        };
+        Some(ResourceId::new(id.split_once(end)?.0))
     };
-    let index = match family {
-        IpFamily::V4 => primary(configurations)
-            .or_else(|| configurations.iter().position(|each| !is_ipv6(each))),
-        IpFamily::V6 => configurations.iter().position(is_ipv6),
-    };
-    configurations.get_mut(index?)
+    let links = pool.property("backendIPConfigurations").items();
+    links.iter().filter_map(member).collect()
 }
 
-/// The lower-case IDs of the interfaces and uniform instances that a pool shows as its members.
-pub(crate) fn member_ids(pool: &Value) -> BTreeSet<String> {
-    let carrier = |link: &Value| {
-        let id = link.key();
-        let end = if id.contains("/virtualmachinescalesets/") {
-            "/networkinterfaces/"
-        } else {
-            "/ipconfigurations/"
-        };
-        Some(id.split_once(end)?.0.to_owned())
-    };
-    pool.property("backendIPConfigurations")
-        .items()
-        .iter()
-        .filter_map(carrier)
-        .collect()
+/// The address of an entry of a pool. Azure also has entries for the machines that name the pool.
+pub(crate) fn listed_address(entry: &Value) -> Option<String> {
+    let is_machine = !entry.property("networkInterfaceIPConfiguration").is_null();
+    entry.address("ipAddress").filter(|_| !is_machine)
+}
+
+/// The name and address of each entry that a pool lists for itself.
+pub(crate) fn listed_addresses(pool: &Value) -> impl Iterator<Item = (&str, String)> {
+    let entries = pool.property(POOL_ADDRESSES).items().iter();
+    entries.filter_map(|entry| Some((entry.name(), listed_address(entry)?)))
 }

@@ -1,39 +1,163 @@
-//! The fields of a security rule, most of which have one form for one value and one for several.
+//! Security rules. Most of their fields have one form for one value and another for several.
 
-use std::collections::BTreeSet;
+use std::{collections::BTreeSet, net::IpAddr};
 
-use kubemoor_model::{Difference, services::Service};
+use kubemoor_model::{
+    Difference, IpFamily,
+    services::{Scheme, Source, Sources},
+};
 use serde_json::{Value, json};
 
-use crate::balancer::{
-    names::SECURITY_RULE_PREFIX, observe::canonical, resource::Json, spec::transport,
-};
+use super::{Json, SECURITY_RULES, canonical};
+use crate::balancer::names::SECURITY_RULE_PREFIX;
 
+pub(crate) const INTERNET: &str = "Internet";
+const VIRTUAL_NETWORK: &str = "VirtualNetwork";
 const DESTINATIONS: [&str; 2] = ["destinationAddressPrefix", "destinationAddressPrefixes"];
 const SOURCES: [&str; 2] = ["sourceAddressPrefix", "sourceAddressPrefixes"];
 const PORTS: [&str; 2] = ["destinationPortRange", "destinationPortRanges"];
 
-/// Whether a controller, of this cluster or another, made the rule.
-pub(crate) fn is_managed(rule: &Value) -> bool {
-    let priority = rule.property("priority").as_u64().unwrap_or_default();
-    rule["name"].text().starts_with(SECURITY_RULE_PREFIX) && (500..=4096).contains(&priority)
+pub(crate) struct SecurityRule<'a> {
+    pub(crate) document: &'a Value,
+    pub(crate) name: &'a str,
+    pub(crate) priority: u64,
+    pub(crate) allows: bool,
+    /// A controller made it, of this cluster or of another.
+    pub(crate) is_managed: bool,
+    pub(crate) destinations: BTreeSet<String>,
+    /// The destinations that are more than one address.
+    networks: Vec<Source>,
+    protocol: &'static str,
+    ports: BTreeSet<String>,
+}
+
+impl<'a> SecurityRule<'a> {
+    pub(crate) fn all(group: Option<&'a Value>) -> Vec<Self> {
+        let rules = group.map(|group| group.property(SECURITY_RULES).items());
+        rules.unwrap_or_default().iter().map(Self::new).collect()
+    }
+
+    fn new(document: &'a Value) -> Self {
+        let priority = document.property("priority").as_u64().unwrap_or_default();
+        let destinations = values(&document["properties"], DESTINATIONS);
+        let networks = (destinations.iter()).filter(|it| it.parse::<IpAddr>().is_err());
+        let name = document.name();
+        Self {
+            document,
+            name,
+            priority,
+            allows: document.property("access").is("Allow"),
+            is_managed: name.starts_with(SECURITY_RULE_PREFIX) && (500..=4096).contains(&priority),
+            networks: networks.map(|it| Source::from(it.as_str())).collect(),
+            destinations,
+            protocol: transport(document.property("protocol").text()),
+            ports: values(&document["properties"], PORTS),
+        }
+    }
+
+    pub(crate) fn sources(&self) -> impl Iterator<Item = Source> + use<> {
+        let listed = values(&self.document["properties"], SOURCES);
+        listed.into_iter().map(|text| source(&text))
+    }
+
+    /// Whether it lists any of `ports`, in the way that a controller would.
+    pub(crate) fn meets(&self, ports: &Ports) -> bool {
+        ports.iter().any(|&(protocol, port)| {
+            let is_listed = self.protocol == protocol && self.ports.contains(&port.to_string());
+            is_listed || port == 0 || self.ports.contains("*")
+        })
+    }
+
+    /// Whether it applies to the protocol and port that `forwarding` sends to.
+    pub(crate) fn carries(&self, forwarding: &Forwarding) -> bool {
+        let spans = |range: &String| {
+            let (first, last) = range.split_once('-').unwrap_or((range, range));
+            let bounds = first.parse().ok().zip(last.parse().ok());
+            range == "*"
+                || bounds.is_some_and(|(first, last)| (first..=last).contains(&forwarding.port))
+        };
+        ([forwarding.protocol, "*"].contains(&self.protocol) || forwarding.protocol == "*")
+            && (self.ports.iter().any(spans) || (forwarding.port == 0 && self.allows))
+            && self.document.property("direction").is("Inbound")
+    }
+
+    pub(crate) fn reaches(&self, address: &str) -> bool {
+        let covers = |network: &Source| match (network, address.parse::<IpAddr>()) {
+            (Source::Range(range), Ok(ip)) => range.contains(&ip),
+            (Source::Tag(tag), Ok(IpAddr::V4(ip))) => tag == VIRTUAL_NETWORK && ip.is_private(),
+            (network, _) => *network == Source::Anyone,
+        };
+        self.destinations.contains(address) || self.networks.iter().any(covers)
+    }
+}
+
+/// Who gets through `rules`, all of which apply. A source that is denied only in part counts.
+pub(crate) fn admitted(mut rules: Vec<&SecurityRule>, scheme: Scheme) -> Vec<Source> {
+    rules.sort_by_key(|rule| rule.priority);
+    let (mut allowed, mut denied) = (Vec::new(), Vec::new());
+    let listed = (rules.iter()).flat_map(|rule| rule.sources().map(|it| (it, rule.allows)));
+    // After its own rules, every group lets in the whole virtual network.
+    let default = (scheme == Scheme::Internal).then(|| (source(VIRTUAL_NETWORK), true));
+    for (source, allows) in listed.chain(default) {
+        let alone = Sources::from_iter([source.clone()]);
+        match allows {
+            false => denied.push(source),
+            true if Sources::from_iter(denied.clone())
+                .first_outside(&alone)
+                .is_none() => {}
+            true => allowed.push(source),
+        }
+    }
+    allowed
+}
+
+pub(crate) fn source(text: &str) -> Source {
+    match text.eq_ignore_ascii_case(INTERNET) {
+        true => Source::Anyone,
+        false => Source::from(text),
+    }
+}
+
+/// A protocol as security rules spell it.
+pub(crate) fn transport(protocol: &str) -> &'static str {
+    let mut known = ["Tcp", "Udp", "Icmp", "Esp", "Ah"].into_iter();
+    (known.find(|it| it.eq_ignore_ascii_case(protocol))).unwrap_or("*")
+}
+
+/// Ports, each with its protocol as security rules spell it. Port 0 stands for all.
+pub(crate) type Ports = BTreeSet<(&'static str, u64)>;
+
+/// A load-balancing rule, as far as the security group is concerned.
+#[derive(PartialEq, Eq, PartialOrd, Ord)]
+pub(crate) struct Forwarding<'a> {
+    pub(crate) name: &'a str,
+    pub(crate) scheme: Scheme,
+    pub(crate) family: IpFamily,
+    /// Its frontend's address, once it has one.
+    pub(crate) address: Option<String>,
+    /// Packets keep the frontend's address, and are not sent to each Node's own.
+    pub(crate) floats: bool,
+    pub(crate) protocol: &'static str,
+    pub(crate) frontend_port: u64,
+    /// The port at the backends, which is the one that the security group sees.
+    pub(crate) port: u64,
+}
+
+impl Forwarding<'_> {
+    /// The address that the security group sees, unless that is each Node's own.
+    pub(crate) fn destination(&self) -> Option<&String> {
+        self.address.as_ref().filter(|_| self.floats)
+    }
 }
 
 fn values(properties: &Value, [one, several]: [&str; 2]) -> BTreeSet<String> {
-    let all = properties[several]
-        .items()
-        .iter()
-        .chain([&properties[one]])
-        .map(Json::text);
-    all.filter(|text| !text.is_empty()).map(canonical).collect()
-}
-
-pub(crate) fn destinations(rule: &Value) -> BTreeSet<String> {
-    values(&rule["properties"], DESTINATIONS)
+    let all = properties[several].items().iter().chain([&properties[one]]);
+    let texts = all.map(Json::text).filter(|text| !text.is_empty());
+    texts.map(canonical).collect()
 }
 
 pub(crate) fn set_destinations(rule: &mut Value, addresses: &BTreeSet<String>) {
-    let ([one, several], properties) = (DESTINATIONS, rule.field("properties").fields());
+    let ([one, several], properties) = (DESTINATIONS, rule.properties());
     properties.retain(|field, _| field != one && field != several);
     match addresses.first().filter(|_| addresses.len() == 1) {
         Some(only) => properties.insert(one.to_owned(), json!(only)),
@@ -43,70 +167,20 @@ pub(crate) fn set_destinations(rule: &mut Value, addresses: &BTreeSet<String>) {
 
 /// Gives a rule the sources, ports and verdict in `wanted`, and says what that changed.
 pub(crate) fn conform(rule: &mut Value, wanted: &Value) -> Vec<Difference> {
-    let (properties, mut differences) = (rule.field("properties"), Vec::new());
+    let mut differences = Vec::new();
     let singles = ["access", "direction", "protocol"].map(|field| [field; 2]);
     for forms in singles.into_iter().chain([SOURCES, PORTS]) {
         let show = |properties: &Value| Vec::from_iter(values(properties, forms)).join(",");
-        let (old, new) = (show(properties), show(wanted));
+        let (old, new) = (show(&rule["properties"]), show(wanted));
         if !old.eq_ignore_ascii_case(&new) {
             differences.extend(Difference::of(forms[0], Some(old), Some(new)));
             for field in forms {
-                properties.fields().remove(field);
-                properties.fields().extend(
-                    wanted
-                        .get(field)
-                        .map(|value| (field.to_owned(), value.clone())),
-                );
+                match wanted.get(field) {
+                    Some(value) => rule.properties().insert(field.to_owned(), value.clone()),
+                    None => rule.properties().remove(field),
+                };
             }
         }
     }
     differences
-}
-
-/// Ports, each with its protocol as security rules spell it. Port 0 stands for all.
-#[derive(Clone, Default)]
-pub(crate) struct Ports(BTreeSet<(String, u64)>);
-
-impl Ports {
-    pub(crate) fn of_service(service: &Service) -> Self {
-        let mut ports = Self::default();
-        for port in &service.ports {
-            ports.add(transport(port.protocol), Some(port.port.into()));
-        }
-        ports
-    }
-
-    pub(crate) fn add(&mut self, protocol: &str, port: Option<u64>) {
-        let protocol = protocol.to_lowercase().replace("all", "*");
-        self.0.extend(port.map(|port| (protocol, port)));
-    }
-
-    /// Adds both ends of a load-balancing rule.
-    pub(crate) fn add_rule(&mut self, rule: &Value) {
-        for end in ["frontendPort", "backendPort"] {
-            self.add(
-                rule.property("protocol").text(),
-                rule.property(end).as_u64(),
-            );
-        }
-    }
-
-    pub(crate) fn merge(&mut self, other: Self) {
-        self.0.extend(other.0);
-    }
-
-    pub(crate) fn is_empty(&self) -> bool {
-        self.0.is_empty()
-    }
-
-    /// Whether a security rule is about any of them.
-    pub(crate) fn meet(&self, rule: &Value) -> bool {
-        let listed = values(&rule["properties"], PORTS);
-        let is_listed = |(protocol, port): &(String, u64)| {
-            rule.property("protocol").is(protocol) && listed.contains(&port.to_string())
-        };
-        self.0
-            .iter()
-            .any(|each| each.1 == 0 || listed.contains("*") || is_listed(each))
-    }
 }

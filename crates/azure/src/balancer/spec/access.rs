@@ -3,99 +3,83 @@
 use std::collections::{BTreeMap, BTreeSet};
 
 use ipnet::IpNet;
-use kubemoor_model::{IpFamily, services::Protocol};
+use kubemoor_model::{
+    IpFamily, quoted,
+    services::{Annotations, Refusal, Scheme, Service, ServicePort, Source, Sources},
+};
 use serde_json::{Value, json};
 
-use super::{Annotations, fault, keys};
-use crate::balancer::{names, settings::Side};
+use super::{AzureAnnotations, keys};
+use crate::balancer::{
+    names,
+    resource::{INTERNET, Ports, source, transport},
+};
 
-const INTERNET: &str = "Internet";
-const RANGE: &str = "a CIDR without host bits";
-
-#[derive(Default)]
+#[derive(Clone, Default)]
 pub(crate) struct Access {
     tags: Vec<String>,
-    /// Merged where they nest or adjoin.
+    /// The ranges, merged where they nest or adjoin.
     ranges: Vec<IpNet>,
-    denies_others: bool,
-    /// The ports at the rules' destination, by protocol, sorted as text.
-    ports: BTreeMap<Protocol, BTreeSet<String>>,
-}
-
-/// A protocol as security rules spell it.
-pub(crate) fn transport(protocol: Protocol) -> &'static str {
-    match protocol {
-        Protocol::Tcp => "Tcp",
-        Protocol::Udp => "Udp",
-        Protocol::Sctp => "*",
-    }
+    pub(crate) denies_others: bool,
+    /// The ports that the security group sees.
+    pub(crate) ports: Ports,
 }
 
 impl Access {
-    pub(super) fn read(annotations: Annotations, side: Side) -> Result<Self, String> {
+    pub(super) fn parse(annotations: Annotations) -> Result<Self, Refusal> {
+        annotations.service.check_lists()?;
         let ranges = ranges(annotations)?;
-        if annotations.flag(keys::NO_SECURITY_RULE) {
+        if annotations.is_on(keys::NO_SECURITY_RULE) {
             return Ok(Self::default());
         }
-        let mut tags = Vec::new();
-        if let Some(list) = annotations.raw(keys::SERVICE_TAGS) {
-            tags.extend(list.split(',').map(|tag| tag.trim().to_owned()));
-            if tags.iter().any(String::is_empty) {
-                return Err(fault(
-                    keys::SERVICE_TAGS,
-                    list,
-                    "service tags, none of them empty",
-                ));
-            }
+        let list = annotations.get(keys::SERVICE_TAGS).into_iter();
+        let tags = list.flat_map(|list| list.split(',')).map(str::trim);
+        let mut tags = Vec::from_iter(tags.map(str::to_owned));
+        if tags.iter().any(String::is_empty) {
+            return Err(annotations.invalid(keys::SERVICE_TAGS, "has an empty tag"));
         }
-        if tags.is_empty() && ranges.is_empty() && side == Side::Public {
+        if tags.is_empty() && ranges.is_empty() && super::scheme(annotations) == Ok(Scheme::Public)
+        {
             tags.push(INTERNET.to_owned());
         }
-        let mut ports = BTreeMap::<_, BTreeSet<_>>::new();
-        for port in &annotations.0.ports {
-            let number = match annotations.flag(keys::NO_FLOATING_IP) {
-                true => port.node_port,
-                false => Some(port.port),
-            };
-            if let Some(number) = number {
-                ports
-                    .entry(port.protocol)
-                    .or_default()
-                    .insert(number.to_string());
-            }
-        }
+        let ports = match annotations.is_on(keys::NO_FLOATING_IP) {
+            true => ports(annotations.service, |port| port.node_port),
+            false => ports(annotations.service, |port| Some(port.port)),
+        };
         Ok(Self {
             tags,
-            denies_others: annotations.flag(keys::DENY_OTHERS) && !ranges.is_empty(),
+            denies_others: annotations.is_on(keys::DENY_OTHERS) && !ranges.is_empty(),
             ranges: IpNet::aggregate(&ranges),
             ports,
         })
     }
 
-    /// The tags and ranges that may connect. Empty means anyone.
-    pub(crate) fn sources(&self) -> Vec<String> {
-        let tags = self
-            .tags
-            .iter()
-            .filter(|_| self.tags != [INTERNET] || !self.ranges.is_empty());
-        tags.cloned()
-            .chain(self.ranges.iter().map(IpNet::to_string))
-            .collect()
+    pub(crate) fn sources(&self) -> Sources {
+        let ranges = self.ranges.iter().copied().map(Source::Range);
+        match self.is_limited() {
+            true => (self.tags.iter().map(|tag| source(tag)).chain(ranges)).collect(),
+            false => Sources::anyone(),
+        }
+    }
+
+    pub(crate) fn is_limited(&self) -> bool {
+        !self.ranges.is_empty() || self.tags.iter().any(|tag| tag != INTERNET)
     }
 
     /// The name and properties, but for priority and destinations, of each rule in one family.
-    pub(crate) fn rules(&self, family: IpFamily) -> Vec<(String, Value)> {
-        let ranges = self
-            .ranges
-            .iter()
-            .filter(|range| IpFamily::of(range.addr()) == family);
+    pub(crate) fn rules(&self, family: IpFamily, ports: &Ports) -> Vec<(String, Value)> {
+        let ranges = (self.ranges.iter()).filter(|range| IpFamily::of(range.addr()) == family);
         let mut ranges: Vec<_> = ranges.map(IpNet::to_string).collect();
         ranges.sort();
         let mut source_lists: Vec<_> = self.tags.iter().map(|tag| vec![tag.clone()]).collect();
         source_lists.extend((!ranges.is_empty()).then_some(ranges));
+        let mut by_protocol = BTreeMap::<_, BTreeSet<_>>::new();
+        for (protocol, port) in ports {
+            (by_protocol.entry(*protocol).or_default()).insert(port.to_string());
+        }
         let mut rules = Vec::new();
-        for (protocol, ports) in &self.ports {
-            let (protocol, ports) = (transport(*protocol), Vec::from_iter(ports.iter().cloned()));
+        for (protocol, ports) in by_protocol {
+            let ports = Vec::from_iter(ports);
             for sources in &source_lists {
                 let mut rule = json!({"access": "Allow", "direction": "Inbound", "protocol": protocol, "sourcePortRange": "*", "destinationPortRanges": ports});
                 match &sources[..] {
@@ -113,35 +97,31 @@ impl Access {
     }
 }
 
-/// One bad range is an error: leaving it out could open the Service to everybody.
-fn ranges(annotations: Annotations) -> Result<Vec<IpNet>, String> {
-    let parse = |text: &str| {
-        text.trim()
-            .parse()
-            .ok()
-            .filter(|range: &IpNet| *range == range.trunc())
+pub(super) fn ports(service: &Service, number: impl Fn(&ServicePort) -> Option<u16>) -> Ports {
+    let pair = |it: &ServicePort| Some((transport(&it.protocol.to_string()), number(it)?.into()));
+    service.ports.iter().filter_map(pair).collect()
+}
+
+/// One bad range is an error, since leaving it out could open the Service to everybody.
+fn ranges(annotations: Annotations) -> Result<Vec<IpNet>, Refusal> {
+    const FIELD: &str = "spec.loadBalancerSourceRanges";
+    let parse = |place: &str, text: &str| match text.trim().parse::<IpNet>() {
+        Ok(range) if range == range.trunc() => Ok(range),
+        _ => Err(format!(
+            "{place}: {} is not a CIDR without host bits",
+            quoted(text)
+        )),
     };
-    let in_spec = &annotations.0.source_ranges;
-    let mut ranges = Vec::new();
-    for text in in_spec {
-        ranges.push(parse(text).ok_or_else(|| {
-            format!("spec.loadBalancerSourceRanges has {text:?}; expected {RANGE}")
-        })?);
-    }
+    let in_spec = &annotations.service.source_ranges;
+    let mut ranges = Vec::from_iter(in_spec.iter().map(|text| parse(FIELD, text)));
     for key in keys::RANGES {
-        for text in annotations
-            .raw(key)
-            .into_iter()
-            .flat_map(|list| list.split(','))
-        {
+        if let Some(list) = annotations.get(key) {
+            let key = format!("{}{key}", keys::PREFIX);
             if !in_spec.is_empty() {
-                return Err(format!(
-                    "{}{key} and spec.loadBalancerSourceRanges are both set; use one",
-                    keys::PREFIX
-                ));
+                return Err(format!("{key} and {FIELD} are both set; use one").into());
             }
-            ranges.push(parse(text).ok_or_else(|| fault(key, text, RANGE))?);
+            ranges.extend(list.split(',').map(|text| parse(&key, text)));
         }
     }
-    Ok(ranges)
+    Ok(ranges.into_iter().collect::<Result<_, _>>()?)
 }

@@ -1,275 +1,278 @@
-//! What a Service asks for, checked. Any fault refuses the whole Service, which keeps what it has.
+//! What a Service asks for. Nothing else reads its annotations or its spec.
 
 mod access;
+mod annotations;
 pub(super) mod keys;
 mod listeners;
 
-use std::{collections::BTreeMap, net::IpAddr, ops::RangeInclusive};
+use std::{collections::BTreeMap, net::IpAddr};
 
-pub(super) use access::{Access, transport};
 use kubemoor_model::{
-    IpFamily,
-    services::{Remark, Service},
+    Event, EventReason, IpFamily, quoted,
+    services::{AddressRequest, Annotations, Parsed, Refusal, RefusalKind, Scheme, Service},
 };
-pub(super) use listeners::Listener;
 
+use self::annotations::AzureAnnotations;
+pub(super) use self::{access::Access, listeners::Listener};
 use super::{
+    FAMILIES,
     names::Names,
-    settings::{Settings, Side},
+    resource::Ports,
+    settings::{NODE_LABELS, Settings},
 };
-use crate::arm::is_name;
 
-pub(super) struct Spec {
-    pub(super) side: Side,
-    /// The subnet that an annotation names.
-    pub(super) subnet: Option<String>,
+/// What can be read of any Service. A value that is invalid counts as absent.
+pub(crate) struct Basics {
+    pub(super) scheme: Option<Scheme>,
     /// The resource group of its public IPs, in lower case.
     pub(super) ip_group: String,
-    /// IPv4 first.
+    /// For each family, its names and the public IP that it names.
+    pub(super) ip_names: [(Names, Option<String>); 2],
+    pub(super) additional_ips: Vec<IpAddr>,
+    pub(super) floating_ip: bool,
+    pub(super) ports: Ports,
+    /// Its node ports, if it has no floating IP.
+    pub(super) node_ports: Ports,
+    /// It is `None` if its sources are refused.
+    pub(super) access: Option<Access>,
+    pub(super) asks_for_private_link: bool,
+    pub(super) warning: Option<Event>,
+}
+
+pub(crate) struct Spec {
+    pub(super) scheme: Scheme,
+    /// The subnet that an annotation names.
+    pub(super) subnet: Option<String>,
+    /// The ID of the subnet of an internal Service, whether it names one or not.
+    pub(super) subnet_id: Option<String>,
+    /// IPv4 comes first.
     pub(super) families: Vec<FamilySpec>,
     /// An empty label asks for none.
     pub(super) dns_label: Option<String>,
     pub(super) tags: BTreeMap<String, String>,
     pub(super) ip_tags: Option<BTreeMap<String, String>>,
-    pub(super) additional_ips: Vec<IpAddr>,
-    pub(super) floating_ip: bool,
     pub(super) access: Access,
 }
 
-/// What it asks for in one family.
+/// What a Service asks for in one IP family.
 pub(super) struct FamilySpec {
     pub(super) family: IpFamily,
+    pub(super) names: Names,
     pub(super) address: Option<IpAddr>,
     pub(super) ip_name: Option<String>,
-    pub(super) prefix_id: Option<String>,
     pub(super) listeners: Vec<Listener>,
 }
 
-impl Spec {
-    pub(super) fn read(service: &Service, settings: &Settings) -> Result<Self, String> {
-        if let names @ [_, ..] = &unsupported(service)[..] {
-            return Err(format!("not supported: {}", names.join(", ")));
+pub(super) fn parse(service: &Service, settings: &Settings) -> Parsed<Basics, Spec> {
+    let annotations = Annotations {
+        service,
+        prefix: keys::PREFIX,
+    };
+    let access = Access::parse(annotations);
+    let basics = Basics::parse(annotations, settings, access.clone().ok());
+    let spec = Spec::parse(annotations, settings, access.clone());
+    let mut addresses = Vec::new();
+    if let Ok(spec) = &spec {
+        let request = |family| spec.address_request(family, service, &basics, settings);
+        addresses.extend(spec.families.iter().map(request));
+    }
+    addresses.extend(basics.additional_ips.iter().map(|ip| AddressRequest {
+        family: IpFamily::of(*ip),
+        scheme: basics.scheme.unwrap_or(Scheme::Public),
+        ip: Some(*ip),
+        traits: Vec::new(),
+    }));
+    Parsed {
+        sources: access.map(|access| access.sources()),
+        basics,
+        spec,
+        addresses,
+        watched_labels: NODE_LABELS.map(str::to_owned).into(),
+    }
+}
+
+impl Basics {
+    fn parse(annotations: Annotations, settings: &Settings, access: Option<Access>) -> Self {
+        let ip_group = annotations.name(keys::IP_GROUP).ok().flatten();
+        let ip_names = |family| {
+            let named = annotations.trimmed(annotations.key_for(family, keys::IP_NAME));
+            (names(annotations, None, family), named.map(str::to_owned))
+        };
+        let floating_ip = !annotations.is_on(keys::NO_FLOATING_IP);
+        let warning = annotations.trimmed(keys::MODE).map(|_| {
+            let key = format!("{}{}", keys::PREFIX, keys::MODE);
+            let why = format!("{key} has no effect on a Standard load balancer");
+            EventReason::IgnoredAnnotation.because(why)
+        });
+        Self {
+            scheme: scheme(annotations).ok(),
+            ip_group: ip_group.unwrap_or(&settings.group).to_lowercase(),
+            ip_names: FAMILIES.map(ip_names),
+            additional_ips: additional_ips(annotations).flatten().collect(),
+            floating_ip,
+            ports: access::ports(annotations.service, |port| Some(port.port)),
+            node_ports: access::ports(annotations.service, |port| {
+                port.node_port.filter(|_| !floating_ip)
+            }),
+            access,
+            asks_for_private_link: annotations.is_on(keys::PRIVATE_LINK),
+            warning,
         }
-        service.check_lists()?;
-        let annotations = Annotations(service);
-        let side = side(service)?;
-        let subnet = annotations
-            .name(keys::SUBNET)
-            .or_else(|fault| match side {
-                Side::Internal => Err(fault),
-                Side::Public => Ok(None),
-            })?
-            .filter(|_| side == Side::Internal);
-        let needs_vnet = side == Side::Internal || settings.by_address;
+    }
+}
+
+impl Spec {
+    fn parse(
+        annotations: Annotations,
+        settings: &Settings,
+        access: Result<Access, Refusal>,
+    ) -> Result<Self, Refusal> {
+        check_supported(annotations)?;
+        let (access, scheme) = (access?, scheme(annotations)?);
+        let is_internal = scheme == Scheme::Internal;
+        let subnet = is_internal.then(|| annotations.name(keys::SUBNET));
+        let subnet = subnet.transpose()?.flatten();
+        let subnet_name = subnet.or(settings.subnet.as_deref());
+        let needs_vnet = is_internal || settings.by_address;
         for (is_missing, key) in [
             (settings.location.is_none(), "location"),
             (settings.security_group.is_none(), "securityGroupName"),
             (needs_vnet && settings.vnet.is_none(), "vnetName"),
-            (
-                side == Side::Internal && subnet.is_none() && settings.subnet.is_none(),
-                "subnetName",
-            ),
+            (is_internal && subnet_name.is_none(), "subnetName"),
         ] {
             if is_missing {
-                return Err(format!("the cloud config has no usable {key}"));
+                return Err(format!("the cloud config has no usable {key}").into());
             }
         }
-        let mut families = service.families.clone();
+        annotations.name(keys::IP_GROUP)?;
+        additional_ips(annotations).try_for_each(|ip| ip.map(drop))?;
+        let mut families = annotations.service.families.clone();
         families.sort();
         if families.is_empty() {
             families.push(IpFamily::V4);
         }
         let family_spec = |family| {
-            let names = Names::new(service, subnet, family);
-            Ok::<_, String>(FamilySpec {
+            let names = names(annotations, subnet, family);
+            let ip_name = annotations.name(annotations.key_for(family, keys::IP_NAME))?;
+            Ok::<_, Refusal>(FamilySpec {
                 family,
-                address: annotations.address(family)?,
-                ip_name: annotations
-                    .name(annotations.key_for(family, keys::IP_NAME))?
-                    .map(str::to_owned),
-                prefix_id: annotations
-                    .text(annotations.key_for(family, keys::PREFIX_ID))
-                    .map(str::to_owned),
-                listeners: listeners::read(annotations, settings, side, family, &names)?,
+                address: address(annotations, family)?,
+                ip_name: ip_name.map(str::to_owned),
+                listeners: listeners::parse(annotations, settings, scheme, family, &names)?,
+                names,
             })
         };
+        let subnet_id = (settings.vnet.as_ref().filter(|_| is_internal)).zip(subnet_name);
         Ok(Self {
-            side,
+            scheme,
             subnet: subnet.map(str::to_owned),
-            ip_group: annotations
-                .name(keys::IP_GROUP)?
-                .unwrap_or(&settings.group)
-                .to_lowercase(),
+            subnet_id: subnet_id.map(|(vnet, name)| format!("{vnet}/subnets/{name}")),
             families: families
                 .into_iter()
                 .map(family_spec)
                 .collect::<Result<_, _>>()?,
-            dns_label: annotations
-                .raw(keys::DNS_LABEL)
-                .map(|label| label.trim().to_owned()),
+            dns_label: annotations.get(keys::DNS_LABEL).map(|it| it.trim().into()),
             tags: annotations.pairs(keys::TAGS).unwrap_or_default(),
             ip_tags: annotations.pairs(keys::IP_TAGS),
-            additional_ips: annotations.additional_ips().collect::<Result<_, _>>()?,
-            floating_ip: !annotations.flag(keys::NO_FLOATING_IP),
-            access: Access::read(annotations, side)?,
+            access,
         })
     }
 
-    /// The ID of the subnet of an internal Service.
-    pub(super) fn subnet_id(&self, settings: &Settings) -> Option<String> {
-        let name = self.subnet.as_ref().or(settings.subnet.as_ref())?;
-        let vnet = settings
-            .vnet
-            .as_ref()
-            .filter(|_| self.side == Side::Internal)?;
-        Some(format!("{vnet}/subnets/{name}"))
-    }
-}
-
-pub(super) fn side(service: &Service) -> Result<Side, String> {
-    match Annotations(service).raw(keys::INTERNAL) {
-        Some("true") => Ok(Side::Internal),
-        None => Ok(Side::Public),
-        Some(value) if value.eq_ignore_ascii_case("false") => Ok(Side::Public),
-        Some(value) => Err(fault(
-            keys::INTERNAL,
-            value,
-            "\"true\" or \"false\", in lower case",
-        )),
-    }
-}
-
-pub(super) fn unsupported(service: &Service) -> Vec<String> {
-    let annotations = Annotations(service);
-    let asked = [
-        (keys::PRIVATE_LINK, annotations.flag(keys::PRIVATE_LINK)),
-        (
-            keys::CONFIGURATIONS,
-            annotations.text(keys::CONFIGURATIONS).is_some(),
-        ),
-    ];
-    asked
-        .into_iter()
-        .filter(|(_, asked)| *asked)
-        .map(|(key, _)| format!("{}{key}", keys::PREFIX))
-        .collect()
-}
-
-/// What the owner of a served Service should know.
-pub(super) fn remarks(service: &Service) -> Vec<Remark> {
-    let remark = |_| Remark {
-        warning: true,
-        reason: "IgnoredAnnotation",
-        message: format!(
-            "{}{} has no effect on a Standard load balancer",
-            keys::PREFIX,
-            keys::MODE
-        ),
-    };
-    Annotations(service)
-        .text(keys::MODE)
-        .map(remark)
-        .into_iter()
-        .collect()
-}
-
-fn fault(key: &str, value: &str, expected: &str) -> String {
-    let value: String = value.chars().take(100).collect();
-    format!("{}{key} has {value:?}; expected {expected}", keys::PREFIX)
-}
-
-/// A Service's annotations, by their names after [`keys::PREFIX`].
-#[derive(Clone, Copy)]
-pub(super) struct Annotations<'a>(pub(super) &'a Service);
-
-impl<'a> Annotations<'a> {
-    fn raw(self, key: &str) -> Option<&'a str> {
-        self.0.annotation(&format!("{}{key}", keys::PREFIX))
+    pub(super) fn uses_pool(&self, scheme: Scheme, family: IpFamily) -> bool {
+        self.scheme == scheme && self.families.iter().any(|it| it.family == family)
     }
 
-    pub(super) fn text(self, key: &str) -> Option<&'a str> {
-        self.raw(key).map(str::trim).filter(|text| !text.is_empty())
-    }
-
-    pub(super) fn flag(self, key: &str) -> bool {
-        self.text(key)
-            .is_some_and(|text| text.eq_ignore_ascii_case("true"))
-    }
-
-    /// Text that goes into the path of a URL.
-    pub(super) fn name(self, key: &str) -> Result<Option<&'a str>, String> {
-        match self.text(key) {
-            Some(text) if !is_name(text) => {
-                Err(fault(key, text, "a plain name, not a resource ID"))
+    /// The address that is asked for in one family. `effects.rs` reads the same traits off the cloud.
+    fn address_request(
+        &self,
+        asked: &FamilySpec,
+        service: &Service,
+        basics: &Basics,
+        settings: &Settings,
+    ) -> AddressRequest {
+        let (owner, group) = (
+            ("owner", service.balancer_name()),
+            ("group", basics.ip_group.clone()),
+        );
+        let prefix = asked.names.prefix_id.clone();
+        let (ip, traits) = match (self.scheme, &asked.ip_name, asked.address) {
+            (Scheme::Internal, _, None) => (
+                None,
+                vec![owner, ("subnet", self.subnet.clone().unwrap_or_default())],
+            ),
+            (Scheme::Public, Some(name), _) => (None, vec![group, ("name", name.clone())]),
+            (scheme, _, Some(ip)) if scheme == Scheme::Internal || prefix.is_none() => {
+                (Some(ip), Vec::new())
             }
-            name => Ok(name),
+            _ => {
+                let ip_tags = self.ip_tags.as_ref().filter(|_| !settings.mutates_ip_tags);
+                let mut traits = vec![owner, group];
+                traits.extend(prefix.map(|id| ("prefix", id)));
+                traits.extend(ip_tags.map(|tags| ("ip tags", format!("{tags:?}"))));
+                (None, traits)
+            }
+        };
+        AddressRequest {
+            family: asked.family,
+            scheme: self.scheme,
+            ip,
+            traits,
         }
     }
+}
 
-    fn number(self, key: &str, range: RangeInclusive<u16>) -> Result<Option<u16>, String> {
-        let parse = |text: &str| {
-            let expected = || format!("a whole number from {} to {}", range.start(), range.end());
-            let number = text
-                .trim()
-                .parse()
-                .ok()
-                .filter(|number| range.contains(number));
-            number.ok_or_else(|| fault(key, text, &expected()))
-        };
-        self.raw(key).map(parse).transpose()
+fn names(annotations: Annotations, subnet: Option<&str>, family: IpFamily) -> Names {
+    let is_second_family = family == IpFamily::V6 && annotations.service.families.len() > 1;
+    let prefix_id = annotations.trimmed(annotations.key_for(family, keys::PREFIX_ID));
+    Names {
+        base: annotations.service.balancer_name(),
+        subnet: subnet.map(str::to_owned),
+        prefix_id: prefix_id.map(str::to_owned),
+        suffix: if is_second_family { "-IPv6" } else { "" },
     }
+}
 
-    /// Like upstream, this skips an item that is not `NAME=VALUE`.
-    fn pairs(self, key: &str) -> Option<BTreeMap<String, String>> {
-        let pair = |item: &str| match item.split('=').map(str::trim).collect::<Vec<_>>()[..] {
-            [name, value] if !name.is_empty() => Some((name.to_owned(), value.to_owned())),
-            _ => None,
-        };
-        Some(self.raw(key)?.split(',').filter_map(pair).collect())
+fn scheme(annotations: Annotations) -> Result<Scheme, Refusal> {
+    match annotations.get(keys::INTERNAL) {
+        Some("true") => Ok(Scheme::Internal),
+        None => Ok(Scheme::Public),
+        Some(value) if value.eq_ignore_ascii_case("false") => Ok(Scheme::Public),
+        Some(_) => Err(annotations.invalid(keys::INTERNAL, "must be true or false, in lower case")),
     }
+}
 
-    /// Which of an annotation's twins counts. A Service with only IPv6 may use either.
-    pub(super) fn key_for(self, family: IpFamily, [ipv4, ipv6]: [&'static str; 2]) -> &'static str {
-        match family {
-            IpFamily::V6 if self.0.families.len() > 1 || self.text(ipv6).is_some() => ipv6,
-            _ => ipv4,
-        }
+fn check_supported(annotations: Annotations) -> Result<(), Refusal> {
+    let link = (annotations.is_on(keys::PRIVATE_LINK)).then_some(keys::PRIVATE_LINK);
+    let several = (annotations.trimmed(keys::CONFIGURATIONS)).and(Some(keys::CONFIGURATIONS));
+    let asked = link.into_iter().chain(several);
+    let names = Vec::from_iter(asked.map(|key| format!("{}{key}", keys::PREFIX)));
+    if names.is_empty() {
+        return Ok(());
     }
+    Err(Refusal {
+        message: format!("not supported: {}", names.join(", ")),
+        kind: RefusalKind::Unsupported(names),
+    })
+}
 
-    fn address(self, family: IpFamily) -> Result<Option<IpAddr>, String> {
-        let [ipv4, ipv6] = keys::ADDRESS;
-        let key = if family == IpFamily::V4 { ipv4 } else { ipv6 };
-        let fits = |ip: &IpAddr| IpFamily::of(*ip) == family;
-        if let Some(text) = self.text(key) {
-            let address = text.parse().ok().filter(fits);
-            return address
-                .map(Some)
-                .ok_or_else(|| fault(key, text, "an address of that family"));
-        }
-        let Some(text) = self
-            .0
-            .load_balancer_ip
-            .as_deref()
-            .filter(|text| !text.is_empty())
-        else {
-            return Ok(None);
-        };
-        let address = text
-            .trim()
-            .parse()
-            .map_err(|_| format!("spec.loadBalancerIP: {text:?} is not an IP address"))?;
-        Ok(Some(address).filter(fits))
+fn address(annotations: Annotations, family: IpFamily) -> Result<Option<IpAddr>, Refusal> {
+    let key = keys::ADDRESS[usize::from(family == IpFamily::V6)];
+    let fits = |ip: &IpAddr| IpFamily::of(*ip) == family;
+    if let Some(text) = annotations.trimmed(key) {
+        let invalid = || annotations.invalid(key, "is not an address of that family");
+        return text.parse().ok().filter(fits).ok_or_else(invalid).map(Some);
     }
+    let in_spec = annotations.service.load_balancer_ip.as_deref();
+    let parse = |text: &str| {
+        let invalid = |_| format!("spec.loadBalancerIP: {} is not an IP address", quoted(text));
+        text.trim().parse().map_err(invalid)
+    };
+    let address = in_spec.filter(|text| !text.is_empty()).map(parse);
+    Ok(address.transpose()?.filter(fits))
+}
 
-    pub(super) fn additional_ips(self) -> impl Iterator<Item = Result<IpAddr, String>> + use<'a> {
-        let items = self
-            .text(keys::ADDITIONAL_IPS)
-            .into_iter()
-            .flat_map(|list| list.split(','));
-        items.map(|item| {
-            item.trim()
-                .parse()
-                .map_err(|_| fault(keys::ADDITIONAL_IPS, item, "IP addresses"))
-        })
-    }
+fn additional_ips(annotations: Annotations) -> impl Iterator<Item = Result<IpAddr, Refusal>> {
+    let invalid = move |_| annotations.invalid(keys::ADDITIONAL_IPS, "must be IP addresses");
+    let list = annotations.trimmed(keys::ADDITIONAL_IPS).into_iter();
+    (list.flat_map(|list| list.split(','))).map(move |item| item.trim().parse().map_err(invalid))
 }

@@ -17,14 +17,6 @@ async fn a_hundred_services_share_their_writes_and_reads() {
     assert!(site.count(CallKind::Read) <= 10);
 
     site.want("late", "TCP/80");
-    let scope = site.balancers.reconciler.scopes_of(&site.intent).remove(0);
-    let observation = site
-        .balancers
-        .reconciler
-        .clone()
-        .read(&scope, &site.intent)
-        .await
-        .unwrap();
-    let plan = observation.plan(&site.intent, &Default::default());
+    let plan = site.plan().await;
     assert_eq!(Vec::from_iter(plan.stages.iter().map(Vec::len)), [1, 2]);
 }

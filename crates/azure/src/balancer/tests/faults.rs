@@ -85,8 +85,11 @@ async fn no_service_is_called_removed_on_a_read_that_cannot_show_it() {
     let scope = reconciler.scopes_of(&site.intent).remove(0);
     let earlier = reconciler.clone().read(&scope, &site.intent).await.unwrap();
     site.delete("web");
-    let standings = earlier.plan(&site.intent, &Default::default()).standings;
-    assert!(matches!(standings[&subject("web")], Standing::Waiting(_)));
+    let reports = earlier.plan(&site.intent, &Default::default()).reports;
+    assert!(matches!(
+        reports[&subject("web")].status,
+        ServiceStatus::Waiting(_)
+    ));
 
     let proxy = Fault::status(404).on_operation("LoadBalancers_Get");
     site.cloud.server().inject(proxy);
@@ -100,10 +103,7 @@ async fn an_edit_between_a_read_and_a_write_is_a_conflict_and_survives() {
     site.settle().await;
     site.want("web", "TCP/80");
     site.run(1).await;
-    let reconciler = site.balancers.reconciler.clone();
-    let scope = reconciler.scopes_of(&site.intent).remove(0);
-    let observation = reconciler.read(&scope, &site.intent).await.unwrap();
-    let plan = observation.plan(&site.intent, &Default::default());
+    let plan = site.plan().await;
     // A security rule and a frontend.
     let edits = [2, 4].map(|choice| site.cloud.meddle(choice));
     let theirs = site.cloud.belongings();

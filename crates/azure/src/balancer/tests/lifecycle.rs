@@ -145,7 +145,7 @@ async fn an_invalid_or_rejected_service_keeps_what_it_has_and_holds_up_no_other(
             "{}",
             site.refusal("web")
         );
-        assert_eq!(site.made, []);
+        assert_eq!(site.applied, []);
     }
     site.want("other", "TCP/80");
     site.settle().await;
@@ -171,7 +171,7 @@ async fn a_stream_of_new_services_holds_up_no_earlier_one() {
     site.run(1).await;
     site.want("second", "TCP/80");
     site.run(1).await;
-    let written = &site.made[0];
+    let written = &site.applied[0];
     assert_eq!(written.subject, subject("first"), "{written}");
 }
 

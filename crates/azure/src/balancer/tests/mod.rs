@@ -2,6 +2,7 @@
 
 mod backends;
 mod calls;
+mod checker;
 mod corpus;
 mod faults;
 mod lifecycle;
@@ -14,16 +15,19 @@ mod sources;
 use std::{
     collections::{BTreeMap, BTreeSet},
     net::Ipv4Addr,
+    ops::{Deref, DerefMut},
     sync::Arc,
 };
 
 use kubemoor_model::{
-    Change, ErrorClass, IpFamily, Permit, ProviderId, Standing, Subject,
+    Change, CheckedStep, ErrorClass, EventReason, IpFamily, Part, Permit, Plan, ProviderId,
+    Subject,
     services::{
-        BackendNode, Balancers, Exclusion, Ingress, Protocol, Service, ServiceIntent,
-        ServiceOutcome, ServicePort, Wanted,
+        BackendNode, Exclusion, Ingress, Membership, Protocol, Service, ServiceIntent, ServicePort,
+        ServiceReport, ServiceStatus, Wanted,
     },
 };
+use kubemoor_rig::Rig;
 use kubemoor_sim::{
     AzureCloud, Balancing, CallKind, Cloud, Effect, Fault, Filtering, Machine, Neighbour,
     Placement, Pool, Response,
@@ -41,17 +45,27 @@ const GROUP: &str = "cluster-rg/networkSecurityGroups/nsg";
 const STRANGER: Ipv4Addr = Ipv4Addr::new(203, 0, 113, 9);
 const FRIEND: Ipv4Addr = Ipv4Addr::new(192, 0, 2, 9);
 
-/// A subscription, and what the Service controller would keep for it.
+const OBJECTION: &str = "safety check";
+
+/// A simulated subscription, and the rig that works on it.
 struct Site {
     cloud: AzureCloud,
     config: Value,
-    balancers: Balancers,
-    intent: ServiceIntent,
-    standings: BTreeMap<Subject, Standing<ServiceOutcome>>,
-    /// The changes that the first plan of the last run listed, and those that were made.
-    listed: Vec<Change>,
-    made: Vec<Change>,
-    errors: Vec<String>,
+    rig: Rig,
+}
+
+impl Deref for Site {
+    type Target = Rig;
+
+    fn deref(&self) -> &Rig {
+        &self.rig
+    }
+}
+
+impl DerefMut for Site {
+    fn deref_mut(&mut self) -> &mut Rig {
+        &mut self.rig
+    }
 }
 
 impl Site {
@@ -63,16 +77,8 @@ impl Site {
             ..ServiceIntent::default()
         };
         let balancers = connect_with(&cloud, config.clone()).balancers.unwrap();
-        Self {
-            cloud,
-            config,
-            balancers,
-            intent,
-            standings: BTreeMap::new(),
-            listed: Vec::new(),
-            made: Vec::new(),
-            errors: Vec::new(),
-        }
+        let rig = Rig::new(balancers, intent);
+        Self { cloud, config, rig }
     }
 
     /// With one Node, which saves writes.
@@ -106,15 +112,6 @@ impl Site {
         self.cloud.server().log().reset();
     }
 
-    fn insert(&mut self, service: Service) {
-        let wanted = Wanted {
-            service: Arc::new(service),
-            leaving: false,
-            revision: 0,
-        };
-        Arc::make_mut(&mut self.intent.services).insert(wanted.service.subject(), wanted);
-    }
-
     /// Creates or changes a Service, from the words of [`manifest`].
     fn want(&mut self, name: &str, words: &str) {
         let mut service = service(&manifest(name, words));
@@ -125,117 +122,77 @@ impl Site {
         (first + 1..)
             .zip(&mut service.ports)
             .for_each(|(number, port)| port.node_port = Some(number));
-        if let Some(earlier) = self.intent.services.get(&subject(name)) {
-            service.ingress.clone_from(&earlier.service.ingress);
-        }
-        self.insert(service);
+        self.put(service);
     }
 
     fn delete(&mut self, name: &str) {
-        Arc::make_mut(&mut self.intent.services)
-            .get_mut(&subject(name))
-            .unwrap()
-            .leaving = true;
+        self.rig.delete(&subject(name));
     }
 
     async fn delete_all(&mut self) {
-        Arc::make_mut(&mut self.intent.services)
-            .values_mut()
-            .for_each(|wanted| wanted.leaving = true);
+        self.rig.delete_all();
         self.settle().await;
         assert!(
             self.intent.services.is_empty(),
             "{:?} {:?}",
-            self.standings,
-            self.errors
+            self.errors,
+            self.reports
         );
-    }
-
-    fn edit_nodes(&mut self, edit: impl FnOnce(&mut Vec<BackendNode>)) {
-        let mut nodes = self.intent.nodes.to_vec();
-        edit(&mut nodes);
-        self.intent.nodes = nodes.into();
-        self.intent.nodes_revision += 1;
     }
 
     async fn settle(&mut self) {
         assert!(
             self.run(300).await,
             "it never settles: {:#?}",
-            self.made.last()
+            self.applied.last()
         );
     }
 
-    /// Applies at most `budget` steps, and says whether that was enough. Those whose step fails
-    /// are held from then on.
-    async fn run(&mut self, mut budget: usize) -> bool {
-        let (reconciler, permit) = (self.balancers.reconciler.clone(), Permit::unlimited());
-        let mut held = BTreeSet::new();
-        (self.made, self.errors) = Default::default();
-        for round in 0.. {
-            let Some(scope) = reconciler.scopes_of(&self.intent).pop() else {
-                break;
-            };
-            let observation = reconciler.clone().read(&scope, &self.intent).await.unwrap();
-            let plan = observation.plan(&self.intent, &held);
-            self.publish(match held.is_empty() {
-                true => plan.standings,
-                false => observation.plan(&self.intent, &BTreeSet::new()).standings,
-            });
-            if round == 0 {
-                self.listed = plan
-                    .stages
-                    .iter()
-                    .flatten()
-                    .flat_map(|step| step.changes.clone())
-                    .collect();
-            }
-            let Some(stage) = plan.stages.first() else {
-                break;
-            };
-            let allowed = &stage[..stage.len().min(budget)];
-            let outcomes =
-                futures::future::join_all(allowed.iter().map(|step| step.apply(&permit))).await;
-            for (step, outcome) in allowed.iter().zip(outcomes) {
-                match outcome {
-                    Ok(()) => self.made.extend(step.changes.clone()),
-                    Err(error) => {
-                        self.errors.push(error.to_string());
-                        held.extend(step.changes.iter().map(|change| change.subject.clone()));
-                    }
-                }
-            }
-            if allowed.len() < stage.len() {
-                return false;
-            }
-            budget -= allowed.len();
-        }
-        true
+    /// Runs the rig. Writes may fail, but the checker must have no objection.
+    async fn run(&mut self, budget: usize) -> bool {
+        let is_done = self.rig.run(budget).await;
+        let objection = self.errors.iter().find(|it| it.message.contains(OBJECTION));
+        assert_eq!(objection, None, "after {:#?}", self.applied);
+        is_done
     }
 
-    fn publish(&mut self, standings: BTreeMap<Subject, Standing<ServiceOutcome>>) {
-        let services = Arc::make_mut(&mut self.intent.services);
-        for (subject, standing) in &standings {
-            match standing {
-                Standing::Settled(ServiceOutcome::Served { ingress, .. }) => {
-                    Arc::make_mut(&mut services.get_mut(subject).unwrap().service)
-                        .ingress
-                        .clone_from(ingress);
-                }
-                Standing::Settled(ServiceOutcome::Removed) => drop(services.remove(subject)),
-                _ => {}
-            }
-        }
-        self.standings = standings;
+    async fn plan(&self) -> Plan<CheckedStep, ServiceReport> {
+        let reconciler = self.balancers.reconciler.clone();
+        let scope = reconciler.scopes_of(&self.intent).remove(0);
+        let observation = reconciler.read(&scope, &self.intent).await.unwrap();
+        observation.plan(&self.intent, &BTreeSet::new())
+    }
+
+    fn report(&self, name: &str) -> &ServiceReport {
+        &self.reports[&subject(name)]
+    }
+
+    fn backends(&self, name: &str) -> Vec<String> {
+        Vec::from_iter(self.cloud.serving(&self.ingress(name)[0]).unwrap().backends)
+    }
+
+    /// Whether a friend and a stranger reach port 80, as the simulator and the report both say.
+    #[track_caller]
+    fn admits(&self, name: &str) -> [bool; 2] {
+        let sources = &self.report(name).exposure.as_ref().unwrap().sources;
+        [FRIEND, STRANGER].map(|source| {
+            let admits = self.cloud.admits(source, &self.ingress(name)[0], 80);
+            let is_listed = sources
+                .ranges()
+                .any(|range| range.contains(&std::net::IpAddr::V4(source)));
+            assert_eq!(sources.is_open() || is_listed, admits, "{sources}");
+            admits
+        })
     }
 
     fn assert_all_served(&self) {
-        assert_eq!(self.errors, [""; 0]);
+        let mut failures = self.errors.iter();
+        assert_eq!(failures.find(|it| it.class != ErrorClass::Conflict), None);
         for subject in self.intent.services.keys() {
-            let standing = &self.standings[subject];
+            let status = &self.reports[subject].status;
             assert!(
-                matches!(standing, Standing::Settled(_)),
-                "{subject}: {standing:?}"
+                matches!(status, ServiceStatus::Served(_)),
+                "{subject}: {status:?}"
             );
         }
     }
@@ -250,8 +207,8 @@ impl Site {
     }
 
     fn refusal(&self, name: &str) -> &str {
-        match &self.standings[&subject(name)] {
-            Standing::Refused(why) => why,
+        match &self.report(name).status {
+            ServiceStatus::Refused(why) => &why.message,
             other => unreachable!("{name} is {other:?}"),
         }
     }

@@ -43,9 +43,9 @@ async fn what_upstream_built_is_adopted_without_a_write_and_can_be_deleted() {
         }
         services
             .iter()
-            .for_each(|service| site.insert(service.clone()));
+            .for_each(|service| site.put(service.clone()));
         site.settle().await;
-        assert_eq!(site.listed, []);
+        assert_eq!(site.count(CallKind::Write), 0);
         site.assert_all_served();
         assert!(site.count(CallKind::Read) <= 20);
         for service in &services {
@@ -101,10 +101,10 @@ async fn a_small_cluster_of_upstreams_is_adopted_without_a_write() {
         .as_array()
         .unwrap()
         .iter()
-        .for_each(|object| site.insert(service(object)));
+        .for_each(|object| site.put(service(object)));
     site.settle().await;
     site.assert_all_served();
-    assert_eq!(site.listed, []);
+    assert_eq!(site.count(CallKind::Write), 0);
     assert_eq!(site.ingress("internal"), ["10.224.0.7"]);
 }
 
@@ -115,12 +115,13 @@ async fn we_build_what_upstream_builds() {
         let (services, resources) = fixture(corpus);
         for (age, service) in (0..).zip(&services) {
             let created = jiff::Timestamp::from_second(age).ok();
-            site.insert(Service {
+            site.put(Service {
                 ingress: Vec::new(),
                 created,
                 ..service.clone()
             });
         }
+        let listed = site.planned().await.unwrap();
         site.settle().await;
         site.assert_all_served();
         let outline = |changes: &[Change]| {
@@ -128,7 +129,7 @@ async fn we_build_what_upstream_builds() {
                 format!("{:?} {} {}", change.action, change.resource, change.subject)
             }))
         };
-        let (listed, made) = (outline(&site.listed), outline(&site.made));
+        let (listed, made) = (outline(&listed), outline(&site.applied));
         assert_eq!(Vec::from_iter(listed.symmetric_difference(&made)), [""; 0]);
 
         let built = services

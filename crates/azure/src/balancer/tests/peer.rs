@@ -176,9 +176,7 @@ async fn hand_back(corpus: &Corpus) -> Result<()> {
     let mut site = Site::start(corpus).await;
     let (lab, api) = cluster(corpus, &corpus.start().await.1).await?;
     let services = read_services(corpus, &api).await?;
-    services
-        .iter()
-        .for_each(|object| site.insert(service(object)));
+    services.iter().for_each(|object| site.put(service(object)));
     site.settle().await;
     site.assert_all_served();
     for name in services

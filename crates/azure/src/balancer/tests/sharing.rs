@@ -24,20 +24,20 @@ async fn a_shared_address_outlives_its_first_service() {
     assert_eq!(site.ports("guest"), [443]);
     assert!(
         site.balancers
-            .leftovers
-            .find(&site.intent)
+            .provider
+            .leftovers(&site.intent)
             .await
             .unwrap()
             .is_empty()
     );
-    let forgotten = kubemoor_model::services::ServiceIntent {
+    let forgotten = ServiceIntent {
         services: Default::default(),
         ..site.intent.clone()
     };
     assert_eq!(
         site.balancers
-            .leftovers
-            .find(&forgotten)
+            .provider
+            .leftovers(&forgotten)
             .await
             .unwrap()
             .len(),
@@ -54,7 +54,7 @@ async fn what_is_not_ours_survives() {
     site.intent.cluster_name = "neighbour".into();
     let nodes = std::mem::take(&mut site.intent.nodes);
     site.settle().await;
-    site.intent = kubemoor_model::services::ServiceIntent {
+    site.intent = ServiceIntent {
         cluster_name: "kubernetes".into(),
         nodes,
         ..Default::default()
@@ -218,19 +218,24 @@ async fn walk(seed: u64) {
         }
         for _ in 0..random.u8(..4) {
             site.run(1).await;
-            story.extend(site.made.iter().map(|change| format!("\n    {change}")));
+            story.extend(site.applied.iter().map(|change| format!("\n    {change}")));
             assert_eq!(exposed(&site), [""; 0], "{story}");
         }
     }
     site.cloud.server().clear_faults();
     site.settle().await;
     site.settle().await;
-    assert_eq!((site.made.len(), &site.errors[..]), (0, &[][..]), "{story}");
-    for standing in site.standings.values() {
-        let is_clash = matches!(standing, Standing::Refused(why) if why.contains("is taken"));
+    assert_eq!(
+        (site.applied.len(), &site.errors[..]),
+        (0, &[][..]),
+        "{story}"
+    );
+    for status in site.reports.values().map(|report| &report.status) {
+        let is_clash =
+            matches!(status, ServiceStatus::Refused(why) if why.message.contains("is taken"));
         assert!(
-            is_clash || matches!(standing, Standing::Settled(_)),
-            "{standing:?} {story}"
+            is_clash || matches!(status, ServiceStatus::Served(_) | ServiceStatus::Removed),
+            "{status:?} {story}"
         );
     }
     site.delete_all().await;

@@ -11,20 +11,23 @@ async fn plans_and_writes_are_as_stored() {
     for corpus in [&BY_INTERFACE, &BY_ADDRESS] {
         let mut site = Site::start(corpus).await;
         for (age, service) in (0..).zip(fixture(corpus).0) {
-            site.insert(Service {
+            site.put(Service {
                 ingress: Vec::new(),
                 created: jiff::Timestamp::from_second(age).ok(),
                 ..service
             });
         }
+        let listed = site.planned().await.unwrap();
         site.settle().await;
         site.assert_all_served();
         let aliases = Aliases::of(&site);
-        compare(corpus, "build-plan", plan(&site.listed, &aliases));
+        compare(corpus, "build-plan", plan(&listed, &aliases));
         compare(corpus, "build-writes", writes(&site.cloud, &aliases));
         site.cloud.server().log().reset();
+        site.rig.delete_all();
+        let listed = site.planned().await.unwrap();
         site.delete_all().await;
-        compare(corpus, "delete-plan", plan(&site.listed, &aliases));
+        compare(corpus, "delete-plan", plan(&listed, &aliases));
         compare(corpus, "delete-writes", writes(&site.cloud, &aliases));
     }
 }
@@ -147,7 +150,15 @@ fn writes(cloud: &AzureCloud, aliases: &Aliases) -> BTreeSet<String> {
                 // A balancer's later writes repeat a part as the simulator returned it.
                 let first = parts.entry(name.clone()).or_insert(digest(part));
                 let digest = match kind {
-                    "securityRules" => digest(&part["properties"]),
+                    "securityRules" => {
+                        // The simulator adds empty lists to a rule, which its next write repeats.
+                        let mut properties = part["properties"].clone();
+                        properties
+                            .as_object_mut()
+                            .unwrap()
+                            .retain(|_, value| *value != json!([]));
+                        digest(&properties)
+                    }
                     _ => first.clone(),
                 };
                 lines.push(format!("{name} {digest}"));

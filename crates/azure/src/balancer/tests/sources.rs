@@ -60,3 +60,92 @@ async fn an_unknown_address_leaves_the_security_group_only_once_nothing_has_it()
     site.settle().await;
     assert!(!site.security_rules().contains(&address));
 }
+
+#[tokio::test]
+async fn a_service_that_is_refused_is_narrowed_and_never_widened() {
+    let to_nodes = "azure-disable-load-balancer-floating-ip=true";
+    for (kind, fault) in [
+        ("", "azure-pls-create=true"),
+        (
+            "azure-additional-public-ips=203.0.113.7",
+            "azure-pip-name=absent",
+        ),
+        (to_nodes, "azure-load-balancer-internal=True"),
+    ] {
+        let mut site = Site::small().await;
+        site.want("web", &format!("TCP/80 {kind}"));
+        site.settle().await;
+        assert_eq!(site.admits("web"), [true, true]);
+        for (ranges, expected) in [
+            ("range=203.0.113.0/24", [false, true]),
+            ("range=192.0.2.0/24", [true, false]),
+            ("", [true, false]),
+        ] {
+            site.want("web", &format!("TCP/80 TCP/81 {kind} {fault} {ranges}"));
+            site.settle().await;
+            site.refusal("web");
+            assert_eq!(site.admits("web"), expected, "{fault} {ranges}");
+            assert_eq!(site.ports("web"), [80]);
+            assert!(!site.security_rules().contains("Internet"));
+        }
+    }
+}
+
+#[tokio::test]
+async fn a_refused_internal_service_gets_the_deny_rule_that_it_asks_for() {
+    let mut site = Site::small().await;
+    let sources = |site: &Site| {
+        site.report("web")
+            .exposure
+            .clone()
+            .unwrap()
+            .sources
+            .to_string()
+    };
+    site.want("web", "TCP/80 internal");
+    site.settle().await;
+    assert_eq!(sources(&site), "VirtualNetwork");
+    let deny = "azure-deny-all-except-load-balancer-source-ranges=true";
+    site.want(
+        "web",
+        &format!("TCP/80 internal range=10.1.0.0/16 {deny} azure-pls-create=true"),
+    );
+    site.settle().await;
+    assert_eq!(sources(&site), "10.1.0.0/16");
+    assert!(site.security_rules().contains("deny-all"));
+}
+
+#[tokio::test]
+async fn sources_are_shut_out_even_if_the_ip_cannot_be_written() {
+    let mut site = Site::small().await;
+    site.want("web", "TCP/80");
+    site.settle().await;
+    site.want(
+        "web",
+        "TCP/80 range=192.0.2.0/24 azure-dns-label-name=No_Good",
+    );
+    site.settle().await;
+    assert_eq!((site.errors.len(), site.admits("web")), (1, [true, false]));
+}
+
+#[tokio::test]
+async fn the_report_counts_the_rules_that_someone_else_wrote() {
+    let mut site = Site::small().await;
+    site.want("web", "TCP/80 range=192.0.2.0/24");
+    site.settle().await;
+    for (priority, access, source, expected) in [
+        (300, "Allow", "*", [true, true]),
+        (200, "Deny", "*", [false, false]),
+        (100, "Allow", "203.0.113.9", [false, true]),
+    ] {
+        let mut group = site.cloud.balancer_resources().remove(GROUP).unwrap();
+        let rule = json!({"name": format!("office-{priority}"), "properties": {
+            "priority": priority, "access": access, "direction": "Inbound", "protocol": "*",
+            "sourceAddressPrefix": source, "destinationAddressPrefix": "*", "destinationPortRange": "1-1024",
+        }});
+        (group["properties"]["securityRules"].as_array_mut().unwrap()).push(rule);
+        site.cloud.set_resource(GROUP, group);
+        site.settle().await;
+        assert_eq!(site.admits("web"), expected);
+    }
+}

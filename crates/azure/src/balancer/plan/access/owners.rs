@@ -2,153 +2,137 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use kubemoor_model::Subject;
-use serde_json::Value;
+use kubemoor_model::{Subject, services::Exclusion};
 
-use crate::balancer::plan::{Planner, ServiceInput, ServiceState, frontends_of};
 use crate::balancer::{
     names,
-    observe::canonical,
-    resource::security_rule::Ports,
-    resource::{Json, RULES},
-    spec::{Annotations, keys, transport},
+    plan::{Planner, ServiceState, published},
+    resource::{Forwarding, Json, Ports, SecurityRule},
 };
 
-/// Who may have entries for an address, or for the Nodes' addresses.
+/// Who may have entries for one address, or for the Nodes' addresses.
 #[derive(Default)]
-pub(in crate::balancer::plan) struct RuleOwners<'a> {
-    /// Those whose entries this round decides, with their ports.
-    inputs: Vec<(&'a ServiceInput<'a>, Ports)>,
+struct RuleOwners<'a> {
+    /// The Services whose entries this stage decides, with their ports.
+    deciding: Vec<(&'a Subject, Ports)>,
     /// The ports of everyone else, whose entries stay.
     others: Ports,
 }
 
+#[derive(Default)]
+pub(super) struct Owners<'a> {
+    /// The owners of each address that a Service has or had.
+    by_address: BTreeMap<String, RuleOwners<'a>>,
+    on_nodes: RuleOwners<'a>,
+    /// The Node at each address, and whether it may be a backend. One that is long gone is named
+    /// for its address, and one that is held is `None`.
+    nodes: BTreeMap<String, (Option<Subject>, bool)>,
+}
+
 impl<'a> Planner<'a> {
-    /// The stakes in each address that a Service has or had, and those in the Nodes' addresses.
-    pub(in crate::balancer::plan) fn owners(
-        &self,
-        states: &[&ServiceState<'a>],
-    ) -> (BTreeMap<String, RuleOwners<'a>>, RuleOwners<'a>) {
-        let (mut owners, mut on_nodes) = (BTreeMap::<_, RuleOwners>::new(), RuleOwners::default());
-        let held_by = self.ips_by_holder();
+    pub(super) fn owners(&self, states: &[&ServiceState<'a>]) -> Owners<'a> {
+        let (mut owners, held_by) = (Owners::default(), self.ips_by_holder());
+        let both_ends = |it: &Forwarding| [(it.protocol, it.frontend_port), (it.protocol, it.port)];
         for ServiceState {
-            input, addresses, ..
+            input, families, ..
         } in states
         {
-            let (service, base) = (input.service, input.service.balancer_name());
-            let mut ports = Ports::of_service(service);
-            let mut own: BTreeSet<_> = addresses.iter().flatten().cloned().collect();
-            own.extend(
-                service
-                    .ingress
-                    .iter()
-                    .map(|ingress| canonical(&ingress.to_string())),
-            );
-            own.extend(
-                Annotations(service)
-                    .additional_ips()
-                    .flatten()
-                    .map(|ip| ip.to_string()),
-            );
+            let (service, basics) = (input.service, input.basics);
+            let mut own = BTreeSet::from_iter(published(service));
+            own.extend(families.iter().filter_map(|family| family.address.clone()));
+            own.extend(basics.additional_ips.iter().map(ToString::to_string));
             let held = held_by
-                .get(service.qualified_name().as_str())
+                .get(&*service.qualified_name())
                 .into_iter()
                 .flatten();
-            own.extend(
-                held.filter_map(|ip| ip.property("ipAddress").as_str())
-                    .map(canonical),
-            );
-            let mut node_ports = Ports::default();
-            for balancer in self.cloud.balancers.values() {
-                own.extend(
-                    frontends_of(balancer, service)
-                        .into_iter()
-                        .filter_map(|frontend| self.cloud.address_of(frontend)),
-                );
-                for rule in balancer.named_for(RULES, &base) {
-                    ports.add_rule(rule);
-                    if *rule.property("enableFloatingIP") != true {
-                        node_ports.add_rule(rule);
-                    }
-                }
-            }
-            if Annotations(service).flag(keys::NO_FLOATING_IP) {
-                service.ports.iter().for_each(|port| {
-                    node_ports.add(transport(port.protocol), port.node_port.map(u64::from))
-                });
+            own.extend(held.filter_map(|ip| ip.address("ipAddress")));
+            let frontends = (self.cloud.balancers.values()).flat_map(|it| it.frontends_of(service));
+            own.extend(frontends.filter_map(|frontend| self.cloud.address_of(frontend)));
+            let (mut ports, mut node_ports) = (basics.ports.clone(), basics.node_ports.clone());
+            for rule in self.cloud.forwardings(&service.balancer_name()) {
+                ports.extend(both_ends(&rule));
+                node_ports.extend(both_ends(&rule).into_iter().filter(|_| !rule.floats));
             }
             if !node_ports.is_empty() {
-                on_nodes.inputs.push((input, node_ports));
+                owners.on_nodes.deciding.push((input.subject, node_ports));
             }
             for address in own {
-                owners
-                    .entry(address)
-                    .or_default()
-                    .inputs
-                    .push((input, ports.clone()));
+                (owners.at(address).deciding).push((input.subject, ports.clone()));
             }
         }
-        // The others are known by their rules, since some may not be in the intent yet.
-        let deciding: BTreeSet<_> = states
-            .iter()
-            .map(|state| state.input.service.balancer_name())
-            .collect();
-        for balancer in self.cloud.balancers.values() {
-            let is_undecided = |rule: &&Value| {
-                names::owner(rule["name"].text())
-                    .is_some_and(|owner| !deciding.contains(&owner.to_lowercase()))
-            };
-            for rule in balancer.all(RULES).filter(is_undecided) {
-                if let Some(address) = balancer
-                    .frontend_of(rule)
-                    .and_then(|frontend| self.cloud.address_of(frontend))
-                {
-                    owners.entry(address).or_default().others.add_rule(rule);
-                }
-                if *rule.property("enableFloatingIP") != true {
-                    on_nodes.others.add(
-                        rule.property("protocol").text(),
-                        rule.property("backendPort").as_u64(),
-                    );
-                }
+        // The other Services are known by their rules, since some may not be in the intent yet.
+        let deciding =
+            BTreeSet::from_iter(states.iter().map(|it| it.input.service.balancer_name()));
+        let is_other =
+            |it: &Forwarding| names::owner(it.name).is_some_and(|it| !deciding.contains(&it));
+        for rule in self.cloud.forwardings("").filter(is_other) {
+            if let Some(address) = rule.address.clone() {
+                owners.at(address).others.extend(both_ends(&rule));
+            }
+            (owners.on_nodes.others).extend((!rule.floats).then_some((rule.protocol, rule.port)));
+        }
+        for wanted in self.intent.services.values() {
+            if !deciding.contains(&wanted.service.balancer_name()) {
+                let ports = &wanted.parsed.basics.ports;
+                published(&wanted.service).for_each(|ip| owners.at(ip).others.extend(ports));
             }
         }
-        let services = self.intent.services.values().map(|wanted| &wanted.service);
-        for service in services.filter(|service| !deciding.contains(&service.balancer_name())) {
-            for ingress in &service.ingress {
-                owners
-                    .entry(canonical(&ingress.to_string()))
-                    .or_default()
-                    .others
-                    .merge(Ports::of_service(service));
-            }
-        }
-        (owners, on_nodes)
+        owners.nodes = self.node_addresses();
+        owners
+    }
+
+    fn node_addresses(&self) -> BTreeMap<String, (Option<Subject>, bool)> {
+        let free =
+            (self.cloud.free_addresses.iter()).map(|ip| (ip.to_string(), ip.to_string(), false));
+        let departed = self.cloud.departed.iter().map(|node| (node, false));
+        let present = (self.backends.iter()).map(|(node, place)| (node, place.membership.stays()));
+        let nodes =
+            (departed.chain(present)).filter(|(it, _)| it.exclusion != Some(Exclusion::Elsewhere));
+        let known = nodes.flat_map(|(node, stays)| {
+            (node.internal_ips.iter()).map(move |ip| (ip.to_string(), node.name.to_string(), stays))
+        });
+        let unless_held = |name| Some(Subject::Node(name)).filter(|it| !self.held.contains(it));
+        let entry = |(ip, name, stays)| (ip, (unless_held(name), stays));
+        free.chain(known).map(entry).collect()
     }
 }
 
-impl RuleOwners<'_> {
-    /// On whose behalf an unwanted entry of `rule` goes: those whose ports it opens, else the Node
-    /// at that address, else all who have the address. With none, it stays.
-    pub(in crate::balancer::plan) fn removers(
+impl<'a> Owners<'a> {
+    fn at(&mut self, address: String) -> &mut RuleOwners<'a> {
+        self.by_address.entry(address).or_default()
+    }
+
+    pub(super) fn is_node(&self, address: &str) -> bool {
+        self.nodes.contains_key(address)
+    }
+
+    /// Whether `address` is that of a Node that is gone, or is to be no backend.
+    pub(super) fn has_left(&self, address: &str) -> bool {
+        self.nodes.get(address).is_some_and(|(_, stays)| !stays)
+    }
+
+    /// On whose behalf an entry goes that no Service wants: those whose ports it opens, else the
+    /// Node at that address, else all who have the address. With none, it stays.
+    pub(super) fn of_unwanted(
         &self,
-        rule: &Value,
-        node: Option<&Subject>,
-    ) -> Vec<Subject> {
-        if self.others.meet(rule) {
-            return Vec::new();
-        }
-        let subject = |(input, _): &(&ServiceInput, Ports)| input.subject.clone();
-        let concerned: Vec<_> = self
-            .inputs
-            .iter()
-            .filter(|(_, ports)| ports.meet(rule))
-            .map(subject)
-            .collect();
+        rule: &SecurityRule,
+        address: &str,
+        admits_nodes: bool,
+    ) -> Vec<&Subject> {
+        let (owners, node) = match (self.nodes.get(address), self.by_address.get(address)) {
+            (Some((Some(node), stays)), _) if !(*stays && admits_nodes) => {
+                (&self.on_nodes, Some(node))
+            }
+            (None, Some(owners)) => (owners, None),
+            _ => return Vec::new(),
+        };
+        let concerned = (owners.deciding.iter()).filter(|(_, ports)| rule.meets(ports));
+        let concerned = Vec::from_iter(concerned.map(|(subject, _)| *subject));
         match node {
+            _ if rule.meets(&owners.others) => Vec::new(),
             _ if !concerned.is_empty() => concerned,
-            Some(node) => vec![node.clone()],
-            None => self.inputs.iter().map(subject).collect(),
+            Some(node) => vec![node],
+            None => owners.deciding.iter().map(|(it, _)| *it).collect(),
         }
     }
 }

@@ -1,69 +1,51 @@
 //! When a public IP goes.
 
+use std::collections::BTreeSet;
+
 use kubemoor_model::Action;
 use serde_json::Value;
 
-use super::{Edits, ip_differences};
+use super::{Edits, ip_change};
 use crate::balancer::{
-    plan::{Planner, ServiceState},
-    resource::Json,
-    resource::ownership::{DNS_TAG, SERVICES_TAG, holders, tag},
-    write::Step,
+    plan::{Planner, ServiceState, Step},
+    resource::{DNS_TAG, FRONTENDS, Json, SERVICES_TAG, holders, tag},
 };
 
 impl Planner<'_> {
     /// Takes Services off the IPs that they no longer use. An IP goes with the last of them.
     pub(in crate::balancer::plan) fn release_ips(&self, states: &[&ServiceState]) -> Vec<Step> {
-        let (held_by, in_use, mut edits) = (
-            self.ips_by_holder(),
-            self.cloud.frontends_by_ip(),
-            Edits::new(),
-        );
-        for ServiceState { input, ips, .. } in states {
+        let (held_by, mut edits) = (self.ips_by_holder(), Edits::new());
+        let frontends = (self.cloud.balancers.values()).flat_map(|it| it.all(FRONTENDS));
+        let in_use = BTreeSet::from_iter(frontends.map(Json::public_ip));
+        for ServiceState {
+            input, families, ..
+        } in states
+        {
             let name = input.service.qualified_name();
-            let is_claimed = |ip: &Value| {
-                ips.iter()
-                    .flat_map(|family_ip| &family_ip.ip)
-                    .any(|id| ip["id"].is(id))
-            };
-            for found in held_by
-                .get(name.as_str())
-                .into_iter()
-                .flatten()
-                .filter(|ip| !is_claimed(ip))
-            {
-                let (slot, changes) = edits
-                    .entry(found.key())
-                    .or_insert_with(|| (Some((*found).clone()), Vec::new()));
+            let is_spare =
+                |ip: &&&Value| (families.iter().flat_map(|it| &it.ip)).all(|id| !ip["id"].is(id));
+            for found in held_by.get(&*name).into_iter().flatten().filter(is_spare) {
+                let unedited = || (Some((*found).clone()), Vec::new());
+                let (slot, changes) = edits.entry(found.key()).or_insert_with(unedited);
                 let Some(old) = slot.take() else { continue };
                 let mut rest = holders(&old, &self.intent.cluster_name);
                 rest.retain(|holder| *holder != name);
-                let is_attached = in_use.contains_key(&old.key()) || self.is_used_elsewhere(&old);
-                if rest.is_empty() && !is_attached {
-                    changes.push(input.change(
-                        Action::Delete,
-                        old["id"].text(),
-                        input.why_unwanted(),
-                        Vec::new(),
-                    ));
+                if rest.is_empty() && !in_use.contains(&old.key()) && !self.is_used_elsewhere(&old)
+                {
+                    changes.push(input.removal(old.id()));
                     continue;
                 }
                 let mut ip = old.clone();
-                *ip.field("tags").field(SERVICES_TAG[0]) = rest.join(",").into();
+                let tags = ip.field("tags").fields();
+                tags.insert(SERVICES_TAG[0].to_owned(), rest.join(",").into());
                 if tag(&old, DNS_TAG).eq_ignore_ascii_case(&name) {
-                    ip.field("tags")
-                        .fields()
-                        .retain(|tag, _| !DNS_TAG.contains(&tag.as_str()));
+                    tags.retain(|tag, _| !DNS_TAG.contains(&tag.as_str()));
                 }
-                changes.push(input.change(
-                    Action::Update,
-                    old["id"].text(),
-                    "the Service leaves it to its other users",
-                    ip_differences(&old, &ip),
-                ));
+                let why = "the Service leaves it to its other users";
+                changes.push(ip_change(input, Action::Update, why, &old, &ip));
                 *slot = Some(ip);
             }
         }
-        self.steps(edits)
+        self.ip_steps(edits)
     }
 }

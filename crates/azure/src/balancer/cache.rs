@@ -1,0 +1,104 @@
+//! What earlier reads and writes showed.
+
+use std::{
+    collections::{BTreeMap, BTreeSet},
+    net::Ipv4Addr,
+    sync::Arc,
+};
+
+use kubemoor_model::{
+    CloudError, ErrorClass,
+    services::{BackendNode, Exclusion},
+};
+use serde_json::Value;
+use tokio::time::Instant;
+
+use super::{
+    observe::Machine,
+    resource::{ResourceId, SecurityRule},
+    write::{Kind, Write},
+};
+use crate::arm::Expected;
+
+const DEPARTED_LIMIT: usize = 1000;
+
+/// The IPs that a listing must show, each with an ETag that it must not show.
+pub(super) type ExpectedIps = BTreeMap<ResourceId, Option<String>>;
+
+#[derive(Default)]
+pub(super) struct Cache {
+    pub(super) expected_ips: ExpectedIps,
+    /// The IPs outside the cluster's group, by the balancer name in theirs, once they were sought.
+    pub(super) ips_elsewhere: Option<BTreeMap<String, Vec<ResourceId>>>,
+    /// The pools that were once found missing, and so are not preconfigured.
+    pub(super) own_pools: BTreeSet<ResourceId>,
+    /// The VMs outside uniform sets by lower-case name, as of `vms_revision` of the Nodes.
+    pub(super) vms: BTreeMap<String, Machine>,
+    pub(super) vms_revision: Option<u64>,
+    /// When each unknown address in the security rules was found in use.
+    pub(super) occupied: BTreeMap<Ipv4Addr, Instant>,
+    /// Why the last write of a member or a pool failed.
+    pub(super) failing: BTreeMap<ResourceId, CloudError>,
+    nodes: Arc<[BackendNode]>,
+    departed: Vec<BackendNode>,
+}
+
+impl Cache {
+    /// Whatever comes of an IP's write, listings are in doubt until they agree with a direct read.
+    pub(super) fn before_write(&mut self, write: &Write) {
+        if write.kind == Kind::PublicIp {
+            let outdated = self.expected_ips.entry(write.key()).or_default();
+            if let Expected::Etag(etag) = &write.expected {
+                outdated.get_or_insert_with(|| etag.clone());
+            }
+        }
+    }
+
+    pub(super) fn after_write(&mut self, write: &Write, outcome: &Result<(), CloudError>) {
+        // A read beside the write may have found nothing yet, and dropped the doubt.
+        self.before_write(write);
+        match (write.kind, outcome) {
+            (Kind::Member(_) | Kind::Pool, Err(error)) if error.class != ErrorClass::Conflict => {
+                self.failing.insert(write.key(), error.clone())
+            }
+            _ => self.failing.remove(&write.key()),
+        };
+    }
+
+    /// The Nodes that we saw go, or change their machine or address, as they were before. Only
+    /// those are taken out of pools, since a member with no Node may be about to register.
+    pub(super) fn departed(
+        &mut self,
+        nodes: &Arc<[BackendNode]>,
+        group: Option<&Value>,
+    ) -> Vec<BackendNode> {
+        if !Arc::ptr_eq(&self.nodes, nodes) {
+            let earlier = std::mem::replace(&mut self.nodes, nodes.clone());
+            let nodes: BTreeMap<_, _> = nodes.iter().map(|now| (&now.name, now)).collect();
+            let is_over = |old: &BackendNode| {
+                nodes.get(&old.name).is_none_or(|now| {
+                    (old.provider_id.is_some() && old.provider_id != now.provider_id)
+                        || (old.internal_ips.iter()).any(|ip| !now.internal_ips.contains(ip))
+                })
+            };
+            self.departed.retain(is_over);
+            let gone = (earlier.iter())
+                .filter(|node| is_over(node) && node.exclusion != Some(Exclusion::Elsewhere));
+            self.departed.extend(gone.map(|node| BackendNode {
+                exclusion: Some(Exclusion::Deleting),
+                ..node.clone()
+            }));
+            let excess = self.departed.len().saturating_sub(DEPARTED_LIMIT);
+            self.departed.drain(..excess);
+        }
+        if group.is_some() && !self.departed.is_empty() {
+            // Once an address has left the security group, it may come back as someone else's.
+            let rules = SecurityRule::all(group).into_iter();
+            let listed: BTreeSet<_> = rules.flat_map(|rule| rule.destinations).collect();
+            for node in &mut self.departed {
+                (node.internal_ips).retain(|ip| listed.contains(&ip.to_string()));
+            }
+        }
+        self.departed.clone()
+    }
+}

@@ -1,0 +1,270 @@
+//! What a write would do, for the checker. It compares the write with the read, and knows nothing
+//! of the Services or of the planner.
+
+use std::collections::BTreeSet;
+
+use kubemoor_model::{
+    ProviderId,
+    services::{Effect, HeldAddress, Scheme, Sources, Target},
+};
+use serde_json::Value;
+
+use super::{
+    names::{self, SHARED_PROBE},
+    observe::Observed,
+    resource::{
+        self, BALANCER_PARTS, Balancer, FRONTENDS, Forwarding, Json, Member, MemberKind, POOLS,
+        PROBES, RULES, ResourceId, SERVICES_TAG, SecurityRule, short_id, tag,
+    },
+    settings::Settings,
+    write::{Kind, Write},
+};
+
+pub(super) fn of(write: &Write, seen: &Observed, settings: &Settings) -> Vec<Effect> {
+    let id = write.key();
+    let effects = match (write.kind, &write.body) {
+        (Kind::PublicIp, None) => seen.ips.get(&id).map(|ip| {
+            let (address, mark) = (public_address(ip), tag(ip, SERVICES_TAG).to_owned());
+            vec![Effect::LoseAddress { address, mark }]
+        }),
+        (Kind::Balancer(scheme), body) => {
+            let new = Balancer::new(&write.id, scheme, body.clone().unwrap_or_default());
+            let old = seen.balancers.get(&id);
+            let lost = old
+                .into_iter()
+                .flat_map(|old| lost_parts(old, &new, seen, settings));
+            Some(lost.chain(new_forwardings(&new, seen)).collect())
+        }
+        (Kind::SecurityGroup, body) => {
+            let [old, new] = [&seen.security_group, body].map(|it| SecurityRule::all(it.as_ref()));
+            Some(
+                [
+                    lost_entries(&old, &new, seen),
+                    new_sources(&old, &new, seen),
+                ]
+                .concat(),
+            )
+        }
+        // Members of the type that the config no longer names must all leave, so they don't count.
+        (Kind::Pool, Some(new)) if settings.by_address => lost_addresses(&id, new, seen),
+        (Kind::Member(_), Some(new)) if !settings.by_address => {
+            (seen.members.get(&id)).map(|old| lost_links(old, new, seen))
+        }
+        _ => None,
+    };
+    effects.unwrap_or_default()
+}
+
+fn public_address(ip: &Value) -> HeldAddress {
+    let owner = ip.name().split('-').find_map(names::owner);
+    HeldAddress {
+        address: ip.address("ipAddress").unwrap_or_default(),
+        scheme: Scheme::Public,
+        traits: vec![
+            ("group", ip.key().group().unwrap_or_default().to_owned()),
+            ("name", ip.name().to_owned()),
+            ("owner", owner.unwrap_or_default()),
+            ("prefix", ip.property("publicIPPrefix").id().to_owned()),
+            ("ip tags", format!("{:?}", resource::ip_tags(ip))),
+        ],
+    }
+}
+
+fn held_address(frontend: &Value, seen: &Observed, settings: &Settings) -> HeldAddress {
+    if let Some(ip) = seen.ips.get(&frontend.public_ip()) {
+        return public_address(ip);
+    }
+    let owner = names::owner(frontend.name()).unwrap_or_default();
+    let subnet = resource::referred(frontend, "subnet");
+    // The empty name stands for the subnet of a Service that names none.
+    let is_default = frontend.name().trim_end_matches("-IPv6") == owner
+        || (settings.subnet.iter()).any(|default| default.eq_ignore_ascii_case(subnet));
+    let mut traits = vec![("owner", owner), ("subnet", subnet.to_owned())];
+    traits.extend(is_default.then(|| ("subnet", String::new())));
+    HeldAddress {
+        address: seen.address_of(frontend).unwrap_or_default(),
+        scheme: Scheme::Internal,
+        traits,
+    }
+}
+
+fn user_names(balancer: &Balancer, kind: &str, name: &str) -> Vec<String> {
+    let users = balancer.users(kind, name);
+    users.map(|rule| rule.name().to_owned()).collect()
+}
+
+/// A shared frontend is named for its first Service only, so its rules mark it too.
+fn frontend_mark(balancer: &Balancer, name: &str) -> String {
+    format!("{name} {}", user_names(balancer, FRONTENDS, name).join(" "))
+}
+
+fn lost_parts(old: &Balancer, new: &Balancer, seen: &Observed, settings: &Settings) -> Vec<Effect> {
+    let mut effects = Vec::new();
+    for kind in BALANCER_PARTS {
+        for part in old.all(kind) {
+            let name = part.name();
+            let keeps_address = |kept| seen.address_of(kept) == seen.address_of(part);
+            if new.get(kind, name).is_some_and(keeps_address) {
+                continue;
+            }
+            let what = format!("{}/{kind}/{name}", short_id(&old.id));
+            let is_shared = kind == POOLS || (kind == PROBES && part["name"].is(SHARED_PROBE));
+            effects.push(match kind {
+                FRONTENDS => Effect::LoseAddress {
+                    address: held_address(part, seen, settings),
+                    mark: frontend_mark(old, name),
+                },
+                _ if is_shared => {
+                    let users = user_names(new, kind, name);
+                    Effect::RemoveShared { what, users }
+                }
+                _ => {
+                    let mark = name.to_owned();
+                    Effect::Remove { what, mark }
+                }
+            });
+        }
+    }
+    effects
+}
+
+fn admit(mark: &str, sources: Sources) -> Option<Effect> {
+    sources.iter().next()?;
+    Some(Effect::Admit {
+        what: "a security rule".to_owned(),
+        mark: mark.to_owned(),
+        port: None,
+        sources,
+    })
+}
+
+/// A new load-balancing rule lets in whomever a controller's security rule admits to its port.
+fn new_forwardings(new: &Balancer, seen: &Observed) -> Vec<Effect> {
+    let rules = SecurityRule::all(seen.security_group.as_ref());
+    let old: BTreeSet<_> = seen.forwardings("").collect();
+    let admitted = |forwarding: Forwarding| {
+        let address = forwarding.destination().filter(|_| forwarding.port != 0)?;
+        let open = rules.iter().filter(|rule| {
+            rule.is_managed && rule.allows && rule.reaches(address) && rule.carries(&forwarding)
+        });
+        admit(
+            forwarding.name,
+            open.flat_map(SecurityRule::sources).collect(),
+        )
+    };
+    let added = (seen.forwardings_in(new, "")).filter(|it| !old.contains(it));
+    added.filter_map(admitted).collect()
+}
+
+fn new_sources(old: &[SecurityRule], new: &[SecurityRule], seen: &Observed) -> Vec<Effect> {
+    let gained = |applies: &dyn Fn(&SecurityRule) -> bool| {
+        let [old, new] = [old, new].map(|rules| {
+            let open = rules.iter().filter(|rule| rule.allows && applies(rule));
+            BTreeSet::from_iter(open.flat_map(SecurityRule::sources))
+        });
+        Sources::from_iter(new.difference(&old).cloned())
+    };
+    let forwardings = Vec::from_iter(seen.forwardings(""));
+    let frontends = BTreeSet::from_iter(forwardings.iter().flat_map(|it| &it.address));
+    let mut effects = Vec::new();
+    for forwarding in &forwardings {
+        let reaches = |rule: &SecurityRule| match forwarding.destination() {
+            Some(address) => rule.reaches(address),
+            None => {
+                !forwarding.floats && rule.destinations.iter().any(|it| !frontends.contains(it))
+            }
+        };
+        let sources = gained(&|rule| rule.carries(forwarding) && reaches(rule));
+        effects.extend(admit(forwarding.name, sources));
+    }
+    // A new Service's entries are written beside its first rules, so only its IP's tag marks them.
+    for ip in seen.ips.values() {
+        let holder = tag(ip, SERVICES_TAG);
+        let address = ip.address("ipAddress").filter(|it| !frontends.contains(it));
+        if let Some(address) = address.filter(|_| !holder.is_empty() && !holder.contains(',')) {
+            effects.extend(admit(holder, gained(&|rule| rule.reaches(&address))));
+        }
+    }
+    effects
+}
+
+fn lost_entries(old: &[SecurityRule], new: &[SecurityRule], seen: &Observed) -> Vec<Effect> {
+    let ips = (seen.ips.values()).map(|ip| (ip.address("ipAddress"), tag(ip, SERVICES_TAG).into()));
+    let mut marks: Vec<(_, String)> = ips.collect();
+    for balancer in seen.balancers.values() {
+        let marked = |it: &Value| (seen.address_of(it), frontend_mark(balancer, it.name()));
+        marks.extend(balancer.all(FRONTENDS).map(marked));
+    }
+    let departed = seen.departed.iter().flat_map(|node| &node.internal_ips);
+    let mut unused = BTreeSet::from_iter(departed.map(ToString::to_string));
+    unused.extend(seen.free_addresses.iter().map(ToString::to_string));
+    let mut effects = Vec::new();
+    for rule in old {
+        let kept = new.iter().find(|kept| kept.name == rule.name);
+        let is_lost = |it: &&String| kept.is_none_or(|kept| !kept.destinations.contains(*it));
+        for address in rule.destinations.iter().filter(is_lost) {
+            let what = format!("{address} in the security rule {}", rule.name);
+            let held = marks.iter().filter(|(at, _)| at.as_ref() == Some(address));
+            let mark = held.fold(address.clone(), |all, (_, mark)| format!("{all} {mark}"));
+            effects.push(match address.parse().ok().filter(|_| rule.is_managed) {
+                Some(_) if unused.contains(address) => continue,
+                Some(address) => Effect::RemoveEntry {
+                    what,
+                    address,
+                    mark,
+                },
+                None => {
+                    let mark = String::new();
+                    Effect::Remove { what, mark }
+                }
+            });
+        }
+    }
+    effects
+}
+
+fn lost_addresses(pool: &ResourceId, new: &Value, seen: &Observed) -> Option<Vec<Effect>> {
+    let old = seen.balancers.get(&pool.owner())?.get(POOLS, pool.name())?;
+    // A Node whose entry only gets another address stays a member.
+    let kept = resource::listed_addresses(new).flat_map(|(name, ip)| [name.to_owned(), ip]);
+    let kept: BTreeSet<_> = kept.collect();
+    let lost = resource::listed_addresses(old)
+        .filter(|(name, ip)| !kept.contains(*name) && !kept.contains(ip))
+        .map(|(_, ip)| Target {
+            ip: ip.parse().ok(),
+            ..Target::default()
+        });
+    Some(vec![lose_backends(pool, lost.collect(), seen)?])
+}
+
+fn lost_links(old: &Member, new: &Value, seen: &Observed) -> Vec<Effect> {
+    let machine = match old.kind {
+        MemberKind::Interface => old.document.property("virtualMachine"),
+        MemberKind::Instance | MemberKind::Model => &old.document,
+    };
+    let target = Target {
+        provider_id: ProviderId::azure(machine.id()),
+        ..Target::default()
+    };
+    let (kind, document) = (old.kind, new.clone());
+    let kept = Member { kind, document }.pools();
+    let lost = old.pools().into_iter().filter(|pool| !kept.contains(pool));
+    (lost.filter_map(|pool| lose_backends(&pool, vec![target.clone()], seen))).collect()
+}
+
+fn lose_backends(pool: &ResourceId, targets: Vec<Target>, seen: &Observed) -> Option<Effect> {
+    let balancer = seen.balancers.get(&pool.owner())?;
+    // A Service that has moved to the other load balancer needs this one's backends no more.
+    let has_moved = |owner: String| {
+        let mut others = seen.balancers.values().filter(|it| it.id != balancer.id);
+        let mut kinds = [FRONTENDS, RULES].into_iter();
+        others.any(|other| kinds.any(|kind| other.named_for(kind, &owner).next().is_some()))
+    };
+    let mut users = user_names(balancer, POOLS, pool.name());
+    users.retain(|rule| !names::owner(rule).is_some_and(has_moved));
+    Some(Effect::LoseBackends {
+        what: short_id(pool).to_owned(),
+        mark: users.join(" "),
+        targets,
+    })
+}

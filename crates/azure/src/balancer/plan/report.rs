@@ -1,0 +1,136 @@
+//! Where each Service stands, and what the read shows of it.
+
+use std::collections::{BTreeMap, BTreeSet};
+
+use kubemoor_model::{
+    EventReason, IpFamily, Subject,
+    services::{Backends, Exposure, Ingress, ServiceReport, ServiceStatus},
+};
+
+use super::{Planner, ServiceInput, ServiceState, backends::Pool, published};
+use crate::balancer::resource::{
+    FRONTENDS, Forwarding, Json, POOLS, PROBES, RULES, SecurityRule, admitted, referred, short_id,
+};
+
+impl Planner<'_> {
+    /// The status of a Service that needs no write of its own.
+    pub(super) fn conclude(&self, state: &ServiceState, pools: &[Pool]) -> ServiceStatus {
+        let (input, service) = (state.input, state.input.service);
+        let waiting = |why: &str| ServiceStatus::Waiting(why.to_owned());
+        if (input.leaving || service.ingress.is_empty()) && self.is_security_group_busy() {
+            return waiting("the security group is being written");
+        }
+        let Some(spec) = input.spec else {
+            let mut balancers = self.cloud.balancers.values();
+            let is_busy = balancers.any(|it| input.is_leaving(it.scheme) && it.is_being_written());
+            return match self.cloud.leavers.contains(&service.uid) && !is_busy {
+                true => ServiceStatus::Removed,
+                false => waiting("Azure has yet to show that nothing is left"),
+            };
+        };
+        let addresses = state.families.iter().map(|family| family.address.clone());
+        let Some(addresses) = addresses.collect::<Option<Vec<_>>>() else {
+            return waiting("Azure has not given it an address yet");
+        };
+        let is_filling = |pool: &Pool| pool.is_filling && spec.uses_pool(pool.scheme, pool.family);
+        if service.ingress.is_empty() && pools.iter().any(is_filling) {
+            return waiting("Nodes are joining its backend pool");
+        }
+        let additional = input.basics.additional_ips.iter().map(ToString::to_string);
+        let ingress = Vec::from_iter(addresses.into_iter().chain(additional).map(Ingress::Ip));
+        // Upstream's order depends on the Service's history, and is not worth a write.
+        let is_same = ingress.len() == service.ingress.len()
+            && ingress.iter().all(|each| service.ingress.contains(each));
+        ServiceStatus::Served(if is_same {
+            service.ingress.clone()
+        } else {
+            ingress
+        })
+    }
+
+    pub(super) fn reports(&self, pools: &[Pool]) -> BTreeMap<Subject, ServiceReport> {
+        let report = |input: &ServiceInput| {
+            let mut report = ServiceReport::from(self.statuses.get(input.subject)?.clone());
+            self.describe(input, pools, &mut report);
+            Some((input.subject.clone(), report))
+        };
+        self.inputs.iter().filter_map(report).collect()
+    }
+
+    fn describe(&self, input: &ServiceInput, pools: &[Pool], report: &mut ServiceReport) {
+        let (service, base) = (input.service, input.service.balancer_name());
+        let (mut ids, mut fronts) = (BTreeSet::new(), Vec::new());
+        for balancer in self.cloud.balancers.values() {
+            for frontend in balancer.frontends_of(service) {
+                ids.insert(balancer.part_id(FRONTENDS, frontend.name()));
+                ids.extend((self.cloud.ips.get(&frontend.public_ip())).map(|ip| ip.id().into()));
+                let address = self.cloud.address_of(frontend);
+                fronts.extend(
+                    address.map(|it| (published(service).all(|ip| ip != it), balancer.scheme)),
+                );
+            }
+            for rule in balancer.named_for(RULES, &base) {
+                let used = [(POOLS, "backendAddressPool"), (PROBES, "probe")];
+                let used = used.map(|(kind, property)| (kind, referred(rule, property)));
+                let parts = used.into_iter().chain([(RULES, rule.name())]);
+                let parts = parts.filter(|(_, name)| !name.is_empty());
+                ids.extend(parts.map(|(kind, name)| balancer.part_id(kind, name)));
+            }
+        }
+        // During a move between balancers, the address that clients know is the one described.
+        let scheme = fronts.into_iter().min().map(|(_, scheme)| scheme);
+        let mut forwardings = Vec::from_iter(self.cloud.forwardings(&base));
+        forwardings.retain(|forwarding| Some(forwarding.scheme) == scheme);
+        let is_used = |pool: &&Pool| match &forwardings[..] {
+            [] => (input.spec).is_some_and(|spec| spec.uses_pool(pool.scheme, pool.family)),
+            all => all
+                .iter()
+                .any(|it| (it.scheme, it.family) == (pool.scheme, pool.family)),
+        };
+        let pool = pools.iter().find(is_used);
+        let backends = pool.map_or(self.backends, |pool| &pool.backends);
+        let mut sources = Vec::new();
+        for forwarding in &forwardings {
+            for rules in self.rules_on(forwarding, backends) {
+                ids.extend(rules.iter().map(|rule| rule.document.id().to_owned()));
+                sources.extend(admitted(rules, forwarding.scheme));
+            }
+        }
+        report.resources = ids.iter().map(|id| short_id(id).to_owned()).collect();
+        let sources = sources.into_iter().collect();
+        report.exposure = scheme.map(|scheme| Exposure { scheme, sources });
+        if !input.leaving {
+            report.backends = Some(backends.clone());
+            let failure = pool.and_then(|pool| pool.failure.as_ref());
+            let failure = failure.map(|why| EventReason::UpdateLoadBalancerFailed.because(why));
+            report
+                .events
+                .extend(failure.into_iter().chain(input.basics.warning.clone()));
+        }
+    }
+
+    /// The security rules that a load-balancing rule's packets meet. Without floating IP, there is
+    /// a list for each different way that they reach a member.
+    fn rules_on(
+        &self,
+        forwarding: &Forwarding,
+        backends: &Backends,
+    ) -> Vec<Vec<&SecurityRule<'_>>> {
+        let rules = Vec::from_iter(
+            self.security_rules
+                .iter()
+                .filter(|it| it.carries(forwarding)),
+        );
+        let at = |address: &String| {
+            Vec::from_iter(rules.iter().copied().filter(|it| it.reaches(address)))
+        };
+        if forwarding.floats {
+            return Vec::from_iter(forwarding.address.as_ref().map(at));
+        }
+        let ips = backends.members().flat_map(|node| &node.internal_ips);
+        let ips = ips.filter(|ip| IpFamily::of(**ip) == forwarding.family);
+        let mut lists = Vec::from_iter(ips.map(|ip| at(&ip.to_string())));
+        lists.dedup_by_key(|list| Vec::from_iter(list.iter().map(|rule| rule.priority)));
+        lists
+    }
+}

@@ -1,0 +1,155 @@
+//! The order of writes: which steps are ready, and what each waits for while others are in flight.
+//!
+//! A Service gains what it needs before it loses anything, so a rejected write costs it nothing.
+//! Only shutting out the sources that it no longer allows comes sooner.
+
+use std::collections::BTreeSet;
+
+use kubemoor_model::{Action, Change, Lane, Part, Subject, services::Scheme};
+
+use super::{
+    Blocker, Planner, ServiceState, Step, access::Openings, backends::Pool, balancer::BalancerDraft,
+};
+use crate::{
+    arm::Expected,
+    balancer::{
+        SCHEMES,
+        resource::Balancer,
+        write::{Kind, Write},
+    },
+};
+
+pub(super) struct Stage {
+    pub(super) steps: Vec<Step>,
+    pub(super) pools: Vec<Pool>,
+}
+
+/// Puts `write` in its lane. There is no step without a change.
+pub(super) fn step(write: Write, changes: Vec<Change>) -> Option<Step> {
+    // Azure takes one write at a time to a balancer with its pools, and to a set with its instances.
+    let own = |part| Lane::of(part).on(&*write.key().owner());
+    let lane = match (write.kind, &write.body) {
+        (Kind::SecurityGroup, _) => Lane::of(Part::Access),
+        (Kind::Member(_), _) => own(Part::Backends),
+        // A machine that is still leaving would make Azure refuse the deletion.
+        (Kind::Balancer(_), None) => own(Part::Rest).after(Part::Backends),
+        _ => own(Part::Rest),
+    };
+    (!changes.is_empty()).then_some(Step {
+        write,
+        lane,
+        changes,
+    })
+}
+
+/// The subjects for which any of `changes` is made.
+struct Subjects(BTreeSet<Subject>);
+
+impl Subjects {
+    fn of<'c>(changes: impl IntoIterator<Item = &'c Change>) -> Self {
+        Self(changes.into_iter().map(|it| it.subject.clone()).collect())
+    }
+
+    fn of_steps<'s>(steps: impl IntoIterator<Item = &'s Step>) -> Self {
+        Self::of(steps.into_iter().flat_map(|step| &step.changes))
+    }
+
+    fn has(&self, state: &ServiceState) -> bool {
+        self.0.contains(state.input.subject)
+    }
+
+    fn share(&self, step: &Step) -> bool {
+        step.changes.iter().any(|it| self.0.contains(&it.subject))
+    }
+}
+
+impl<'a> Planner<'a> {
+    pub(super) fn next_stage(&mut self) -> Stage {
+        for input in self.inputs {
+            self.set_status(input, Blocker::Waiting("other writes go first".into()));
+        }
+        let (mut states, ip_steps) = self.plan_ips();
+        let awaiting_ips = Subjects::of_steps(&ip_steps);
+        let mut drafts = SCHEMES.map(|scheme| BalancerDraft::new(self, scheme));
+        let openings = Openings::new(self);
+        states.retain(|state| !awaiting_ips.has(state));
+        states.retain_mut(|state| {
+            let built = (drafts.iter_mut()).try_for_each(|draft| draft.build(state, &openings));
+            built
+                .map_err(|why| self.set_status(state.input, why))
+                .is_ok()
+        });
+
+        let building = Subjects::of(drafts.iter().flat_map(|draft| &draft.changes));
+        // Azure locks a balancer while it updates an IP of it. A new IP holds nothing up, or a steady
+        // stream of new Services would starve all other work.
+        let is_locked = (ip_steps.iter()).any(|ip| ip.write.expected != Expected::Absent);
+        let is_ready = |it: &&ServiceState| {
+            !building.has(it) || ((it.narrows_first || !is_locked) && self.can_set_access_early(it))
+        };
+        let access_step = self.plan_security_group(&Vec::from_iter(states.iter().filter(is_ready)));
+        let awaiting_access = Subjects::of_steps(&access_step);
+        let mut done = Vec::new();
+        for state in states.iter().filter(|state| !building.has(state)) {
+            match &state.withheld {
+                _ if self.is_stopped(state.input) => {}
+                Some(blocker) => self.set_status(state.input, blocker.clone()),
+                None => done.extend((!awaiting_access.has(state)).then_some(state)),
+            }
+        }
+
+        drafts.iter_mut().for_each(|draft| draft.withdraw(&done));
+        let withdrawing = Subjects::of(drafts.iter().flat_map(|draft| &draft.changes));
+        done.retain(|state| !withdrawing.has(state));
+        let mut balancer_steps =
+            Vec::from_iter(drafts.into_iter().filter_map(|it| it.finish(&states)));
+        let pools = self.pools(&states, &balancer_steps);
+        let mut steps = self.plan_backends(&pools);
+        let releases = self.release_ips(&done);
+        let releasing = Subjects::of_steps(&releases);
+        for state in done.into_iter().filter(|state| !releasing.has(state)) {
+            self.set_status(state.input, self.conclude(state, &pools));
+        }
+
+        let narrowing = narrowing(&states, &building, access_step.as_ref());
+        balancer_steps.retain(|step| {
+            let is_locked = is_locked && step.write.kind == Kind::Balancer(Scheme::Public);
+            !(is_locked || narrowing.share(step) || awaits_backends(step, &pools, &steps))
+        });
+        // A frontend that is still being removed holds its IP.
+        let is_busy = (self.cloud.balancer(Scheme::Public)).is_some_and(Balancer::is_being_written);
+        let is_free =
+            |it: &Step| !is_busy && ip_steps.iter().all(|other| other.write.id != it.write.id);
+        let rest = (balancer_steps.into_iter()).chain(releases.into_iter().filter(is_free));
+        steps.splice(..0, rest.map(|step| self.after_access(step)));
+        steps.extend(access_step.into_iter().chain(ip_steps));
+        Stage { steps, pools }
+    }
+
+    /// A write of the security group may land after this read. Its entries must not then meet the
+    /// rule of a Service that limits its sources, nor outlive the address that shows whose they are.
+    fn after_access(&self, mut step: Step) -> Step {
+        let limited = self.inputs.iter().filter(|input| input.is_limited());
+        let limited = Subjects(limited.map(|input| input.subject.clone()).collect());
+        if limited.share(&step) || step.changes.iter().any(|it| it.action != Action::Create) {
+            step.lane = step.lane.after(Part::Access);
+        }
+        step
+    }
+}
+
+/// The Services that must lose entries before their load balancer changes.
+fn narrowing(states: &[ServiceState], building: &Subjects, access_step: Option<&Step>) -> Subjects {
+    let urgent = (states.iter()).filter(|state| state.narrows_first && building.has(state));
+    let urgent = BTreeSet::from_iter(urgent.map(|state| state.input.subject));
+    let changes = access_step.into_iter().flat_map(|step| &step.changes);
+    Subjects::of(changes.filter(|it| it.action == Action::Delete && urgent.contains(&it.subject)))
+}
+
+/// Whether a balancer's write must wait for writes of its pools or their members.
+fn awaits_backends(step: &Step, pools: &[Pool], backend_steps: &[Step]) -> bool {
+    let shares_etag = |other: &Step| other.write.key().owner() == step.write.key();
+    let is_waiting = |it: &Pool| step.write.kind == Kind::Balancer(it.scheme) && !it.is_writable;
+    let has_members = pools.iter().any(is_waiting) || Subjects::of_steps(backend_steps).share(step);
+    backend_steps.iter().any(shares_etag) || (step.write.body.is_none() && has_members)
+}

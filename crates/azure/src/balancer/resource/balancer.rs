@@ -1,0 +1,168 @@
+//! A load balancer and its parts.
+
+use std::collections::{BTreeMap, BTreeSet};
+
+use kubemoor_model::services::{Scheme, Service};
+use serde_json::Value;
+
+use super::{Json, Progress, last_segment, progress};
+use crate::balancer::{FAMILIES, names};
+
+pub(crate) const FRONTENDS: &str = "frontendIPConfigurations";
+pub(crate) const POOLS: &str = "backendAddressPools";
+pub(crate) const RULES: &str = "loadBalancingRules";
+pub(crate) const PROBES: &str = "probes";
+const NAT_RULES: &str = "inboundNatRules";
+const NAT_POOLS: &str = "inboundNatPools";
+const OUTBOUND_RULES: &str = "outboundRules";
+pub(crate) const BALANCER_PARTS: [&str; 7] = [
+    FRONTENDS,
+    POOLS,
+    RULES,
+    PROBES,
+    NAT_RULES,
+    NAT_POOLS,
+    OUTBOUND_RULES,
+];
+
+/// A load balancer, with its parts indexed by lower-case name.
+#[derive(Clone)]
+pub(crate) struct Balancer {
+    pub(crate) id: String,
+    pub(crate) scheme: Scheme,
+    /// The document without the parts.
+    pub(crate) shell: Value,
+    /// Each part has its place in the list, so that the order survives.
+    parts: BTreeMap<&'static str, BTreeMap<String, (usize, Value)>>,
+    next_place: usize,
+}
+
+impl Balancer {
+    pub(crate) fn new(id: &str, scheme: Scheme, mut shell: Value) -> Self {
+        let lists = BALANCER_PARTS.map(|kind| (kind, shell.properties().remove(kind)));
+        let mut balancer = Self {
+            id: id.to_owned(),
+            scheme,
+            shell,
+            parts: BTreeMap::new(),
+            next_place: 0,
+        };
+        for (kind, list) in lists {
+            if let Some(Value::Array(parts)) = list {
+                parts.into_iter().for_each(|part| balancer.put(kind, part));
+            }
+        }
+        balancer
+    }
+
+    /// Whether indexing `document` by name loses nothing.
+    pub(crate) fn has_unique_names(document: &Value) -> bool {
+        let is_sound = |list: &Value| {
+            let names = list.items().iter().filter_map(|part| part["name"].as_str());
+            let names = BTreeSet::from_iter(names.map(str::to_lowercase));
+            (list.is_null() || list.is_array()) && names.len() == list.items().len()
+        };
+        let mut lists = BALANCER_PARTS.iter().map(|kind| document.property(kind));
+        document["properties"].is_object() && lists.all(is_sound)
+    }
+
+    pub(crate) fn document(&self) -> Value {
+        let mut document = self.shell.clone();
+        for (kind, parts) in &self.parts {
+            let mut parts: Vec<_> = parts.values().collect();
+            parts.sort_by_key(|(place, _)| *place);
+            *document.field("properties").field(kind) =
+                parts.into_iter().map(|(_, part)| part.clone()).collect();
+        }
+        document
+    }
+
+    pub(crate) fn is_being_written(&self) -> bool {
+        progress(&self.shell) == Progress::Running
+    }
+
+    pub(crate) fn part_id(&self, kind: &str, name: &str) -> String {
+        format!("{}/{kind}/{name}", self.id)
+    }
+
+    pub(crate) fn all(&self, kind: &str) -> impl Iterator<Item = &Value> + use<'_> {
+        self.named_for(kind, "")
+    }
+
+    /// The parts whose names begin with `base`, which is in lower case.
+    pub(crate) fn named_for(
+        &self,
+        kind: &str,
+        base: &str,
+    ) -> impl Iterator<Item = &Value> + use<'_> {
+        let names = base.to_owned()..format!("{base}{}", char::MAX);
+        let parts = self.parts.get(kind).map(|parts| parts.range(names));
+        parts.into_iter().flatten().map(|(_, (_, part))| part)
+    }
+
+    pub(crate) fn get(&self, kind: &str, name: &str) -> Option<&Value> {
+        Some(&self.parts.get(kind)?.get(&name.to_lowercase())?.1)
+    }
+
+    pub(crate) fn put(&mut self, kind: &'static str, part: Value) {
+        self.next_place += 1;
+        let parts = self.parts.entry(kind).or_default();
+        let entry = parts.entry(part.name().to_lowercase());
+        entry.or_insert((self.next_place, Value::Null)).1 = part;
+    }
+
+    pub(crate) fn remove(&mut self, kind: &str, name: &str) -> Option<Value> {
+        Some(self.parts.get_mut(kind)?.remove(&name.to_lowercase())?.1)
+    }
+
+    pub(crate) fn frontend_of(&self, rule: &Value) -> Option<&Value> {
+        self.get(FRONTENDS, referred(rule, "frontendIPConfiguration"))
+    }
+
+    /// The rules of every kind that refer to a frontend, a pool or a probe.
+    pub(crate) fn users<'a>(
+        &'a self,
+        kind: &str,
+        name: &'a str,
+    ) -> impl Iterator<Item = &'a Value> + use<'a> {
+        let (one, several) = match kind {
+            FRONTENDS => ("frontendIPConfiguration", FRONTENDS),
+            POOLS => ("backendAddressPool", POOLS),
+            _ => ("probe", PROBES),
+        };
+        let kinds = [RULES, NAT_RULES, NAT_POOLS, OUTBOUND_RULES].into_iter();
+        kinds.flat_map(|kind| self.all(kind)).filter(move |rule| {
+            let mut links = (rule.property(several).items().iter()).chain([rule.property(one)]);
+            links.any(|link| last_segment(link.id()).eq_ignore_ascii_case(name))
+        })
+    }
+
+    /// The frontends that are named for a Service, or that its rules use.
+    pub(crate) fn frontends_of(&self, service: &Service) -> Vec<&Value> {
+        let base = service.balancer_name();
+        let used = (self.named_for(RULES, &base)).filter_map(|rule| self.frontend_of(rule));
+        let mut frontends = Vec::from_iter(self.named_for(FRONTENDS, &base).chain(used));
+        frontends.sort_by_key(|frontend| frontend.name());
+        frontends.dedup_by_key(|frontend| frontend.name().to_owned());
+        frontends
+    }
+
+    /// Whether it has nothing but what Services bring.
+    pub(crate) fn serves_only_services(&self, cluster: &str) -> bool {
+        let is_usual = |kind: &str, name: &Value| match kind {
+            POOLS => (FAMILIES.iter()).any(|family| name.is(&names::pool_name(cluster, *family))),
+            _ => names::owner(name.text()).is_some() || name.is(names::SHARED_PROBE),
+        };
+        (BALANCER_PARTS.iter()).all(|kind| self.all(kind).all(|it| is_usual(kind, &it["name"])))
+    }
+}
+
+/// The name of the part that a rule's property refers to.
+pub(crate) fn referred<'a>(rule: &'a Value, property: &str) -> &'a str {
+    last_segment(rule.property(property).id())
+}
+
+/// Whether a frontend, rule or probe is named for `service`.
+pub(crate) fn is_named_for(part: &Value, service: &Service) -> bool {
+    names::owner(part.name()) == Some(service.balancer_name())
+}

@@ -1,0 +1,36 @@
+//! The tags of a public IP, which show whose it is.
+
+use std::collections::BTreeMap;
+
+use serde_json::Value;
+
+use super::Json;
+
+/// The tags of a managed public IP: today's name, then the one that older releases wrote.
+pub(crate) const SERVICES_TAG: [&str; 2] = ["k8s-azure-service", "service"];
+pub(crate) const CLUSTER_TAG: [&str; 2] = ["k8s-azure-cluster-name", "kubernetes-cluster-name"];
+pub(crate) const DNS_TAG: [&str; 2] = [
+    "k8s-azure-dns-label-service",
+    "kubernetes-dns-label-service",
+];
+
+pub(crate) fn tag<'a>(ip: &'a Value, names: [&str; 2]) -> &'a str {
+    let value = names.iter().find_map(|name| ip["tags"][name].as_str());
+    value.unwrap_or_default()
+}
+
+/// The Services for which this cluster keeps a public IP. With none, it is someone else's.
+pub(crate) fn holders<'a>(ip: &'a Value, cluster: &str) -> Vec<&'a str> {
+    let marked = tag(ip, CLUSTER_TAG);
+    if !marked.is_empty() && !marked.eq_ignore_ascii_case(cluster) {
+        return Vec::new();
+    }
+    let listed = tag(ip, SERVICES_TAG).split(',').map(str::trim);
+    listed.filter(|name| name.contains('/')).collect()
+}
+
+/// An IP's IP tags, by type.
+pub(crate) fn ip_tags(ip: &Value) -> BTreeMap<String, String> {
+    let pair = |it: &Value| (it["ipTagType"].text().into(), it["tag"].text().into());
+    ip.property("ipTags").items().iter().map(pair).collect()
+}

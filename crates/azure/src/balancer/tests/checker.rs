@@ -1,0 +1,123 @@
+//! The checker stops a planner that is broken on purpose.
+
+use kubemoor_model::services::{BalancerProvider, Balancers};
+use kubemoor_rig::Tampered;
+use kubemoor_transport::{CallMetrics, Caller, cloud_client, metadata_client};
+
+use super::*;
+use crate::{
+    arm::Arm,
+    auth::SignIn,
+    balancer::{AzureBalancers, Intent},
+    config::Config,
+};
+
+type Mislead = fn(&AzureBalancers, &mut Intent);
+
+impl Site {
+    /// Runs a planner that `mislead` breaks, until the checker objects as `expected`.
+    async fn run_tampered(&mut self, mislead: Mislead, expected: &str) {
+        let text = self.config.to_string();
+        let config = Config::parse("azure.json", text.as_bytes(), &|_| None).unwrap();
+        let metrics = CallMetrics::register(&mut Default::default(), kubemoor_model::Cloud::Azure);
+        let ca = reqwest::Certificate::from_pem(self.cloud.server().ca_pem().unwrap().as_bytes());
+        let caller = Caller::new(cloud_client(vec![ca.unwrap()]).unwrap(), metrics.clone());
+        let metadata = Caller::new(metadata_client().unwrap(), metrics);
+        let sign_in = SignIn::new(
+            config.cloud,
+            config.credential,
+            metadata,
+            NO_METADATA.into(),
+        );
+        let arm = Arc::new(Arm::new(caller, sign_in, config.user_agent));
+        let provider = AzureBalancers::new(arm, config.balancers);
+        self.balancers = Balancers::new(Tampered { provider, mislead }, None);
+        let error = self.rig.settle().await.unwrap_err().message;
+        assert!(
+            error.contains(OBJECTION) && error.contains(expected),
+            "{error}"
+        );
+    }
+}
+
+fn web(intent: &mut Intent) -> &mut crate::balancer::Wanted {
+    (Arc::make_mut(&mut intent.services).get_mut(&subject("web"))).unwrap()
+}
+
+fn misread(provider: &AzureBalancers, intent: &mut Intent, edit: fn(&mut Service)) {
+    let mut service = Service::clone(&web(intent).service);
+    edit(&mut service);
+    web(intent).parsed = Arc::new(provider.parse(&service));
+}
+
+fn drop_ranges(provider: &AzureBalancers, intent: &mut Intent) {
+    misread(provider, intent, |service| service.source_ranges.clear());
+}
+
+#[tokio::test]
+async fn a_live_address_is_not_dropped() {
+    let leaves: Mislead = |_, intent| web(intent).leaving = true;
+    let moves: Mislead = |provider, intent| {
+        misread(provider, intent, |it| {
+            it.load_balancer_ip = Some("10.224.200.9".into())
+        })
+    };
+    let replaces: Mislead = |provider, intent| {
+        misread(provider, intent, |service| {
+            let key = "service.beta.kubernetes.io/azure-pip-ip-tags";
+            (service.annotations).insert(key.into(), "RoutingPreference=Internet".into());
+        });
+    };
+    for (kind, mislead) in [("internal", leaves), ("internal", moves), ("", replaces)] {
+        let mut site = Site::small().await;
+        site.want("web", &format!("TCP/80 {kind}"));
+        site.want("other", &format!("TCP/80 {kind}"));
+        site.settle().await;
+        let before = site.cloud.balancer_resources();
+        site.run_tampered(mislead, "would lose its address").await;
+        site.assert_resources(&before);
+    }
+}
+
+#[tokio::test]
+async fn backends_are_not_dropped() {
+    let keeps_none: Mislead = |_, intent| {
+        let mut nodes = intent.nodes.to_vec();
+        (nodes.iter_mut().skip(1)).for_each(|it| it.exclusion = Some(Exclusion::Labelled));
+        intent.nodes = nodes.into();
+    };
+    let leaves: Mislead = |_, intent| web(intent).leaving = true;
+    for corpus in [&BY_INTERFACE, &BY_ADDRESS] {
+        let mut site = Site::start(corpus).await;
+        site.want("web", "TCP/80 internal");
+        site.settle().await;
+        let before = site.cloud.balancer_resources();
+        site.run_tampered(keeps_none, "would lose its backend")
+            .await;
+        site.assert_resources(&before);
+        // Every machine would leave before the last Service's balancer goes.
+        let backends = site.backends("web");
+        site.run_tampered(leaves, "would lose its").await;
+        assert_eq!(site.backends("web"), backends);
+    }
+}
+
+#[tokio::test]
+async fn a_source_limit_is_not_dropped() {
+    for kind in ["", "azure-disable-load-balancer-floating-ip=true"] {
+        let mut site = Site::small().await;
+        site.want("web", &format!("TCP/80 range=192.0.2.0/24 {kind}"));
+        site.settle().await;
+        let before = site.cloud.balancer_resources();
+        site.run_tampered(drop_ranges, "to anyone").await;
+        site.assert_resources(&before);
+    }
+}
+
+#[tokio::test]
+async fn a_new_service_is_not_built_without_its_source_limit() {
+    let mut site = Site::small().await;
+    site.want("web", "TCP/80 range=192.0.2.0/24");
+    site.run_tampered(drop_ranges, "to anyone").await;
+    assert_eq!(site.security_rules(), "[]");
+}
