@@ -12,7 +12,7 @@ use kubemoor_model::{ConfigError, decode_text};
 use secrecy::SecretString;
 pub(crate) use settings::Settings;
 
-use crate::{arm::CloudSetting, auth::Credential, balancer::BalancerSetting, routes::TableSetting};
+use crate::{arm::CloudSetting, auth::Credential, balancer, routes::TableSetting};
 
 const DISABLE: &str = "disableCloudProvider";
 
@@ -25,7 +25,7 @@ pub(crate) struct Config {
     pub(crate) cloud: CloudSetting,
     pub(crate) credential: Credential,
     pub(crate) user_agent: Option<HeaderValue>,
-    pub(crate) balancers: BalancerSetting,
+    pub(crate) balancers: balancer::Settings,
     pub(crate) route_table: Option<TableSetting>,
 }
 
@@ -69,7 +69,7 @@ impl Config {
         let group = settings.required_name("resourceGroup")?.to_lowercase();
         Ok(Self {
             route_table: TableSetting::read(settings, &subscription, &group)?,
-            balancers: BalancerSetting::read(settings, &subscription, &group)?,
+            balancers: balancer::Settings::read(settings, &subscription, &group)?,
             cloud: CloudSetting::read(settings, env)?,
             credential: Credential::read(settings, env)?,
             user_agent: user_agent
@@ -86,7 +86,7 @@ impl Config {
 
 /// Names every such key at once, so that one edit of the file is enough.
 fn refuse_unsupported(settings: &Settings, env: Environment<'_>) -> Result<(), ConfigError> {
-    let mut refused = BalancerSetting::unsupported(settings)?;
+    let mut refused = balancer::Settings::unsupported(settings)?;
     refused.extend(Credential::unsupported(settings, env)?);
     let Some(((key, cause), rest)) = refused.split_first() else {
         return Ok(());

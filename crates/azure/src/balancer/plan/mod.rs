@@ -1,346 +1,281 @@
 //! Decides what to write, for all Services at once.
 //!
-//! [`Round::next_stage`] gives the writes that can go now. The later stages are found by asking
+//! [`Planner::next_stage`] gives the writes that can go now. The later stages are found by asking
 //! again, of the cloud as those writes would leave it.
 
+mod access;
+mod backends;
 mod balancer;
 mod frontend;
-mod members;
-mod openings;
 mod public_ip;
-mod security_group;
-mod stakes;
+mod report;
+mod stage;
 
 use std::{
     borrow::Cow,
     collections::{BTreeMap, BTreeSet},
+    sync::Arc,
 };
 
-pub(super) use frontend::frontends_of;
 use kubemoor_model::{
-    Action, Change, Difference, Plan, Standing, Subject,
-    services::{Ingress, Remark, Service, ServiceIntent, ServiceOutcome},
+    Action, Change, Difference, Subject,
+    services::{self, Backends, Scheme, Service, ServicePlan, ServiceStatus},
 };
 
-use self::{balancer::Draft, members::Placement, openings::Openings};
+use self::stage::Stage;
 use super::{
-    annotations::{self, Half, Spec},
-    document::{Progress, progress, short_id},
+    Intent,
     observe::Observed,
-    setting::{BalancerSetting, Side},
-    step::{Kind, Step},
+    resource::{Balancer, FRONTENDS, Json, POOLS, SecurityRule, canonical, last_segment, short_id},
+    settings::Settings,
+    spec::{Basics, FamilySpec, Spec},
+    write::{Kind, Write},
 };
-use crate::arm::Expected;
 
 /// Well above the longest chain, which replaces an IP and switches the type of four pools.
 const STAGE_LIMIT: usize = 16;
 
-type Obstacle = Standing<ServiceOutcome>;
+type Step = services::Step<Write>;
+/// Why a Service gets no further in this stage.
+type Blocker = ServiceStatus;
 
 /// A Service that this plan may change things for.
-struct Party<'a> {
+struct ServiceInput<'a> {
     subject: &'a Subject,
     service: &'a Service,
-    /// `None` if it is leaving.
-    spec: Option<Spec>,
+    basics: &'a Basics,
+    /// It is `None` if the Service is leaving or its spec is refused.
+    spec: Option<&'a Spec>,
+    leaving: bool,
+    refusal: Option<Blocker>,
 }
 
-impl Party<'_> {
-    fn change(
-        &self,
-        action: Action,
-        id: &str,
-        reason: &str,
-        differences: Vec<Difference>,
-    ) -> Change {
-        change(self.subject.clone(), action, id, reason, differences)
+impl ServiceInput<'_> {
+    fn change(&self, action: Action, id: &str, reason: &str) -> Change {
+        change(self.subject, action, id, reason)
     }
 
     fn rewrite(&self, id: &str) -> Change {
-        self.change(Action::Update, id, "its last write failed", Vec::new())
+        self.change(Action::Update, id, "its last write failed")
     }
 
-    fn is_leaving(&self, side: Side) -> bool {
-        self.spec.is_none() && annotations::side(self.service) == Ok(side)
+    fn retag(&self, id: &str, differences: Vec<Difference>) -> Option<Change> {
+        let change = self.change(Action::Update, id, "the cloud config asks for these tags");
+        (!differences.is_empty()).then_some(Change {
+            differences,
+            ..change
+        })
+    }
+
+    fn removal(&self, id: &str) -> Change {
+        let reason = match self.leaving {
+            true => "the Service is giving up its load balancer",
+            false => "the Service no longer asks for it",
+        };
+        self.change(Action::Delete, id, reason)
+    }
+
+    fn spec_for(&self, scheme: Scheme) -> Option<&Spec> {
+        self.spec.filter(|spec| spec.scheme == scheme)
+    }
+
+    fn is_leaving(&self, scheme: Scheme) -> bool {
+        self.leaving && self.basics.scheme == Some(scheme)
+    }
+
+    fn is_limited(&self) -> bool {
+        self.spec.is_some_and(|spec| spec.access.is_limited())
     }
 
     fn names_its_address(&self) -> bool {
-        let mut halves = self.spec.iter().flat_map(|spec| &spec.halves);
-        halves.any(|half| half.address.is_some() || half.ip_name.is_some())
-    }
-
-    fn why_unwanted(&self) -> &'static str {
-        match self.spec {
-            Some(_) => "the Service no longer asks for it",
-            None => "the Service is giving up its load balancer",
-        }
+        let mut families = self.spec.iter().flat_map(|spec| &spec.families);
+        families.any(|asked| asked.address.is_some() || asked.ip_name.is_some())
     }
 }
 
-fn change(
-    subject: Subject,
-    action: Action,
-    id: &str,
-    reason: &str,
-    differences: Vec<Difference>,
-) -> Change {
+fn change(subject: &Subject, action: Action, id: &str, reason: &str) -> Change {
     Change {
         action,
         resource: short_id(id).to_owned(),
-        subject,
+        subject: subject.clone(),
         reason: reason.to_owned(),
-        differences,
+        differences: Vec::new(),
     }
 }
 
-/// One family of a Service, with the ID of its public IP if it is to have one.
-struct Claim<'a> {
-    half: &'a Half,
-    ip: Option<String>,
+/// `change`, with one field that gains or loses a value.
+fn with_field(mut change: Change, field: &str, from: Option<&str>, to: Option<&str>) -> Change {
+    let difference = Difference::of(field, from.map(str::to_owned), to.map(str::to_owned));
+    change.differences.extend(difference);
+    change
 }
 
-/// How far a party has come in one round.
-struct Case<'a> {
-    party: &'a Party<'a>,
-    claims: Vec<Claim<'a>>,
-    /// Each claim's address, once known.
-    addresses: Vec<Option<String>>,
+fn published(service: &Service) -> impl Iterator<Item = String> {
+    (service.ingress.iter()).map(|ingress| canonical(ingress.as_str()))
+}
+
+/// One IP family of a Service.
+struct FamilyState<'a> {
+    asked: &'a FamilySpec,
+    /// The ID of its public IP, if it is to have one.
+    ip: Option<String>,
+    /// Its address, once that is known.
+    address: Option<String>,
+}
+
+/// How far a Service has come in one stage.
+struct ServiceState<'a> {
+    input: &'a ServiceInput<'a>,
+    families: Vec<FamilyState<'a>>,
     /// Its unwanted entries must leave the security group before its load balancer changes.
-    guards_first: bool,
+    narrows_first: bool,
     /// Why one of its rules is held back.
-    withheld: Option<Obstacle>,
+    withheld: Option<Blocker>,
 }
 
 /// What one stage is planned from.
-struct Round<'a> {
-    setting: &'a BalancerSetting,
-    intent: &'a ServiceIntent,
+struct Planner<'a> {
+    settings: &'a Settings,
+    intent: &'a Intent,
+    inputs: &'a [ServiceInput<'a>],
+    /// What is decided for each Node before any one pool is looked at.
+    backends: &'a Arc<Backends>,
     held: &'a BTreeSet<Subject>,
     cloud: &'a Observed,
-    standings: BTreeMap<Subject, Obstacle>,
+    security_rules: &'a [SecurityRule<'a>],
+    statuses: BTreeMap<&'a Subject, ServiceStatus>,
 }
 
 pub(super) fn plan(
-    setting: &BalancerSetting,
-    intent: &ServiceIntent,
-    observed: &Observed,
+    settings: &Settings,
+    intent: &Intent,
+    seen: &Observed,
     held: &BTreeSet<Subject>,
-) -> Plan<Step, ServiceOutcome> {
-    let (mut parties, mut standings) = (Vec::new(), BTreeMap::new());
-    for (subject, wanted) in intent
-        .services
-        .iter()
-        .filter(|(subject, _)| !held.contains(subject))
-    {
-        match (!wanted.leaving)
-            .then(|| Spec::read(&wanted.service, setting))
-            .transpose()
-        {
-            Ok(spec) => parties.push(Party {
-                subject,
-                service: &wanted.service,
-                spec,
-            }),
-            Err(why) => drop(standings.insert(subject.clone(), Standing::Refused(why))),
-        }
-    }
-    // A frontend is named for its first Service. Upstream needs that to be the one that brought the IP.
-    parties.sort_by_key(|party| (party.names_its_address(), party.service.created));
-    let (mut cloud, mut stages) = (Cow::Borrowed(observed), Vec::<Vec<Step>>::new());
-    while stages.len() < STAGE_LIMIT {
-        let mut round = Round {
-            setting,
+) -> ServicePlan<Write> {
+    let inputs = inputs(intent, held);
+    let backends = Arc::new(Backends::decide(&intent.nodes, |it| {
+        settings.membership(it)
+    }));
+    let (mut cloud, mut plan) = (Cow::Borrowed(seen), ServicePlan::default());
+    let mut stopped = BTreeSet::new();
+    while plan.stages.len() < STAGE_LIMIT {
+        let mut planner = Planner {
+            settings,
             intent,
+            inputs: &inputs,
+            backends: &backends,
             held,
             cloud: &cloud,
-            standings: BTreeMap::new(),
+            security_rules: &SecurityRule::all(cloud.security_group.as_ref()),
+            statuses: BTreeMap::new(),
         };
-        let stage = round.next_stage(&parties);
-        if stages.is_empty() {
-            standings.extend(round.standings);
+        let Stage { steps, pools } = planner.next_stage();
+        if plan.stages.is_empty() {
+            plan.reports = planner.reports(&pools);
         }
-        if stage.is_empty() {
+        let still_stopped = inputs.iter().filter(|input| planner.is_stopped(input));
+        stopped = still_stopped.map(|input| input.subject).collect();
+        if steps.is_empty() {
             break;
         }
-        stage.iter().for_each(|step| step.foresee(cloud.to_mut()));
-        stages.push(stage);
+        for step in &steps {
+            simulate(&step.write, cloud.to_mut());
+        }
+        plan.stages.push(steps);
     }
-    for change in stages.iter().flatten().flat_map(|step| &step.changes).rev() {
-        if intent.services.contains_key(&change.subject) {
-            standings.insert(
-                change.subject.clone(),
-                Standing::Waiting(format!("{} has yet to be written", change.resource)),
-            );
+    // A refusal that the planned writes would not lift is more use to the owner than a wait.
+    for change in plan
+        .stages
+        .iter()
+        .flatten()
+        .flat_map(|it| &it.changes)
+        .rev()
+    {
+        if let Some(report) = plan.reports.get_mut(&change.subject)
+            && !(stopped.contains(&change.subject) && is_lasting(&report.status))
+        {
+            let why = format!("{} has yet to be written", change.resource);
+            report.status = ServiceStatus::Waiting(why);
         }
     }
-    Plan { stages, standings }
+    plan
 }
 
-impl<'a> Round<'a> {
-    /// A Service gains what it needs before it loses anything, so a rejected write costs it nothing.
-    /// Only shutting out the sources that it no longer allows comes sooner.
-    fn next_stage(&mut self, parties: &'a [Party<'a>]) -> Vec<Step> {
-        for party in parties {
-            let waiting = Standing::Waiting("writes for other Services go first".to_owned());
-            self.standings.insert(party.subject.clone(), waiting);
-        }
-        let (mut cases, ip_steps) = self.secure_ips(parties);
-        let mut drafts = Side::BOTH.map(|side| Draft::new(self, side));
-        let openings = Openings::new(self);
-        cases.retain_mut(|case| {
-            let mut outcomes = drafts.iter_mut().map(|draft| draft.build(case, &openings));
-            let obstacle = outcomes.find_map(Result::err);
-            obstacle
-                .map(|obstacle| self.stop(case.party, obstacle))
-                .is_none()
+fn inputs<'a>(intent: &'a Intent, held: &BTreeSet<Subject>) -> Vec<ServiceInput<'a>> {
+    let mut inputs = Vec::new();
+    for (subject, wanted) in intent.services.iter().filter(|(it, _)| !held.contains(it)) {
+        let spec = (!wanted.leaving).then_some(wanted.parsed.spec.as_ref());
+        inputs.push(ServiceInput {
+            subject,
+            service: &wanted.service,
+            basics: &wanted.parsed.basics,
+            spec: spec.and_then(Result::ok),
+            leaving: wanted.leaving,
+            refusal: spec.and_then(Result::err).cloned().map(Blocker::Refused),
         });
+    }
+    // A frontend is named for its first Service. Upstream needs that to be the one that brought the IP.
+    inputs.sort_by_key(|input| (input.names_its_address(), input.service.created));
+    inputs
+}
 
-        let building = subjects(drafts.iter().flat_map(|draft| &draft.changes));
-        let (built, unbuilt): (Vec<_>, Vec<_>) = cases
-            .iter()
-            .partition(|case| !building.contains(case.party.subject));
-        let (urgent, others): (Vec<_>, Vec<_>) =
-            unbuilt.into_iter().partition(|case| case.guards_first);
-        let early = others.into_iter().filter(|case| self.can_open_early(case));
-        let guarded: Vec<_> = built.iter().chain(&urgent).copied().chain(early).collect();
-        let guard_step = self.guard(&guarded);
-        let guard_changes = guard_step.iter().flat_map(|step| &step.changes);
-        let closing = subjects(guard_changes.filter(|change| change.action == Action::Delete));
-        let is_guard_first = (urgent.iter()).any(|case| closing.contains(case.party.subject));
-        for case in &built {
-            if let Some(obstacle) = (case.withheld.clone()).filter(|_| !self.is_stopped(case.party))
+fn is_lasting(status: &ServiceStatus) -> bool {
+    matches!(status, Blocker::Refused(_) | Blocker::Unknown(_))
+}
+
+fn refused(why: String) -> Blocker {
+    Blocker::Refused(why.into())
+}
+
+fn being_written(id: &str) -> Blocker {
+    Blocker::Waiting(format!("{} is being written", short_id(id)))
+}
+
+impl<'a> Planner<'a> {
+    fn set_status(&mut self, input: &ServiceInput<'a>, status: ServiceStatus) {
+        self.statuses.insert(input.subject, status);
+    }
+
+    fn is_stopped(&self, input: &ServiceInput) -> bool {
+        self.statuses.get(input.subject).is_some_and(is_lasting)
+    }
+}
+
+/// Makes `cloud` what it would be after `write`.
+fn simulate(write: &Write, cloud: &mut Observed) {
+    let id = write.key();
+    let Some(mut document) = write.body.clone() else {
+        cloud.ips.remove(&id);
+        cloud.balancers.remove(&id);
+        cloud.unwanted.remove(&id);
+        return;
+    };
+    let placeholder = |name: &str| format!("(the address of {name})").into();
+    let properties = document.properties();
+    properties.remove("provisioningState");
+    match write.kind {
+        Kind::PublicIp => {
+            (properties.entry("ipAddress")).or_insert(placeholder(last_segment(&write.id)));
+            cloud.ips.insert(id, document);
+        }
+        Kind::Balancer(scheme) => {
+            let frontends = properties
+                .get_mut(FRONTENDS)
+                .and_then(|it| it.as_array_mut());
+            for frontend in frontends
+                .filter(|_| scheme == Scheme::Internal)
+                .into_iter()
+                .flatten()
             {
-                self.stop(case.party, obstacle);
+                let address = placeholder(frontend.name());
+                (frontend.properties().entry("privateIPAddress")).or_insert(address);
             }
+            (cloud.balancers).insert(id, Balancer::new(&write.id, scheme, document));
         }
-
-        let guarding = subjects(guard_step.iter().flat_map(|step| &step.changes));
-        let is_free = |case: &&Case| {
-            case.withheld.is_none()
-                && !guarding.contains(case.party.subject)
-                && !self.is_stopped(case.party)
-        };
-        let mut done: Vec<_> = built.into_iter().filter(is_free).collect();
-        for draft in &mut drafts {
-            done.iter().for_each(|case| draft.withdraw(case));
-            draft.retag(&done);
+        Kind::SecurityGroup => cloud.security_group = Some(document),
+        Kind::Pool => {
+            drop((cloud.balancers.entry(id.owner())).and_modify(|it| it.put(POOLS, document)))
         }
-        let withdrawing = subjects(drafts.iter().flat_map(|draft| &draft.changes));
-        done.retain(|case| !withdrawing.contains(case.party.subject));
-        let balancer_steps = drafts.into_iter().filter_map(|draft| draft.finish(&cases));
-        let (deletions, mut stage): (Vec<_>, Vec<_>) =
-            balancer_steps.partition(|step| step.body.is_none());
-        let members = self.place_members(&cases, &deletions);
-        let releases = self.release_ips(&done);
-        let releasing = subjects(releases.iter().flat_map(|step| &step.changes));
-        done.retain(|case| !releasing.contains(case.party.subject));
-        for case in &done {
-            self.conclude(case, &members);
-        }
-
-        // An IP that is in use may be locked by a balancer's write. A new one holds nothing up, or a
-        // steady stream of new Services would starve all other work.
-        if !(ip_steps.iter()).all(|step| step.expected == Expected::Absent) {
-            return ip_steps;
-        }
-        // A change of members moves the balancer's ETag, so the two never share a stage.
-        if is_guard_first {
-            stage.clear();
-        } else if stage.is_empty() {
-            stage = members.steps;
-        }
-        stage.extend(guard_step);
-        if stage.is_empty() {
-            stage = deletions;
-            stage.extend(releases);
-        }
-        stage.extend(ip_steps);
-        stage
+        Kind::Member(_) => drop((cloud.members.entry(id)).and_modify(|it| it.document = document)),
     }
-
-    fn stop(&mut self, party: &Party, obstacle: Obstacle) {
-        self.standings.insert(party.subject.clone(), obstacle);
-    }
-
-    fn is_stopped(&self, party: &Party) -> bool {
-        matches!(
-            self.standings.get(party.subject),
-            Some(Standing::Refused(_) | Standing::Unknown(_))
-        )
-    }
-
-    /// Whether the read shows for certain that a leaving Service has nothing.
-    fn proves_removal(&self, party: &Party) -> bool {
-        let mut balancers = self.cloud.balancers.iter();
-        self.cloud.leavers.contains(&party.service.uid)
-            && !balancers.any(|(side, balancer)| {
-                party.is_leaving(*side) && progress(&balancer.shell) == Progress::Running
-            })
-    }
-
-    fn conclude(&mut self, case: &Case, members: &Placement) {
-        let service = case.party.service;
-        let addresses: Option<Vec<_>> = case.addresses.iter().cloned().collect();
-        let standing = match (&case.party.spec, addresses) {
-            _ if self.is_guard_in_flux(case.party) => {
-                Standing::Waiting("the security group is being written".to_owned())
-            }
-            (None, _) if self.proves_removal(case.party) => {
-                Standing::Settled(ServiceOutcome::Removed)
-            }
-            (None, _) => Standing::Waiting("Azure has yet to show that nothing is left".to_owned()),
-            (_, None) => Standing::Waiting("Azure has not given it an address yet".to_owned()),
-            (Some(spec), _)
-                if service.ingress.is_empty() && members.awaited.contains(&spec.side) =>
-            {
-                match &members.trouble {
-                    Some(why) => Standing::Refused(why.clone()),
-                    None => Standing::Waiting("Nodes are joining its backend pool".to_owned()),
-                }
-            }
-            (Some(spec), Some(addresses)) => {
-                let additional = spec.additional_ips.iter().map(ToString::to_string);
-                let mut ingress: Vec<_> = addresses
-                    .into_iter()
-                    .chain(additional)
-                    .map(Ingress::Ip)
-                    .collect();
-                // Upstream's order depends on the Service's history, and is not worth a write.
-                if ingress.len() == service.ingress.len()
-                    && ingress.iter().all(|each| service.ingress.contains(each))
-                {
-                    ingress.clone_from(&service.ingress);
-                }
-                let mut remarks = annotations::remarks(service);
-                remarks.extend(members.trouble.clone().map(|message| Remark {
-                    warning: true,
-                    reason: "UpdateLoadBalancerFailed",
-                    message,
-                }));
-                Standing::Settled(ServiceOutcome::Served { ingress, remarks })
-            }
-        };
-        self.standings.insert(case.party.subject.clone(), standing);
-    }
-}
-
-fn subjects<'a>(changes: impl Iterator<Item = &'a Change>) -> BTreeSet<Subject> {
-    changes.map(|change| change.subject.clone()).collect()
-}
-
-impl Step {
-    /// Makes `cloud` what it would be after this step.
-    fn foresee(&self, cloud: &mut Observed) {
-        match self.kind {
-            Kind::PublicIp => public_ip::foresee(self, cloud),
-            Kind::Balancer(side) => balancer::foresee(self, side, cloud),
-            Kind::SecurityGroup => security_group::foresee(self, cloud),
-            Kind::Pool(_) | Kind::Member(_) => members::foresee(self, cloud),
-        }
-    }
-}
-
-/// Stands for an address that Azure has yet to pick.
-fn placeholder(name: &str) -> serde_json::Value {
-    format!("(the address of {name})").into()
 }

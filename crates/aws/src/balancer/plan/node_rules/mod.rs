@@ -3,17 +3,16 @@
 mod classic;
 mod network;
 
-pub(super) use classic::{admit_classic, supplied_groups, withdraw_classic};
-pub(super) use network::{admit_network, exposure, withdraw_network};
+pub(super) use classic::{admit_classic, follow_classic, supplied_groups, withdraw_classic};
+pub(super) use network::{admit_network, follow_network, left_open, withdraw_network};
 
-use super::Facts;
+use super::PlanInput;
 use crate::api::SecurityGroup;
 
 /// The groups that may be edited.
-fn editable<'a>(facts: Facts<'a>) -> impl Iterator<Item = &'a SecurityGroup> {
-    let settings = facts.settings;
-    let groups = facts.survey.groups.iter();
-    groups.filter(|group| {
+fn editable<'a>(input: PlanInput<'a>) -> impl Iterator<Item = &'a SecurityGroup> {
+    let settings = input.settings;
+    input.vpc.groups.iter().filter(|group| {
         !settings.leaves_node_groups && settings.common_group.as_ref() != Some(&group.id)
     })
 }

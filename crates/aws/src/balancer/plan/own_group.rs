@@ -1,0 +1,106 @@
+//! The security group that is made for one balancer.
+
+use std::collections::BTreeSet;
+
+use super::{
+    Draft, Kind, PlanInput, Spec, Stage,
+    access::{exceeds, has_rule_like, mtu_rule, port_rule},
+    names,
+};
+use crate::api::{Api, Request, Rule, SecurityGroup};
+
+/// Plans the group and its rules, and returns its ID.
+pub(super) fn ensure(input: PlanInput, spec: &Spec, draft: &mut Draft) -> Result<String, String> {
+    let name = match spec.kind {
+        Kind::Classic(_) => names::classic_group(input.service),
+        Kind::Network(_) => names::network_group(&input.intent.cluster_name, input.service),
+    };
+    let (resource, cluster) = (format!("security group {name}"), &input.vpc.cluster);
+    let planned = SecurityGroup {
+        id: name.clone(),
+        name: name.clone(),
+        ..SecurityGroup::default()
+    };
+    let found = input.vpc.groups.iter().find(|group| group.name == name);
+    match found {
+        Some(group) if !input.seen.is_own_group(&group.id) => {
+            return Err(format!(
+                "{resource} exists, but its tags do not say that this cluster owns it"
+            ));
+        }
+        Some(group) if !cluster.marks(&group.tags) => {
+            let request = Api::Ec2.write("CreateTags").with("ResourceId.1", &group.id);
+            let step = draft.update(Stage::Create, resource, "it lacks the cluster's tag");
+            step.send([request.with_pairs("Tag", &cluster.owner_tags())]);
+        }
+        Some(_) => {}
+        None => {
+            let step = draft.create(Stage::Group, resource, "the load balancer needs one");
+            step.send([creation(input, &name)]);
+        }
+    }
+    let group = found.unwrap_or(&planned);
+    let ports = Vec::from_iter(spec.ports.iter().map(|port| (spec.protocol, *port)));
+    let unwanted = admit_clients(group, &ports, &spec.sources, draft);
+    draft.revoke(Stage::Trim, group, &unwanted);
+    Ok(group.id.clone())
+}
+
+fn creation(input: PlanInput, name: &str) -> Request {
+    let (balancer, service) = (input.name, input.service.qualified_name());
+    let description = match input.basics.is_network {
+        true => "[k8s] Managed SecurityGroup for LoadBalancer".to_owned(),
+        false => format!("Security group for Kubernetes ELB {balancer} ({service})"),
+    };
+    let tags = input.group_tags();
+    let kind = (!tags.is_empty()).then(|| ("ResourceType", "security-group".to_owned()));
+    (Api::Ec2.write("CreateSecurityGroup"))
+        .with("GroupName", name)
+        .with("GroupDescription", description)
+        .with("VpcId", &input.vpc.cluster.vpc)
+        .with_fields("TagSpecification.1.", kind)
+        .with_pairs("TagSpecification.1.Tag", &tags)
+}
+
+/// Lets `sources` in to `ports` and shuts all others out. Returns the rules that can go later.
+pub(super) fn admit_clients(
+    group: &SecurityGroup,
+    ports: &[(&str, u16)],
+    sources: &BTreeSet<String>,
+    draft: &mut Draft,
+) -> Vec<Rule> {
+    let mut wanted = Vec::new();
+    for source in sources {
+        let rule = |(protocol, port): &(&str, u16)| port_rule(protocol, *port, source, "");
+        wanted.extend(ports.iter().map(rule).chain([mtu_rule(source, "")]));
+    }
+    let unwanted = group.rules.iter().filter(|it| !has_rule_like(&wanted, it));
+    let (wide, rest): (Vec<_>, _) = unwanted.cloned().partition(|it| exceeds(it, sources));
+    if wide.is_empty() {
+        let why = "clients must reach the load balancer";
+        draft.authorize(Stage::Create, false, group, &wanted, why);
+    } else {
+        draft.narrow(group, wide, &wanted);
+    }
+    rest
+}
+
+/// Whether the config or any Service names the group, or another balancer has it.
+fn is_used_elsewhere(input: PlanInput, id: &String) -> bool {
+    let mut all = input.intent.services.values().map(|it| &it.parsed.basics);
+    all.any(|it| it.groups.contains(id) || it.extra_groups.contains(id))
+        || input.settings.common_group.as_ref() == Some(id)
+        || (input.vpc.balancers()).any(|it| it.name != input.name && it.has_group(id))
+}
+
+/// Deletes the Service's own group, unless it is among `wanted` or the user has put it to use.
+pub(super) fn delete_unused(input: PlanInput, wanted: &[String], draft: &mut Draft) {
+    for group in input.seen.own_groups() {
+        if !wanted.contains(&group.id) && !is_used_elsewhere(input, &group.id) {
+            let resource = format!("security group {}", group.name);
+            let request = Api::Ec2.write("DeleteSecurityGroup");
+            let step = draft.delete(Stage::Last, resource, "no load balancer uses it");
+            step.send([request.with("GroupId", &group.id)]);
+        }
+    }
+}
