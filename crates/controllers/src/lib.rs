@@ -12,6 +12,7 @@ pub mod lease;
 mod lifecycle;
 mod metrics;
 mod node;
+mod preview;
 mod routes;
 mod run;
 mod scope_worker;

@@ -69,10 +69,10 @@ pub struct Clients {
     pub service: Client,
     /// For the label of tagged Nodes.
     pub tagging: Client,
-    /// For GCE's cluster ID.
+    /// For the cluster's ID.
     pub provider: Client,
-    /// For the Lease that guards Azure's resources.
-    pub azure_provider: Client,
+    /// For the Lease that guards a cloud's load balancers.
+    pub locker: Client,
     /// Where the watches report that they fail.
     pub impairments: Impairments,
 }
@@ -189,8 +189,8 @@ fn start_node_controllers(
     }
     if let Some(settings) = &settings.lifecycle {
         let lifecycle = Lifecycle::new(context.clone(), cluster.clone(), settings.clone());
-        for (number, inventory) in context.accounts.iter() {
-            tasks.spawn(Monitor::new(lifecycle.clone(), number, inventory.clone()).run());
+        for (account_id, inventory) in context.accounts.iter() {
+            tasks.spawn(Monitor::new(lifecycle.clone(), account_id, inventory.clone()).run());
         }
         tasks.spawn(lifecycle::unidentified::run(lifecycle.clone()));
         tasks.spawn(lifecycle::audit::run(lifecycle));
@@ -202,11 +202,11 @@ fn start_node_controllers(
         .nodes
         .as_ref()
         .map(|nodes| writers(nodes.concurrent_status_updates.or(nodes.concurrent_syncs)));
-    for (number, inventory) in context.accounts.iter() {
+    for (account_id, inventory) in context.accounts.iter() {
         let refresh = Refresh {
             context: context.clone(),
             cluster: cluster.clone(),
-            number,
+            account_id,
             inventory: inventory.clone(),
             period: settings.refresh_period,
             address_writers,

@@ -25,6 +25,7 @@ use kubemoor_model::{ConfigError, ConnectError, with_causes};
 const FAILED: u8 = 1;
 const WRONG_USAGE: u8 = 2;
 const CHANGES: u8 = 3;
+const REFUSED: u8 = 4;
 
 /// Ends a command that has printed its result with another code than 0.
 #[derive(Debug, thiserror::Error)]
@@ -33,6 +34,8 @@ enum Outcome {
     Failed,
     #[error("the plan has changes")]
     Changes,
+    #[error("the controller would refuse something that is in use")]
+    Refused,
 }
 
 /// Runs the command that `args`, which start with the program's name, ask for.
@@ -83,8 +86,10 @@ pub fn check_flags(args: Vec<OsString>) -> anyhow::Result<()> {
 }
 
 fn exit_code(error: &anyhow::Error) -> u8 {
-    if matches!(error.downcast_ref(), Some(Outcome::Changes)) {
-        return CHANGES;
+    match error.downcast_ref() {
+        Some(Outcome::Changes) => return CHANGES,
+        Some(Outcome::Refused) => return REFUSED,
+        Some(Outcome::Failed) | None => {}
     }
     let is_config = error.chain().any(|cause| {
         cause.is::<ConfigError>() || matches!(cause.downcast_ref(), Some(ConnectError::Config(_)))

@@ -5,7 +5,7 @@ use std::{fmt, str::FromStr};
 use serde::{Serialize, Serializer};
 
 /// One write, in a cloud or in the cluster, and why it is wanted.
-#[derive(Clone, Debug, PartialEq, Eq, Serialize)]
+#[derive(Clone, Debug, PartialEq, Eq, Hash, Serialize)]
 pub struct Change {
     /// What happens to the resource.
     pub action: Action,
@@ -21,7 +21,7 @@ pub struct Change {
 }
 
 /// One field, before and after a [`Change`].
-#[derive(Clone, Debug, PartialEq, Eq, Serialize)]
+#[derive(Clone, Debug, PartialEq, Eq, Hash, Serialize)]
 pub struct Difference {
     /// Its path within the resource.
     pub field: String,
@@ -43,7 +43,7 @@ impl Difference {
 }
 
 /// What a [`Change`] does.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize)]
 #[serde(rename_all = "lowercase")]
 pub enum Action {
     /// Makes a resource.

@@ -97,6 +97,18 @@ impl EventReason {
         self.is_warning() || self == Self::CIDRNotAvailable
     }
 
+    /// Whether it says why a Node could not be initialised.
+    pub fn is_init_failure(self) -> bool {
+        matches!(
+            self,
+            Self::MachineNotFound
+                | Self::MachineUnreadable
+                | Self::NodeIPMismatch
+                | Self::NodeUpdateFailed
+                | Self::ProviderIDMismatch
+        )
+    }
+
     /// What the operator should do about it.
     pub fn advice(self) -> &'static str {
         match self {

@@ -17,6 +17,7 @@ mod machine;
 mod machines;
 mod permit;
 mod pod_ranges;
+mod policy;
 mod provider_id;
 mod reconcile;
 pub mod routes;
@@ -37,6 +38,7 @@ pub use machine::Machine;
 pub use machines::{Claim, Detail, Machines, NameQuery, Power, Search, Sighting, Survey};
 pub use permit::Permit;
 pub use pod_ranges::{PodRange, PodRanges};
+pub use policy::Policy;
 pub use provider_id::{AzureMachine, AzureVm, Ec2Instance, GceInstance, ProviderId};
 pub use reconcile::{
     AnyReconciler, CheckedStep, Intent, Lane, Observation, Part, Plan, Reconciler, Scope,

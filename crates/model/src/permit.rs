@@ -1,10 +1,8 @@
 //! The right to write.
 
-use std::{
-    sync::{Arc, Mutex, PoisonError},
-    time::Instant,
-};
+use std::{sync::Arc, time::Instant};
 
+use parking_lot::Mutex;
 /// The right to write, to a cloud or to the cluster. It is checked where a write leaves the process.
 ///
 /// A leader's permit lapses by the clock, not by a task noticing something, so a process that was
@@ -40,7 +38,7 @@ impl Permit {
 
     /// Moves the deadline, and says whether that came in time. A permit that has lapsed stays so.
     pub fn extend(&self, deadline: Instant) -> bool {
-        let mut term = self.0.lock().unwrap_or_else(PoisonError::into_inner);
+        let mut term = self.0.lock();
         match &mut *term {
             Term::Until(old, now) | Term::Suspended(old, now) if now() < *old => {
                 *old = deadline;
@@ -52,7 +50,7 @@ impl Permit {
 
     /// Stops or restarts a leader's writes, while it offers its Lease to others.
     pub fn set_suspended(&self, suspended: bool) {
-        let mut term = self.0.lock().unwrap_or_else(PoisonError::into_inner);
+        let mut term = self.0.lock();
         if let Term::Until(deadline, now) | Term::Suspended(deadline, now) = *term {
             *term = match suspended {
                 true => Term::Suspended(deadline, now),
@@ -63,12 +61,12 @@ impl Permit {
 
     /// Ends it for good.
     pub fn revoke(&self) {
-        *self.0.lock().unwrap_or_else(PoisonError::into_inner) = Term::Revoked;
+        *self.0.lock() = Term::Revoked;
     }
 
     /// Whether a write may leave now.
     pub fn holds(&self) -> bool {
-        match *self.0.lock().unwrap_or_else(PoisonError::into_inner) {
+        match *self.0.lock() {
             Term::Unlimited => true,
             Term::Until(deadline, now) => now() < deadline,
             Term::Suspended(..) | Term::Revoked => false,

@@ -1,12 +1,10 @@
 //! One account's calls: quota, the shared pause, the permit and retries.
 
-use std::{
-    sync::{Mutex, PoisonError},
-    time::Duration,
-};
+use std::time::Duration;
 
 use backon::{BackoffBuilder, ExponentialBuilder};
 use kubemoor_model::{CloudError, ErrorClass, Permit};
+use parking_lot::Mutex;
 use reqwest::{Client, Request};
 use tokio::time::{Instant, sleep, sleep_until};
 
@@ -173,18 +171,12 @@ impl Caller {
     }
 
     fn pause(&self, length: Duration) {
-        let mut end = self
-            .paused_until
-            .lock()
-            .unwrap_or_else(PoisonError::into_inner);
+        let mut end = self.paused_until.lock();
         *end = (*end).max(Instant::now() + length);
     }
 
     fn end_of_pause(&self) -> Option<Instant> {
-        let end = *self
-            .paused_until
-            .lock()
-            .unwrap_or_else(PoisonError::into_inner);
+        let end = *self.paused_until.lock();
         (end > Instant::now()).then_some(end)
     }
 }

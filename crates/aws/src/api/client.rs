@@ -1,10 +1,6 @@
 //! Signing, sending and decoding.
 
-use std::{
-    collections::HashMap,
-    sync::{Arc, Mutex, PoisonError},
-    time::SystemTime,
-};
+use std::{collections::HashMap, sync::Arc, time::SystemTime};
 
 use aws_credential_types::Credentials;
 use aws_sigv4::{
@@ -14,6 +10,7 @@ use aws_sigv4::{
 use aws_smithy_runtime_api::box_error::BoxError;
 use kubemoor_model::{CloudError, ErrorClass, Permit, decode_text};
 use kubemoor_transport::{Access, Call, Caller, Pages, Quota, Reply};
+use parking_lot::Mutex;
 use quick_xml::{Reader, events::Event};
 use serde::de::DeserializeOwned;
 
@@ -100,7 +97,7 @@ impl QueryClient {
     }
 
     fn quota(&self, action: Action, is_lenient: bool) -> Arc<Quota> {
-        let mut quotas = self.quotas.lock().unwrap_or_else(PoisonError::into_inner);
+        let mut quotas = self.quotas.lock();
         let full = || {
             let quota = Quota::new(action.burst, action.refill);
             Arc::new(match is_lenient {

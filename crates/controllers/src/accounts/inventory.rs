@@ -1,15 +1,12 @@
 //! One account's machines: requests gather into batches, and answers are shared.
 
-use std::{
-    collections::HashMap,
-    sync::{Arc, Mutex, MutexGuard, PoisonError},
-    time::Duration,
-};
+use std::{collections::HashMap, sync::Arc, time::Duration};
 
 use futures::future::join_all;
 use kubemoor_model::{
-    Account, CloudError, Detail, ErrorClass, NameQuery, ProviderId, Sighting, Verdict,
+    Account, CloudError, Detail, ErrorClass, NameQuery, Policy, ProviderId, Sighting, Verdict,
 };
+use parking_lot::{Mutex, MutexGuard};
 use tokio::{
     sync::{mpsc, oneshot},
     task::JoinSet,
@@ -113,6 +110,10 @@ impl Inventory {
         );
         tasks.spawn(inventory.clone().serve_names(names_lane));
         inventory
+    }
+
+    pub(crate) fn policy(&self) -> Policy {
+        self.account.cloud.policy()
     }
 
     /// What the account calls itself in a Node's record, where provider IDs name no account.
@@ -285,7 +286,7 @@ impl Inventory {
     }
 
     fn known(&self) -> MutexGuard<'_, Known> {
-        self.known.lock().unwrap_or_else(PoisonError::into_inner)
+        self.known.lock()
     }
 }
 

@@ -7,7 +7,7 @@ mod owner;
 use std::{sync::Arc, time::Duration};
 
 use futures::stream::{FuturesUnordered, StreamExt};
-use kubemoor_model::{Account, CloudError, ErrorClass, ProviderId, Sighting};
+use kubemoor_model::{Account, CloudError, ErrorClass, Policy, ProviderId, Sighting};
 use tokio::task::JoinSet;
 
 pub(crate) use self::{
@@ -20,7 +20,16 @@ use crate::cluster::NodeRecord;
 /// bound, one stalled account would hold up the Nodes of all.
 const WAIT_FOR_NAMESAKES: Duration = Duration::from_secs(5);
 
-/// All accounts, in the order of their flags. An account's place in it is its number.
+/// An account, by its place among the flags.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, PartialOrd, Ord)]
+pub(crate) struct AccountId(pub(crate) usize);
+
+impl AccountId {
+    /// The account that serves the Services which ask for no other.
+    pub(crate) const FIRST: Self = Self(0);
+}
+
+/// All accounts, in the order of their flags.
 #[derive(Clone)]
 pub(crate) struct Accounts(Vec<Arc<Inventory>>);
 
@@ -35,9 +44,17 @@ impl Accounts {
         )
     }
 
-    /// Each account with its number.
-    pub(crate) fn iter(&self) -> impl Iterator<Item = (usize, &Arc<Inventory>)> {
-        self.0.iter().enumerate()
+    pub(crate) fn iter(&self) -> impl Iterator<Item = (AccountId, &Arc<Inventory>)> {
+        (0..).map(AccountId).zip(&self.0)
+    }
+
+    pub(crate) fn get(&self, id: AccountId) -> Option<&Arc<Inventory>> {
+        self.0.get(id.0)
+    }
+
+    /// Whether any account's cloud has this policy.
+    pub(crate) fn any(&self, has: impl Fn(Policy) -> bool) -> bool {
+        self.0.iter().any(|inventory| has(inventory.policy()))
     }
 
     /// Whose `node` is. Makes no call.
@@ -51,9 +68,9 @@ impl Accounts {
         })
     }
 
-    /// Looks for the machine `id` in the accounts numbered `among`. The first to see it answers.
-    pub(crate) async fn locate(&self, id: &ProviderId, among: &[usize], need: Need) -> Answer {
-        let inventories = among.iter().filter_map(|number| self.0.get(*number));
+    /// Looks for the machine `id` in the accounts `among`. The first to see it answers.
+    pub(crate) async fn locate(&self, id: &ProviderId, among: &[AccountId], need: Need) -> Answer {
+        let inventories = among.iter().filter_map(|account_id| self.get(*account_id));
         let mut answers: FuturesUnordered<_> = inventories
             .map(|inventory| inventory.look_up(id, need))
             .collect();

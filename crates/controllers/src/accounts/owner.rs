@@ -4,15 +4,16 @@ use std::sync::Arc;
 
 use kubemoor_model::{Claim, ProviderId};
 
+use super::AccountId;
 use crate::cluster::NodeRecord;
 
 /// Whose a Node is, as far as can be told without asking a cloud.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub(crate) enum Owner {
-    /// It is in the account with this number.
-    Managed(usize),
+    /// It is in this account.
+    Managed(AccountId),
     /// Its provider ID names no account, and fits these. None is yet known to have seen it.
-    Unproven(Vec<usize>),
+    Unproven(Vec<AccountId>),
     /// It has no provider ID. Any account may know its name.
     Unidentified,
     /// A label puts it out of our hands.
@@ -23,10 +24,10 @@ pub(crate) enum Owner {
 
 impl Owner {
     /// The accounts in which to look for its provider ID.
-    pub(crate) fn candidates(&self) -> &[usize] {
+    pub(crate) fn candidates(&self) -> &[AccountId] {
         match self {
-            Self::Managed(number) => std::slice::from_ref(number),
-            Self::Unproven(numbers) => numbers,
+            Self::Managed(account_id) => std::slice::from_ref(account_id),
+            Self::Unproven(ids) => ids,
             Self::Unidentified | Self::Unmanaged | Self::Foreign(_) => &[],
         }
     }
@@ -48,19 +49,19 @@ pub(super) fn decide(node: &NodeRecord, stances: impl FnOnce(&ProviderId) -> Vec
     };
     let mut possible = Vec::new();
     let mut objections = Vec::new();
-    for (number, stance) in stances(id).into_iter().enumerate() {
+    for (account_id, stance) in (0..).map(AccountId).zip(stances(id)) {
         match (
             stance.claim,
             node.recorded_account().zip(stance.identity.as_deref()),
         ) {
-            (Claim::Ours, _) => return Owner::Managed(number),
+            (Claim::Ours, _) => return Owner::Managed(account_id),
             (Claim::Possible, Some((recorded, ours))) if recorded == ours => {
-                return Owner::Managed(number);
+                return Owner::Managed(account_id);
             }
             (Claim::Possible, Some((recorded, ours))) => {
                 objections.push(format!("it was seen in {recorded}, not in {ours}"));
             }
-            (Claim::Possible, None) => possible.push(number),
+            (Claim::Possible, None) => possible.push(account_id),
             (Claim::Foreign(reason), _) => objections.push(reason),
         }
     }
@@ -97,7 +98,7 @@ mod tests {
             );
             assert_eq!(
                 owner(json!({"labels": {key: "no"}}), &ours),
-                Owner::Managed(0)
+                Owner::Managed(AccountId(0))
             );
         }
     }
@@ -109,14 +110,23 @@ mod tests {
             (Claim::Possible, Some("aws/1/r")),
             (Claim::Possible, Some("aws/2/r")),
         ];
-        assert_eq!(owner(json!({}), &known), Owner::Unproven(vec![0, 1]));
-        assert_eq!(owner(seen_in("aws/2/r"), &known), Owner::Managed(1));
+        assert_eq!(
+            owner(json!({}), &known),
+            Owner::Unproven(vec![AccountId(0), AccountId(1)])
+        );
+        assert_eq!(
+            owner(seen_in("aws/2/r"), &known),
+            Owner::Managed(AccountId(1))
+        );
         assert!(matches!(
             owner(seen_in("aws/3/r"), &known),
             Owner::Foreign(_)
         ));
 
         let silent = [(Claim::Possible, Some("aws/1/r")), (Claim::Possible, None)];
-        assert_eq!(owner(seen_in("aws/2/r"), &silent), Owner::Unproven(vec![1]));
+        assert_eq!(
+            owner(seen_in("aws/2/r"), &silent),
+            Owner::Unproven(vec![AccountId(1)])
+        );
     }
 }

@@ -2,6 +2,7 @@
 
 use std::{fmt::Debug, sync::Arc, time::Duration};
 
+use jiff::Timestamp;
 use k8s_openapi::NamespaceResourceScope;
 use kube::{
     Api, Client, Resource, ResourceExt,
@@ -11,7 +12,9 @@ use kubemoor_model::{Permit, services::Service};
 use serde::{Serialize, de::DeserializeOwned};
 use serde_json::{Value, json};
 
-use super::{Act, NodeIndex, NodeRecord, Rehearsal, Tolerant, Version, wire::WireNode};
+use super::{
+    NodeEdit, NodeIndex, NodePatch, NodeRecord, Recorder, Tolerant, Version, wire::WireNode,
+};
 use crate::service::wire::WireService;
 
 const TIMEOUT: Duration = Duration::from_secs(30);
@@ -62,15 +65,6 @@ impl From<kube::Error> for ClusterError {
     }
 }
 
-/// One write to a Node.
-#[derive(Clone, Debug, PartialEq)]
-pub(crate) enum NodePatch {
-    /// A JSON merge patch of the spec and metadata.
-    Main(Value),
-    /// A strategic merge patch of the status, which may set metadata too.
-    Status(Value),
-}
-
 /// Any built-in kind that lives in a namespace.
 pub(crate) trait Object:
     Resource<DynamicType = (), Scope = NamespaceResourceScope>
@@ -97,8 +91,8 @@ pub(crate) struct Cluster {
     nodes: Api<WireNode>,
     permit: Permit,
     pub(super) index: Arc<NodeIndex>,
-    /// If set, writes to Nodes and Events go there instead.
-    pub(super) rehearsal: Option<Arc<Rehearsal>>,
+    /// If set, edits and Events go there instead.
+    recorder: Option<Arc<Recorder>>,
 }
 
 impl Cluster {
@@ -108,18 +102,21 @@ impl Cluster {
             client,
             permit,
             index,
-            rehearsal: None,
+            recorder: None,
         }
     }
 
-    /// One that changes only `copy`, and tells `rehearsal`. It can send no write at all.
-    pub(crate) fn rehearsing(self, copy: Arc<NodeIndex>, rehearsal: Arc<Rehearsal>) -> Self {
+    /// One that changes only `copy`, and tells `recorder`. It can send no write at all.
+    pub(crate) fn dry(client: Client, copy: Arc<NodeIndex>, recorder: Arc<Recorder>) -> Self {
         Self {
-            permit: Permit::none(),
-            index: copy,
-            rehearsal: Some(rehearsal),
-            ..self
+            recorder: Some(recorder),
+            ..Self::new(client, Permit::none(), copy)
         }
+    }
+
+    /// Where the edits go, if this is a dry run.
+    pub(crate) fn recorder(&self) -> Option<&Recorder> {
+        self.recorder.as_deref()
     }
 
     /// Makes the writes that `plan` wants, in order, and returns the Node as they left it.
@@ -129,13 +126,13 @@ impl Cluster {
     pub(crate) async fn edit_node<E: From<ClusterError>>(
         &self,
         node: &NodeRecord,
-        plan: impl Fn(&NodeRecord) -> Result<Vec<NodePatch>, E>,
+        plan: impl Fn(&NodeRecord) -> Result<Vec<NodeEdit>, E>,
     ) -> Result<Arc<NodeRecord>, E> {
         let mut node = self.index.latest(node).ok_or(ClusterError::Gone)?;
         let mut conflicts = 0;
         'replan: loop {
-            for patch in plan(&node)? {
-                node = match self.patch_node(&node, patch).await {
+            for edit in plan(&node)? {
+                node = match self.patch_node(&node, edit).await {
                     Ok(written) => written,
                     Err(ClusterError::Conflict(_)) if conflicts < CONFLICT_RETRIES => {
                         let pause = fastrand::u64(..=u64::from(conflicts) * 10);
@@ -155,39 +152,36 @@ impl Cluster {
     pub(crate) async fn amend_node(
         &self,
         node: &NodeRecord,
-        plan: impl Fn(&NodeRecord) -> Option<NodePatch>,
+        plan: impl Fn(&NodeRecord) -> Option<NodeEdit>,
     ) -> Result<Arc<NodeRecord>, ClusterError> {
         self.edit_node(node, |node| Ok(plan(node).into_iter().collect()))
             .await
     }
 
     /// One write, which lands only if the Node is still exactly as in `node`.
-    pub(crate) async fn patch_node(
+    async fn patch_node(
         &self,
         node: &NodeRecord,
-        patch: NodePatch,
+        edit: NodeEdit,
     ) -> Result<Arc<NodeRecord>, ClusterError> {
-        if let Some(rehearsal) = &self.rehearsal {
-            let after = rehearsal.patch(node, &patch);
+        if let Some(recorder) = self.recorder() {
+            let after = Arc::new(recorder.edit_node(node, &edit));
             self.index.learn(after.clone());
             return Ok(after);
         }
-        let guarded = |mut body: Value| {
-            body["metadata"]["resourceVersion"] = json!(node.version.0);
-            body
-        };
+        let mut body = json!({"metadata": {"resourceVersion": node.version.0}});
+        for patch in &edit.patch {
+            patch.add_to(&mut body, node, Timestamp::now());
+        }
         let params = patch_params();
-        let written = match patch {
-            NodePatch::Main(body) => {
-                let patch = Patch::Merge(guarded(body));
-                self.write(|| self.nodes.patch(&node.name, &params, &patch))
-                    .await
-            }
-            NodePatch::Status(body) => {
-                let patch = Patch::Strategic(guarded(body));
-                self.write(|| self.nodes.patch_status(&node.name, &params, &patch))
-                    .await
-            }
+        let written = if edit.patch.iter().any(NodePatch::is_of_status) {
+            let patch = Patch::Strategic(body);
+            self.write(|| self.nodes.patch_status(&node.name, &params, &patch))
+                .await
+        } else {
+            let patch = Patch::Merge(body);
+            self.write(|| self.nodes.patch(&node.name, &params, &patch))
+                .await
         };
         self.take_in(node, written)
     }
@@ -202,9 +196,13 @@ impl Cluster {
     }
 
     /// Deletes the Node only if it is still exactly as in `node`: not a successor, nor Ready again.
-    pub(crate) async fn delete_node(&self, node: &NodeRecord) -> Result<(), ClusterError> {
-        if let Some(rehearsal) = &self.rehearsal {
-            rehearsal.record(Act::Deleted(node.name.clone()));
+    pub(crate) async fn delete_node(
+        &self,
+        node: &NodeRecord,
+        why: &str,
+    ) -> Result<(), ClusterError> {
+        if let Some(recorder) = self.recorder() {
+            recorder.delete_node(node, why);
             self.index.forget(node);
             return Ok(());
         }

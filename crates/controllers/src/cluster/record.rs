@@ -5,7 +5,7 @@ use std::{sync::Arc, time::Duration};
 use ipnet::IpNet;
 use jiff::Timestamp;
 use k8s_openapi::api::core::v1::Taint;
-use kubemoor_model::{Address, NameQuery, ProviderId, labels::Pairs};
+use kubemoor_model::{Address, NameQuery, Policy, ProviderId, labels::Pairs};
 use serde::Deserialize;
 
 use crate::keys;
@@ -47,6 +47,15 @@ impl Version {
     pub(crate) fn is_before(&self, other: &Self) -> bool {
         matches!((self.0.parse::<u128>(), other.0.parse::<u128>()), (Ok(a), Ok(b)) if a < b)
     }
+
+    /// The version that a dry run's write gives its copy of an object.
+    pub(crate) fn successor(&self) -> Self {
+        Self(
+            (self.0.parse::<u128>().unwrap_or_default() + 1)
+                .to_string()
+                .into(),
+        )
+    }
 }
 
 /// A Node condition without its times.
@@ -60,7 +69,24 @@ pub(crate) struct Condition {
     pub(crate) message: String,
 }
 
+impl Condition {
+    pub(crate) fn new(kind: &str, status: &str, reason: &str, message: &str) -> Self {
+        let [kind, status, reason, message] = [kind, status, reason, message].map(str::to_owned);
+        Self {
+            kind,
+            status,
+            reason,
+            message,
+        }
+    }
+}
+
 impl NodeRecord {
+    /// The policy of its machine's cloud.
+    pub(crate) fn policy(&self) -> Policy {
+        (self.provider_id.as_ref().map(ProviderId::policy)).unwrap_or_default()
+    }
+
     /// How long ago it registered.
     pub(crate) fn age(&self) -> Duration {
         let age = self

@@ -4,10 +4,14 @@
 
 use std::collections::{BTreeSet, HashSet};
 
-use kubemoor_model::{Change, CheckedStep, Event, EventReason, Subject};
+use kubemoor_model::{Action, Change, CheckedStep, Event, EventReason, Subject};
 use parking_lot::Mutex;
 
-use crate::preview::{Obstacle, Planned, Preview, Unknown};
+use super::{NodeEdit, NodePatch, NodeRecord};
+use crate::{
+    keys::ACCOUNT_ANNOTATION,
+    preview::{Obstacle, Planned, Preview, Unknown},
+};
 
 /// All that the controllers would have done, in order.
 #[derive(Default)]
@@ -33,6 +37,48 @@ impl Recorder {
 
     pub(crate) fn change(&self, change: impl Into<Planned>) {
         self.note(|preview| preview.changes.push(change.into()));
+    }
+
+    /// Lists `edit`, and returns the Node as it would leave it.
+    pub(super) fn edit_node(&self, node: &NodeRecord, edit: &NodeEdit) -> NodeRecord {
+        let (mut after, mut change) = (node.clone(), of_node(Action::Update, node, edit.reason));
+        after.version = node.version.successor();
+        for patch in &edit.patch {
+            let differences = patch.apply(&mut after);
+            match patch {
+                NodePatch::Annotation(ACCOUNT_ANNOTATION, _) => {
+                    let record = of_node(
+                        Action::Update,
+                        node,
+                        "records which account has the machine",
+                    );
+                    self.note(|preview| {
+                        preview.records.push(Change {
+                            differences,
+                            ..record
+                        })
+                    });
+                }
+                // The other annotations only keep our own processes in step.
+                NodePatch::Annotation(..) => {}
+                _ => change.differences.extend(differences),
+            }
+        }
+        if !change.differences.is_empty() {
+            let destructive = edit.destructive;
+            self.change(Planned {
+                change,
+                destructive,
+            });
+        }
+        after
+    }
+
+    pub(super) fn delete_node(&self, node: &NodeRecord, why: &str) {
+        let reason = format!(
+            "{why}. The controller asks again after its grace period, which this preview skips"
+        );
+        self.change(of_node(Action::Delete, node, &reason));
     }
 
     /// Only the Events that say what stands in an object's way are listed.
@@ -71,5 +117,15 @@ impl Recorder {
         of_other_scopes.extend(changes.iter().cloned());
         changes.into_iter().for_each(|change| self.change(change));
         subjects
+    }
+}
+
+fn of_node(action: Action, node: &NodeRecord, reason: &str) -> Change {
+    Change {
+        action,
+        resource: format!("Node {}", node.name),
+        subject: Subject::Node(node.name.to_string()),
+        reason: reason.into(),
+        differences: Vec::new(),
     }
 }

@@ -1,16 +1,14 @@
 //! Looking without acting: `plan`, `--dry-run`, `explain` and `doctor`.
 //!
-//! All four start from one [`pass`], in which the controllers' own code runs against a copy of the
+//! All four start from one [`dry_run`](mod@dry_run), in which the controllers' own code runs against a copy of the
 //! cluster and only reads the clouds. Nothing here ever holds a permit.
 
 mod advice;
 mod doctor;
 mod dry_run;
 mod explain;
-mod node_changes;
-mod pass;
-mod preview;
 mod rights;
+mod watching;
 
 use std::{sync::Arc, time::Duration};
 
@@ -18,13 +16,13 @@ use kube::Client;
 use kubemoor_model::{Account, Permit, Subject};
 use tokio::{sync::watch, task::JoinSet};
 
-pub(crate) use self::pass::{Pass, Sheet};
+use self::dry_run::Report;
 pub use self::{
     doctor::{Check, Health},
-    dry_run::{DryRunMetrics, dry_run},
     explain::{Explanation, NodeExplanation, ServiceExplanation},
-    preview::{Obstacle, Planned, Preview, Unknown},
+    watching::{DryRunMetrics, dry_run},
 };
+pub use crate::preview::{Obstacle, Planned, Preview, Unknown};
 use crate::{
     Settings,
     accounts::Accounts,
@@ -78,7 +76,7 @@ impl Inspector {
     /// Every change that the controller would make now.
     pub async fn plan(&self) -> Preview {
         match self.read_and_pass().await {
-            Ok(sheet) => sheet.preview,
+            Ok(report) => report.preview,
             Err(unknown) => Preview {
                 unknown: vec![unknown],
                 ..Preview::default()
@@ -88,14 +86,14 @@ impl Inspector {
 
     /// Why a Node or Service is as it is. An error says why it can't be told.
     pub async fn explain(&self, subject: &Subject) -> Result<Explanation, String> {
-        let sheet = self
+        let report = self
             .read_and_pass()
             .await
             .map_err(|unknown| unknown.to_string())?;
-        explain::explain(self, &sheet, subject)
+        explain::explain(self, &report, subject)
     }
 
-    async fn read_and_pass(&self) -> Result<Sheet, Unknown> {
+    async fn read_and_pass(&self) -> Result<Report, Unknown> {
         let unreadable =
             |what, cause| Unknown::cluster(format!("{what} at {}", self.server), cause);
         let services = async {
@@ -111,7 +109,7 @@ impl Inspector {
         };
         let (nodes, services) = tokio::join!(NodeIndex::list(&self.client, FIRST_ANSWER), services);
         let nodes = nodes.map_err(|cause| unreadable("the Nodes", cause))?;
-        Ok(pass::run(
+        Ok(dry_run::run(
             self,
             nodes,
             services.map_err(|cause| unreadable("the Services", cause)),

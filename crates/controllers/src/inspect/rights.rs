@@ -5,7 +5,7 @@ use k8s_openapi::api::authorization::v1::{
     ResourceAttributes, SelfSubjectAccessReview, SelfSubjectAccessReviewSpec,
 };
 use kube::{Api, Client, api::PostParams};
-use kubemoor_model::Cloud;
+use kubemoor_model::Policy;
 
 use super::{FIRST_ANSWER, Inspector};
 use crate::{lease, service};
@@ -35,13 +35,8 @@ pub(super) fn needed(
     own_accounts: bool,
 ) -> Vec<Right> {
     let settings = &inspector.settings;
-    let serves = |cloud| {
-        settings.services.is_some()
-            && inspector
-                .accounts
-                .iter()
-                .any(|(_, i)| i.account.cloud == cloud)
-    };
+    let serves =
+        |has: fn(Policy) -> bool| settings.services.is_some() && inspector.accounts.any(has);
     let edits_nodes = settings.nodes.is_some()
         || settings.lifecycle.is_some()
         || settings.ipam.is_some()
@@ -83,14 +78,14 @@ pub(super) fn needed(
             None,
         ),
         (
-            writes && serves(Cloud::Gce),
+            writes && serves(|it| it.needs_cluster_id),
             "list",
             "configmaps",
             system,
             Some(service::cluster_id::NAME),
         ),
         (
-            serves(Cloud::Azure),
+            serves(|it| it.has_write_lock),
             "get update",
             "leases",
             system,

@@ -9,10 +9,10 @@ use std::{
 };
 
 use ipnet::IpNet;
-use kubemoor_model::{CidrSet, IpFamily, PodRange};
+use kubemoor_model::{CidrSet, Event, EventReason, IpFamily, PodRange};
 
 use super::{IpamSettings, pool::Pool};
-use crate::cluster::{NodeRecord, Note};
+use crate::cluster::NodeRecord;
 
 pub(super) struct Allocator {
     settings: IpamSettings,
@@ -79,7 +79,7 @@ impl Allocator {
 
 impl Round<'_> {
     /// The pod CIDRs that `node` should have: one of each family, or none at all.
-    pub(super) fn grant(&mut self, node: &NodeRecord, range: &PodRange) -> Result<Grant, Note> {
+    pub(super) fn grant(&mut self, node: &NodeRecord, range: &PodRange) -> Result<Grant, Event> {
         if let Some(cidrs) = self.allocator.promised.get(&node.uid) {
             return Ok(Grant {
                 cidrs: cidrs.clone(),
@@ -99,7 +99,7 @@ impl Round<'_> {
         Ok(grant)
     }
 
-    fn cut(&mut self, v4: Option<u8>, v6: Option<u8>) -> Result<Grant, Note> {
+    fn cut(&mut self, v4: Option<u8>, v6: Option<u8>) -> Result<Grant, Event> {
         let Allocator {
             settings, pools, ..
         } = &mut *self.allocator;
@@ -137,7 +137,7 @@ impl Round<'_> {
     }
 
     /// Takes the cloud's ranges in the families of the Service CIDRs, as upstream does.
-    fn adopt(&self, node: &NodeRecord, assigned: &[IpNet]) -> Result<Grant, Note> {
+    fn adopt(&self, node: &NodeRecord, assigned: &[IpNet]) -> Result<Grant, Event> {
         if !node.pod_cidrs.is_empty() {
             return Ok(Grant {
                 cidrs: node.pod_cidrs.to_vec(),
@@ -192,7 +192,7 @@ pub(super) fn is_foreign_to(node: &NodeRecord, range: &PodRange) -> bool {
 
 /// What to tell a Node whose machine has another IPv4 range than it does. A machine without one
 /// is no fault, and an IPv6 range comes with any IPv6 address, whoever allocates.
-pub(super) fn mismatch(node: &NodeRecord, range: &PodRange) -> Option<Note> {
+pub(super) fn mismatch(node: &NodeRecord, range: &PodRange) -> Option<Event> {
     let PodRange::Assigned(assigned) = range else {
         return None;
     };
@@ -205,22 +205,16 @@ pub(super) fn mismatch(node: &NodeRecord, range: &PodRange) -> Option<Note> {
     (held != own).then(|| failed(why))
 }
 
-pub(super) fn not_available(why: String) -> Note {
-    Note::normal(
-        "CIDRNotAvailable",
-        format!("The Node has no pod CIDR: {why}"),
-    )
+pub(super) fn not_available(why: String) -> Event {
+    EventReason::CIDRNotAvailable.because(format!("The Node has no pod CIDR: {why}"))
 }
 
-pub(super) fn failed(why: String) -> Note {
-    Note::warning(
-        "CIDRAssignmentFailed",
-        format!("Cannot assign the Node's pod CIDR: {why}"),
-    )
+pub(super) fn failed(why: String) -> Event {
+    EventReason::CIDRAssignmentFailed.because(format!("Cannot assign the Node's pod CIDR: {why}"))
 }
 
 /// Each Node whose pod CIDR overlaps another's, once, with what to tell it.
-pub(super) fn overlaps(nodes: &[Arc<NodeRecord>]) -> Vec<(Arc<NodeRecord>, Note)> {
+pub(super) fn overlaps(nodes: &[Arc<NodeRecord>]) -> Vec<(Arc<NodeRecord>, Event)> {
     let mut held: Vec<_> = nodes
         .iter()
         .flat_map(|node| node.pod_cidrs.iter().map(move |cidr| (cidr.trunc(), node)))
@@ -241,7 +235,7 @@ pub(super) fn overlaps(nodes: &[Arc<NodeRecord>]) -> Vec<(Arc<NodeRecord>, Note)
                      such as kube-controller-manager's? Stop it, then drain and delete one of the Nodes",
                     other.name
                 );
-                found.push((node.clone(), Note::warning("CIDROverlap", message)));
+                found.push((node.clone(), EventReason::CIDROverlap.because(message)));
             }
         }
     }

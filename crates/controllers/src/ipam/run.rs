@@ -7,7 +7,7 @@ use std::{
 };
 
 use ipnet::IpNet;
-use kubemoor_model::{Cloud, CloudError, ErrorClass, PodRange};
+use kubemoor_model::{CloudError, ErrorClass, Event, PodRange};
 use tokio::{
     sync::Semaphore,
     task::JoinSet,
@@ -22,10 +22,10 @@ use super::{
     write,
 };
 use crate::{
-    accounts::Owner,
-    cluster::{Cluster, ClusterError, Events, NodeRecord, Note},
-    inspect::{Pass, Unknown},
+    accounts::{AccountId, Owner},
+    cluster::{Cluster, ClusterError, Events, NodeRecord, Recorder},
     keys::NETWORK_UNAVAILABLE,
+    preview::Unknown,
     run::{Context, DEFAULT_WRITERS, resume_panic},
     scope_worker::retry_delay,
 };
@@ -59,15 +59,16 @@ impl Progress {
 /// Who decides a Node's blocks.
 enum Decider {
     Flags,
-    /// The account with this number.
-    Cloud(usize),
+    Cloud(AccountId),
 }
 
 /// The end of a task.
 enum Done {
-    Read(usize, Vec<(Arc<NodeRecord>, Result<PodRange, CloudError>)>),
+    Read(
+        AccountId,
+        Vec<(Arc<NodeRecord>, Result<PodRange, CloudError>)>,
+    ),
     Wrote(Arc<NodeRecord>, Result<(), ClusterError>),
-    Told,
 }
 
 struct Ipam {
@@ -81,7 +82,7 @@ struct Ipam {
     /// By Node UID.
     progress: HashMap<Arc<str>, Progress>,
     /// The accounts that are being read. Nodes that come meanwhile share the next read.
-    reading: HashSet<usize>,
+    reading: HashSet<AccountId>,
     /// The pod CIDRs that the last pass saw.
     held: BTreeSet<IpNet>,
     writers: Arc<Semaphore>,
@@ -114,26 +115,25 @@ pub(crate) async fn run(
             .min()
             .unwrap_or(passed + IDLE_PASS);
         loop {
-            let has_news = tokio::select! {
+            tokio::select! {
                 () = sleep_until(next) => break,
-                _ = changes.next() => true,
-                Some(done) = ipam.tasks.join_next() => resume_panic(done).is_some_and(|done| ipam.finish(done)),
-            };
-            if has_news {
-                next = next.min(passed + BETWEEN_PASSES);
+                _ = changes.next() => {}
+                Some(done) = ipam.tasks.join_next() => resume_panic(done).into_iter().for_each(|done| ipam.finish(done)),
             }
+            next = next.min(passed + BETWEEN_PASSES);
         }
     }
 }
 
 /// The passes that it takes to read the clouds and then write.
-pub(crate) async fn rehearse(pass: &Pass, settings: IpamSettings, routes_run: bool) {
-    let mut ipam = Ipam::new(
-        pass.context.clone(),
-        pass.cluster.clone(),
-        &settings,
-        routes_run,
-    );
+pub(crate) async fn dry_run(
+    context: &Arc<Context>,
+    cluster: &Cluster,
+    recorder: &Recorder,
+    settings: IpamSettings,
+    routes_run: bool,
+) {
+    let mut ipam = Ipam::new(context.clone(), cluster.clone(), &settings, routes_run);
     let (mut allocator, now) = (Allocator::new(settings), Instant::now());
     for _ in 0..2 {
         ipam.pass(&mut allocator, now);
@@ -142,7 +142,7 @@ pub(crate) async fn rehearse(pass: &Pass, settings: IpamSettings, routes_run: bo
                 && let Some(error) = answers.iter().find_map(|(_, answer)| answer.as_ref().err())
                 && !is_final(error)
             {
-                pass.cannot_read(Unknown::cloud("some pod ranges", error));
+                recorder.failed_read(Unknown::cloud("some pod ranges", error));
             }
             ipam.finish(done);
         }
@@ -191,7 +191,7 @@ impl Ipam {
         }
 
         let mut round = allocator.round(&nodes);
-        let mut unread = BTreeMap::<usize, Vec<_>>::new();
+        let mut unread = BTreeMap::<AccountId, Vec<_>>::new();
         for (node, decider) in wanting {
             let progress = self.progress.entry(node.uid.clone()).or_default();
             let is_waiting = progress.retry.is_some_and(|retry| now < retry);
@@ -201,15 +201,15 @@ impl Ipam {
             let range = match (decider, progress.range.take()) {
                 (Decider::Flags, _) => DEFAULT_SIZE,
                 (Decider::Cloud(_), Some(range)) => range,
-                (Decider::Cloud(number), None) => {
-                    unread.entry(number).or_default().push(node.clone());
+                (Decider::Cloud(account_id), None) => {
+                    unread.entry(account_id).or_default().push(node.clone());
                     continue;
                 }
             };
             if plan::is_foreign_to(node, &range) {
                 progress.left_alone = true;
-                if let Some(note) = plan::mismatch(node, &range) {
-                    self.tell(node.clone(), note);
+                if let Some(event) = plan::mismatch(node, &range) {
+                    self.events.record(node, event);
                 }
                 continue;
             }
@@ -224,12 +224,12 @@ impl Ipam {
                     self.write(node.clone(), grant.cidrs, routed);
                 }
                 // A block may be free at the next pass, and finding that out costs no call.
-                Err(note) if !self.asks_cloud => self.tell(node.clone(), note),
-                Err(note) => self.fail(node.clone(), note),
+                Err(event) if !self.asks_cloud => self.events.record(node, event),
+                Err(event) => self.fail(node.clone(), event),
             }
         }
-        for (number, nodes) in unread {
-            self.read(number, nodes);
+        for (account_id, nodes) in unread {
+            self.read(account_id, nodes);
         }
         self.take_stock(allocator, &nodes);
         held_until
@@ -243,24 +243,21 @@ impl Ipam {
         }
         let accounts = &self.context.accounts;
         let owner = accounts.owner(node);
-        let with_a_say = accounts.iter().find(|(number, inventory)| {
-            owner == Owner::Managed(*number) && inventory.account.pod_ranges.is_some()
+        let with_a_say = accounts.iter().find(|(account_id, inventory)| {
+            owner == Owner::Managed(*account_id) && inventory.account.pod_ranges.is_some()
         });
         match with_a_say {
-            Some((number, inventory)) => {
+            Some((account_id, inventory)) => {
                 let condition = node.condition(NETWORK_UNAVAILABLE);
                 let lacks_condition = !self.routes_run
-                    && assigns_blocks(inventory.account.cloud)
+                    && inventory.policy().assigns_pod_cidrs
                     && condition.is_none_or(|condition| condition.status != "False");
-                (lacks_cidr || lacks_condition).then_some(Decider::Cloud(number))
+                (lacks_cidr || lacks_condition).then_some(Decider::Cloud(account_id))
             }
             None => {
-                // A machine on GCE has its range already, even if its account has yet to connect.
-                let on_gce = node
-                    .provider_id
-                    .as_ref()
-                    .is_some_and(|id| id.as_gce().is_some());
-                let ours_to_cut = owner != Owner::Unidentified && !on_gce && self.cuts_blocks();
+                // Such a machine has its range already, even if its account has yet to connect.
+                let has_range = node.policy().assigns_pod_cidrs;
+                let ours_to_cut = owner != Owner::Unidentified && !has_range && self.cuts_blocks();
                 (lacks_cidr && ours_to_cut).then_some(Decider::Flags)
             }
         }
@@ -268,18 +265,15 @@ impl Ipam {
 
     /// Where a cloud hands out the cluster CIDR itself, a block of our choosing could be its next.
     fn cuts_blocks(&self) -> bool {
-        let mut accounts = self.context.accounts.iter();
-        !self.asks_cloud || !accounts.all(|(_, inventory)| assigns_blocks(inventory.account.cloud))
+        !self.asks_cloud || self.context.accounts.any(|it| !it.assigns_pod_cidrs)
     }
 
-    fn read(&mut self, number: usize, nodes: Vec<Arc<NodeRecord>>) {
-        let inventory = self.context.accounts.iter().nth(number);
-        let Some(ranges) =
-            inventory.and_then(|(_, inventory)| inventory.account.pod_ranges.clone())
-        else {
+    fn read(&mut self, account_id: AccountId, nodes: Vec<Arc<NodeRecord>>) {
+        let inventory = self.context.accounts.get(account_id);
+        let Some(ranges) = inventory.and_then(|it| it.account.pod_ranges.clone()) else {
             return;
         };
-        if !self.reading.insert(number) {
+        if !self.reading.insert(account_id) {
             return;
         }
         let (nodes, ids): (Vec<_>, Vec<_>) = nodes
@@ -288,7 +282,7 @@ impl Ipam {
             .unzip();
         self.tasks.spawn(async move {
             let answers = ranges.read(&ids).await.into_iter();
-            Done::Read(number, nodes.into_iter().zip(answers).collect())
+            Done::Read(account_id, nodes.into_iter().zip(answers).collect())
         });
     }
 
@@ -307,32 +301,21 @@ impl Ipam {
         );
     }
 
-    fn tell(&mut self, node: Arc<NodeRecord>, note: Note) {
-        let (events, writers) = (self.events.clone(), self.writers.clone());
-        self.tasks.spawn(async move {
-            let _turn = writers.acquire().await;
-            events.tell(&node, note).await;
-            Done::Told
-        });
-    }
-
-    fn fail(&mut self, node: Arc<NodeRecord>, note: Note) {
+    fn fail(&mut self, node: Arc<NodeRecord>, event: Event) {
         if let Some(progress) = self.progress.get_mut(&node.uid) {
             progress.back_off();
-            self.tell(node, note);
+            self.events.record(&node, event);
         }
     }
 
-    /// Returns whether another pass is called for.
-    fn finish(&mut self, done: Done) -> bool {
+    fn finish(&mut self, done: Done) {
         match done {
-            Done::Told => return false,
             Done::Wrote(node, Ok(())) => drop(self.progress.remove(&node.uid)),
             // The index will hear of it.
             Done::Wrote(_, Err(ClusterError::Gone)) => {}
             Done::Wrote(node, Err(error)) => self.fail(node, plan::failed(error.to_string())),
-            Done::Read(number, answers) => {
-                self.reading.remove(&number);
+            Done::Read(account_id, answers) => {
+                self.reading.remove(&account_id);
                 for (node, answer) in answers {
                     match (answer, self.progress.get_mut(&node.uid)) {
                         (Ok(range), Some(progress)) => progress.range = Some(range),
@@ -348,7 +331,6 @@ impl Ipam {
                 }
             }
         }
-        true
     }
 
     /// Reports overlaps and updates the metrics.
@@ -369,8 +351,8 @@ impl Ipam {
             metrics.pool_changed(pool.range, allocated, released, pool.usage(held.iter()));
         }
         self.held = held;
-        for (node, note) in overlaps {
-            self.tell(node, note);
+        for (node, event) in overlaps {
+            self.events.record(&node, event);
         }
     }
 }
@@ -378,9 +360,4 @@ impl Ipam {
 /// Whether the cloud has answered, though not with a range.
 fn is_final(error: &CloudError) -> bool {
     matches!(error.class, ErrorClass::NotFound | ErrorClass::Invalid)
-}
-
-/// Whether that cloud's allocator gives out the blocks themselves, rather than their sizes.
-fn assigns_blocks(cloud: Cloud) -> bool {
-    cloud == Cloud::Gce
 }

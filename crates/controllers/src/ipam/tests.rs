@@ -1,7 +1,7 @@
 use std::sync::Arc;
 
 use ipnet::IpNet;
-use kubemoor_model::PodRange;
+use kubemoor_model::{EventReason, PodRange};
 use proptest::{prelude::*, test_runner::RngSeed};
 use tokio::time::Instant;
 
@@ -46,9 +46,11 @@ fn grant(
     allocator: &mut Allocator,
     nodes: &[Arc<NodeRecord>],
     range: &PodRange,
-) -> Result<Vec<IpNet>, &'static str> {
+) -> Result<Vec<IpNet>, EventReason> {
     let granted = allocator.round(nodes).grant(nodes.last().unwrap(), range);
-    granted.map(|grant| grant.cidrs).map_err(|note| note.reason)
+    granted
+        .map(|grant| grant.cidrs)
+        .map_err(|event| event.reason)
 }
 
 #[test]
@@ -68,7 +70,7 @@ fn blocks_go_round_and_skip_what_is_taken() {
     nodes.push(node(3, vec![]));
     assert_eq!(next(&nodes), Ok(cidrs("10.0.0.0/24")));
     nodes.push(node(4, vec![]));
-    assert_eq!(next(&nodes), Err("CIDRNotAvailable"));
+    assert_eq!(next(&nodes), Err(EventReason::CIDRNotAvailable));
 }
 
 #[test]
@@ -77,7 +79,7 @@ fn dual_stack_is_all_or_nothing_in_the_flags_order() {
     let mut nodes = vec![node(0, cidrs("255.255.255.0/24")), node(1, vec![])];
     assert_eq!(
         grant(&mut allocator, &nodes, &DEFAULT_SIZE),
-        Err("CIDRNotAvailable")
+        Err(EventReason::CIDRNotAvailable)
     );
     nodes.remove(0);
     assert_eq!(
@@ -100,11 +102,11 @@ fn a_clouds_ranges_are_taken_whole_and_never_twice() {
     let with_holder = [node(1, cidrs("10.4.0.0/24")), node(0, vec![])];
     assert_eq!(
         adopt("", &with_holder, &assigned),
-        Err("CIDRAssignmentFailed")
+        Err(EventReason::CIDRAssignmentFailed)
     );
     assert_eq!(
         adopt("", &new, &PodRange::Assigned(vec![])),
-        Err("CIDRNotAvailable")
+        Err(EventReason::CIDRNotAvailable)
     );
 }
 

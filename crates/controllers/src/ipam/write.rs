@@ -4,7 +4,6 @@ use std::{sync::Arc, time::Duration};
 
 use futures::{StreamExt, stream};
 use ipnet::IpNet;
-use serde_json::{Value, json};
 
 use crate::{
     cluster::{Cluster, ClusterError, NodePatch, NodeRecord},
@@ -22,12 +21,12 @@ const REQUEST_LIFETIME: Duration = Duration::from_secs(60);
 /// If it has landed already, we learn that here.
 pub(super) async fn fence(cluster: &Cluster, mut nodes: Vec<Arc<NodeRecord>>) {
     nodes.retain(|node| node.pod_cidrs.is_empty());
-    let patch = json!({"metadata": {"annotations": {CIDR_FENCE_ANNOTATION: uuid::Uuid::new_v4().to_string()}}});
-    let plan = |node: &NodeRecord| {
-        node.pod_cidrs
-            .is_empty()
-            .then(|| NodePatch::Main(patch.clone()))
-    };
+    let mark = NodePatch::Annotation(
+        CIDR_FENCE_ANNOTATION,
+        Some(uuid::Uuid::new_v4().to_string()),
+    );
+    let why = "an earlier process may be giving it a pod CIDR";
+    let plan = |node: &NodeRecord| node.pod_cidrs.is_empty().then(|| mark.clone().because(why));
     let fence_one = |node: Arc<NodeRecord>| async move {
         // What refuses this write for good would refuse the earlier one too.
         while let Err(ClusterError::OutcomeUnknown(cause) | ClusterError::Conflict(cause)) =
@@ -53,18 +52,19 @@ pub(super) async fn assign(
     routed: bool,
 ) -> Result<(), ClusterError> {
     let plan = |node: &NodeRecord| {
-        let mut patches = Vec::new();
+        let mut edits = Vec::new();
         if node.pod_cidrs.is_empty() {
-            let mut patch = json!({"spec": {"podCIDR": cidrs.first(), "podCIDRs": cidrs}});
+            let mut edit = NodePatch::PodCidrs(cidrs.to_vec()).because("it has no pod CIDR");
             if node.annotations.get(CIDR_FENCE_ANNOTATION).is_some() {
-                patch["metadata"]["annotations"][CIDR_FENCE_ANNOTATION] = Value::Null;
+                edit.patch
+                    .push(NodePatch::Annotation(CIDR_FENCE_ANNOTATION, None));
             }
-            patches.push(NodePatch::Main(patch));
+            edits.push(edit);
         }
         if routed && node.pod_cidrs.iter().all(|cidr| cidrs.contains(cidr)) {
-            patches.extend(Network::IMPLICIT.patch(node));
+            edits.extend(Network::IMPLICIT.patch(node));
         }
-        Ok::<_, ClusterError>(patches)
+        Ok::<_, ClusterError>(edits)
     };
     let written = cluster.edit_node(node, plan).await?;
     if node.pod_cidrs.is_empty() && written.pod_cidrs == cidrs {

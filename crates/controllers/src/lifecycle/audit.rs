@@ -2,12 +2,10 @@
 
 use std::{collections::HashMap, sync::Arc};
 
+use kubemoor_model::{Event, EventReason};
+
 use super::Lifecycle;
-use crate::{
-    accounts::Owner,
-    cluster::{NodeRecord, Note},
-    keys,
-};
+use crate::{accounts::Owner, cluster::NodeRecord, keys};
 
 pub(crate) async fn run(lifecycle: Arc<Lifecycle>) {
     let mut foreign = 0;
@@ -48,13 +46,13 @@ pub(crate) async fn pass(lifecycle: &Lifecycle, foreign_before: usize) -> usize 
     for (owner, count) in counts {
         context.metrics.set_nodes(owner, count);
     }
-    for (node, note) in findings(&ours) {
-        lifecycle.events.tell(node, note).await;
+    for (node, event) in findings(&ours) {
+        lifecycle.events.record(node, event);
     }
     foreign
 }
 
-fn findings(nodes: &[Arc<NodeRecord>]) -> Vec<(&NodeRecord, Note)> {
+fn findings(nodes: &[Arc<NodeRecord>]) -> Vec<(&NodeRecord, Event)> {
     let mut findings = Vec::new();
     let mut by_machine: HashMap<String, Vec<&NodeRecord>> = HashMap::new();
     for node in nodes {
@@ -62,15 +60,14 @@ fn findings(nodes: &[Arc<NodeRecord>]) -> Vec<(&NodeRecord, Note)> {
             continue;
         };
         by_machine.entry(id.key()).or_default().push(node);
-        if let Some((machine, hint)) = id.as_azure().zip(node.group_hint())
-            && machine.group.to_lowercase() != hint.to_lowercase()
+        if let Some((group, hint)) = id.resource_group().zip(node.group_hint())
+            && group.to_lowercase() != hint.to_lowercase()
         {
             let message = format!(
-                "The label {} says {hint}, but the provider ID names the resource group {}. The label is ignored",
+                "The label {} says {hint}, but the provider ID names the resource group {group}. The label is ignored",
                 keys::GROUP_HINT_LABEL,
-                machine.group
             );
-            findings.push((&**node, Note::warning("ResourceGroupMismatch", message)));
+            findings.push((&**node, EventReason::ResourceGroupMismatch.because(message)));
         }
     }
     for sharers in by_machine.into_values().filter(|sharers| sharers.len() > 1) {
@@ -81,8 +78,8 @@ fn findings(nodes: &[Arc<NodeRecord>]) -> Vec<(&NodeRecord, Note)> {
             "The Nodes {} have the same provider ID. Delete those that no kubelet runs",
             names.join(", ")
         );
-        let note = Note::warning("DuplicateProviderID", message);
-        findings.extend(sharers.into_iter().map(|node| (node, note.clone())));
+        let event = EventReason::DuplicateProviderID.because(message);
+        findings.extend(sharers.into_iter().map(|node| (node, event.clone())));
     }
     findings
 }

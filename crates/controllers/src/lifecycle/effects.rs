@@ -2,15 +2,15 @@
 
 use std::{sync::Arc, time::Duration};
 
-use kubemoor_model::Detail;
+use kubemoor_model::{Detail, Event, EventReason};
 
 use super::{
     LifecycleSettings,
     plan::{self, AccountCheck},
 };
 use crate::{
-    accounts::{Answer, Inventory, Need, Owner},
-    cluster::{Cluster, ClusterError, Events, NodePatch, NodeRecord, Note},
+    accounts::{AccountId, Answer, Inventory, Need, Owner},
+    cluster::{Cluster, ClusterError, Events, NodeEdit, NodeRecord},
     run::Context,
 };
 
@@ -41,11 +41,15 @@ impl Lifecycle {
         })
     }
 
-    /// Finds out, by fresh reads, whether account `number` is the one that holds our machines.
-    pub(super) async fn check_account(&self, number: usize, inventory: &Inventory) -> AccountCheck {
+    /// Finds out, by fresh reads, whether this account is the one that holds our machines.
+    pub(super) async fn check_account(
+        &self,
+        account_id: AccountId,
+        inventory: &Inventory,
+    ) -> AccountCheck {
         let mut ready = self.context.index.snapshot();
         ready.retain(|node| {
-            node.ready && self.context.accounts.owner(node) == Owner::Managed(number)
+            node.ready && self.context.accounts.owner(node) == Owner::Managed(account_id)
         });
         if ready.is_empty() {
             return inventory
@@ -87,21 +91,20 @@ impl Lifecycle {
         )
     }
 
-    pub(super) async fn mark_stopped(&self, node: &NodeRecord, on_azure: bool) {
+    pub(super) async fn mark_stopped(&self, node: &NodeRecord, out_of_service: bool) {
         if self
-            .amend(node, |node| plan::mark_stopped(node, on_azure))
+            .amend(node, |node| plan::mark_stopped(node, out_of_service))
             .await
         {
             let message = "The machine is stopped, so the Node is tainted until it is Ready again";
             self.events
-                .tell(node, Note::normal("MachineStopped", message))
-                .await;
+                .record(node, EventReason::MachineStopped.because(message));
         }
     }
 
-    pub(super) async fn unmark_stopped(&self, node: &NodeRecord, on_azure: bool) {
+    pub(super) async fn unmark_stopped(&self, node: &NodeRecord, out_of_service: bool) {
         if self
-            .amend(node, |node| plan::unmark_stopped(node, on_azure))
+            .amend(node, |node| plan::unmark_stopped(node, out_of_service))
             .await
         {
             tracing::info!(
@@ -115,7 +118,7 @@ impl Lifecycle {
     pub(super) async fn amend(
         &self,
         node: &NodeRecord,
-        plan: impl Fn(&NodeRecord) -> Option<NodePatch>,
+        plan: impl Fn(&NodeRecord) -> Option<NodeEdit>,
     ) -> bool {
         if plan(node).is_none() {
             return false;
@@ -131,9 +134,9 @@ impl Lifecycle {
     }
 
     /// Deletes the Node if it is still as in `node`. Otherwise the next pass judges it again.
-    pub(super) async fn delete(&self, node: &NodeRecord, why: Note) {
-        self.events.tell(node, why).await;
-        match self.cluster.delete_node(node).await {
+    pub(super) async fn delete(&self, node: &NodeRecord, why: Event) {
+        self.events.record(node, why.clone());
+        match self.cluster.delete_node(node, &why.message).await {
             Ok(()) => self.context.metrics.node_deleted(),
             Err(ClusterError::Gone) => {}
             Err(ClusterError::Conflict(_)) => {
@@ -145,8 +148,7 @@ impl Lifecycle {
             Err(error) => {
                 let message = format!("Cannot delete the Node: {error}");
                 self.events
-                    .tell(node, Note::warning("DeletingNodeFailed", message))
-                    .await;
+                    .record(node, EventReason::DeletingNodeFailed.because(message));
             }
         }
     }

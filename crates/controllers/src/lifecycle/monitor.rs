@@ -3,7 +3,7 @@
 use std::{collections::HashMap, sync::Arc, time::Duration};
 
 use futures::{StreamExt, stream};
-use kubemoor_model::{Cloud, CloudError, Detail, ErrorClass, Evidence, Power, ProviderId, Verdict};
+use kubemoor_model::{CloudError, Detail, ErrorClass, Evidence, Power, ProviderId, Verdict};
 use tokio::time::Instant;
 
 use super::{
@@ -12,7 +12,7 @@ use super::{
     plan::{self, AccountCheck, Case, Ruling},
 };
 use crate::{
-    accounts::{Answer, Inventory, Need, Owner},
+    accounts::{AccountId, Answer, Inventory, Need, Owner},
     cluster::NodeRecord,
 };
 
@@ -27,7 +27,7 @@ type Nodes = Vec<Arc<NodeRecord>>;
 
 pub(crate) struct Monitor {
     lifecycle: Arc<Lifecycle>,
-    number: usize,
+    account_id: AccountId,
     inventory: Arc<Inventory>,
     /// By UID, the Nodes that are not Ready and whose machine a direct read has called gone.
     suspects: HashMap<Arc<str>, Suspicion>,
@@ -43,11 +43,15 @@ struct Suspicion {
 }
 
 impl Monitor {
-    pub(crate) fn new(lifecycle: Arc<Lifecycle>, number: usize, inventory: Arc<Inventory>) -> Self {
+    pub(crate) fn new(
+        lifecycle: Arc<Lifecycle>,
+        account_id: AccountId,
+        inventory: Arc<Inventory>,
+    ) -> Self {
         let (suspects, unplaced) = Default::default();
         Self {
             lifecycle,
-            number,
+            account_id,
             inventory,
             suspects,
             unplaced,
@@ -63,7 +67,7 @@ impl Monitor {
     }
 
     /// The two passes that a deletion takes.
-    pub(crate) async fn rehearse(mut self) {
+    pub(crate) async fn dry_run(mut self) {
         self.pass().await;
         self.pass().await;
     }
@@ -74,11 +78,11 @@ impl Monitor {
         let (mut unready, mut unproven) = (Nodes::new(), Nodes::new());
         for node in context.index.snapshot() {
             let owner = context.accounts.owner(&node);
-            if !owner.candidates().contains(&self.number) || context.joining.contains(&node) {
+            if !owner.candidates().contains(&self.account_id) || context.joining.contains(&node) {
                 continue;
             }
             if node.ready {
-                lifecycle.unmark_stopped(&node, self.on_azure()).await;
+                lifecycle.unmark_stopped(&node, self.out_of_service()).await;
             } else if !node.deleting {
                 unready.push(node.clone());
             }
@@ -127,7 +131,7 @@ impl Monitor {
     /// Taints the Nodes whose machine is stopped, and returns those whose machine did not show.
     async fn survey(&mut self, nodes: Nodes) -> Nodes {
         let period = self.lifecycle.settings.monitor_period;
-        let on_azure = self.on_azure();
+        let out_of_service = self.out_of_service();
         let max_age = plan::tolerated_age(period, nodes.len());
         let (mut stopped, mut missing) = (Nodes::new(), Nodes::new());
         for (node, answer) in self.look_up(nodes, max_age).await {
@@ -141,12 +145,12 @@ impl Monitor {
             }
         }
         // The taint can detach volumes, so an old sighting isn't enough.
-        stopped.retain(|node| plan::mark_stopped(node, on_azure).is_some());
+        stopped.retain(|node| plan::mark_stopped(node, out_of_service).is_some());
         let answers = self.look_up(stopped, period / 2).await;
         let lifecycle = &self.lifecycle;
         let taint = |(node, answer): (Arc<NodeRecord>, Answer)| async move {
             if matches!(answer, Answer::Seen(sighting) if sighting.power == Power::Stopped) {
-                lifecycle.mark_stopped(&node, on_azure).await;
+                lifecycle.mark_stopped(&node, out_of_service).await;
             }
         };
         stream::iter(answers)
@@ -181,8 +185,8 @@ impl Monitor {
         answers
     }
 
-    fn on_azure(&self) -> bool {
-        self.inventory.account.cloud == Cloud::Azure
+    fn out_of_service(&self) -> bool {
+        self.inventory.policy().out_of_service_taint
     }
 
     fn is_due(&self, node: &NodeRecord) -> bool {
@@ -206,7 +210,7 @@ impl Monitor {
         {
             check = Some(
                 self.lifecycle
-                    .check_account(self.number, &self.inventory)
+                    .check_account(self.account_id, &self.inventory)
                     .await,
             );
         }
@@ -237,7 +241,9 @@ impl Monitor {
                 (Verdict::Running, _) => drop(self.suspects.remove(&node.uid)),
                 (Verdict::Stopped, _) => {
                     self.suspects.remove(&node.uid);
-                    self.lifecycle.mark_stopped(node, self.on_azure()).await;
+                    self.lifecycle
+                        .mark_stopped(node, self.out_of_service())
+                        .await;
                 }
                 (Verdict::Unknown(error), _) => self.complain(&error),
             }
@@ -250,7 +256,7 @@ impl Monitor {
         if check.is_sound() {
             check = self
                 .lifecycle
-                .check_account(self.number, &self.inventory)
+                .check_account(self.account_id, &self.inventory)
                 .await;
         }
         if self.inventory.identity() == identity {
@@ -264,7 +270,7 @@ impl Monitor {
         check: &AccountCheck,
     ) {
         let lifecycle = &*self.lifecycle;
-        let account = (self.number, self.inventory.account.name.as_str());
+        let account = (self.account_id, self.inventory.account.name.as_str());
         if let Err(doubt) = check.trust(account.1) {
             tracing::error!(nodes = confirmed.len(), "deleting nothing: {doubt}");
         }
@@ -283,7 +289,7 @@ impl Monitor {
             ) {
                 Ruling::Delete(why) => lifecycle.delete(&node, why).await,
                 Ruling::Keep(why) => {
-                    lifecycle.events.tell(&node, why).await;
+                    lifecycle.events.record(&node, why);
                     return Some(node.uid.clone());
                 }
                 Ruling::Dismiss => {}

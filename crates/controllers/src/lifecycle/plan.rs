@@ -3,12 +3,11 @@
 use std::time::Duration;
 
 use k8s_openapi::api::core::v1::Taint;
-use kubemoor_model::{CloudError, Evidence};
-use serde_json::json;
+use kubemoor_model::{CloudError, Event, EventReason, Evidence};
 
 use crate::{
-    accounts::Owner,
-    cluster::{NodePatch, NodeRecord, Note},
+    accounts::{AccountId, Owner},
+    cluster::{NodeEdit, NodePatch, NodeRecord},
     keys,
 };
 
@@ -51,8 +50,8 @@ impl AccountCheck {
 /// All that is known against a Node whose machine two direct reads have called gone.
 pub(super) struct Case<'a> {
     pub(super) owner: &'a Owner,
-    /// The number and name of the account that was asked.
-    pub(super) account: (usize, &'a str),
+    /// The ID and name of the account that was asked.
+    pub(super) account: (AccountId, &'a str),
     /// What the second read said.
     pub(super) evidence: &'a Evidence,
     /// The time between the two.
@@ -63,14 +62,14 @@ pub(super) struct Case<'a> {
 /// What to do with a Node, and the Event that says why.
 #[derive(Debug, PartialEq, Eq)]
 pub(super) enum Ruling {
-    Delete(Note),
-    Keep(Note),
+    Delete(Event),
+    Keep(Event),
     /// It is Ready again, or no longer ours to judge.
     Dismiss,
 }
 
 pub(super) fn rule(node: &NodeRecord, case: &Case<'_>) -> Ruling {
-    let (number, account) = case.account;
+    let (account_id, account) = case.account;
     let Case {
         evidence: Evidence {
             statement,
@@ -79,46 +78,43 @@ pub(super) fn rule(node: &NodeRecord, case: &Case<'_>) -> Ruling {
         apart,
         ..
     } = case;
-    let keep = |reason, why: String| {
+    let keep = |reason: EventReason, why: String| {
         let message =
             format!("The machine can't be found ({statement}), but the Node is kept: {why}");
-        Ruling::Keep(Note::warning(reason, message))
+        Ruling::Keep(reason.because(message))
     };
     match case.owner {
         _ if node.ready || node.deleting => return Ruling::Dismiss,
-        Owner::Managed(owner) if *owner == number => {}
+        Owner::Managed(owner) if *owner == account_id => {}
         Owner::Unproven(_) if *remains_listed => {}
         Owner::Unproven(_) => {
             let why = format!(
                 "{account} has never shown this machine, which may be in another account. Delete the \
                  Node by hand if it is gone"
             );
-            return keep("MachineNeverSeen", why);
+            return keep(EventReason::MachineNeverSeen, why);
         }
-        Owner::Foreign(reason) => return keep("MachineInOtherAccount", reason.clone()),
+        Owner::Foreign(reason) => return keep(EventReason::MachineInOtherAccount, reason.clone()),
         Owner::Managed(_) | Owner::Unmanaged | Owner::Unidentified => return Ruling::Dismiss,
     }
     match case.check.trust(account) {
-        Err(doubt) => keep("DeletionBlocked", doubt),
-        Ok(trust) => Ruling::Delete(Note::normal(
-            "DeletingNode",
-            format!(
-                "Deleting Node {}: it is not Ready, and two direct reads {}s apart say that its \
+        Err(doubt) => keep(EventReason::DeletionBlocked, doubt),
+        Ok(trust) => Ruling::Delete(EventReason::DeletingNode.because(format!(
+            "Deleting Node {}: it is not Ready, and two direct reads {}s apart say that its \
                  machine is gone ({statement}); {trust}",
-                node.name,
-                apart.as_secs()
-            ),
-        )),
+            node.name,
+            apart.as_secs()
+        ))),
     }
 }
 
-/// Marks a Node whose machine is stopped. On Azure, upstream also has its volumes detached.
-pub(super) fn mark_stopped(node: &NodeRecord, on_azure: bool) -> Option<NodePatch> {
+/// Marks a Node whose machine is stopped. `out_of_service` also has its volumes detached.
+pub(super) fn mark_stopped(node: &NodeRecord, out_of_service: bool) -> Option<NodeEdit> {
     if node.ready || node.is_unmanaged() {
         return None;
     }
     let mut wanted = vec![(keys::SHUTDOWN_TAINT, "NoSchedule")];
-    if on_azure {
+    if out_of_service {
         wanted.push((keys::OUT_OF_SERVICE_TAINT, "NoExecute"));
     }
     wanted.retain(|(key, _)| !node.has_taint(key));
@@ -128,32 +124,33 @@ pub(super) fn mark_stopped(node: &NodeRecord, on_azure: bool) -> Option<NodePatc
         ..Taint::default()
     });
     let taints: Vec<_> = node.taints.iter().cloned().chain(added).collect();
-    (!wanted.is_empty()).then(|| NodePatch::Main(json!({"spec": {"taints": taints}})))
+    (!wanted.is_empty()).then(|| NodeEdit {
+        destructive: wanted.iter().any(|(_, effect)| *effect == "NoExecute"),
+        ..NodePatch::Taints(taints).because("it is not Ready, and its machine is stopped")
+    })
 }
 
 /// Undoes [`mark_stopped`] once the Node is Ready. An out-of-service taint is ours only if it has
 /// no value and stands beside the shutdown taint: any other is an operator's.
-pub(super) fn unmark_stopped(node: &NodeRecord, on_azure: bool) -> Option<NodePatch> {
+pub(super) fn unmark_stopped(node: &NodeRecord, out_of_service: bool) -> Option<NodeEdit> {
     let is_ours = |taint: &Taint| {
         let valueless = taint.value.as_deref().unwrap_or_default().is_empty();
         taint.key == keys::SHUTDOWN_TAINT
-            || (on_azure
+            || (out_of_service
                 && taint.key == keys::OUT_OF_SERVICE_TAINT
                 && taint.effect == "NoExecute"
                 && valueless)
     };
     (node.ready && node.has_taint(keys::SHUTDOWN_TAINT)).then(|| {
-        let others: Vec<_> = node.taints.iter().filter(|taint| !is_ours(taint)).collect();
-        NodePatch::Main(json!({"spec": {"taints": others}}))
+        let others = node.taints.iter().filter(|taint| !is_ours(taint));
+        NodePatch::Taints(others.cloned().collect()).because("it is Ready again")
     })
 }
 
 /// Records on the Node which account has seen its machine. An earlier record is never replaced.
-pub(super) fn record_account(node: &NodeRecord, account: &str) -> Option<NodePatch> {
-    let patch = || json!({"metadata": {"annotations": {keys::ACCOUNT_ANNOTATION: account}}});
-    node.recorded_account()
-        .is_none()
-        .then(|| NodePatch::Main(patch()))
+pub(super) fn record_account(node: &NodeRecord, account: &str) -> Option<NodeEdit> {
+    let patch = || NodePatch::Annotation(keys::ACCOUNT_ANNOTATION, Some(account.into()));
+    (node.recorded_account().is_none()).then(|| patch().because("no account is on its record"))
 }
 
 /// How old a sighting may be while `watched` Nodes are not Ready.
@@ -170,7 +167,7 @@ pub(super) fn tolerated_age(period: Duration, watched: usize) -> Duration {
 #[cfg(test)]
 mod tests {
     use kubemoor_model::ErrorClass;
-    use serde_json::Value;
+    use serde_json::{Value, json};
 
     use super::*;
 
@@ -181,12 +178,7 @@ mod tests {
         )
     }
 
-    fn ruling(
-        ready: &str,
-        owner: Owner,
-        remains_listed: bool,
-        check: AccountCheck,
-    ) -> &'static str {
+    fn ruling(ready: &str, owner: Owner, remains_listed: bool, check: AccountCheck) -> String {
         let evidence = Evidence {
             statement: "404".into(),
             remains_listed,
@@ -194,14 +186,14 @@ mod tests {
         let apart = Duration::from_secs(30);
         let case = Case {
             owner: &owner,
-            account: (0, "A"),
+            account: (AccountId(0), "A"),
             evidence: &evidence,
             apart,
             check: &check,
         };
         match rule(&node(ready, json!([])), &case) {
-            Ruling::Delete(note) | Ruling::Keep(note) => note.reason,
-            Ruling::Dismiss => "dismissed",
+            Ruling::Delete(event) | Ruling::Keep(event) => event.reason.to_string(),
+            Ruling::Dismiss => "dismissed".into(),
         }
     }
 
@@ -210,15 +202,15 @@ mod tests {
         use AccountCheck::{Blind, Readable, Unreadable};
         let denied = Unreadable(CloudError::new(ErrorClass::Denied, "403"));
         assert_eq!(
-            ruling("Unknown", Owner::Managed(0), false, Readable),
+            ruling("Unknown", Owner::Managed(AccountId(0)), false, Readable),
             "DeletingNode"
         );
         assert_eq!(
-            ruling("True", Owner::Managed(0), false, Readable),
+            ruling("True", Owner::Managed(AccountId(0)), false, Readable),
             "dismissed"
         );
         assert_eq!(
-            ruling("False", Owner::Managed(1), false, Readable),
+            ruling("False", Owner::Managed(AccountId(1)), false, Readable),
             "dismissed"
         );
         assert_eq!(
@@ -230,18 +222,23 @@ mod tests {
             "MachineInOtherAccount"
         );
         assert_eq!(
-            ruling("False", Owner::Managed(0), false, Blind { ready_nodes: 3 }),
+            ruling(
+                "False",
+                Owner::Managed(AccountId(0)),
+                false,
+                Blind { ready_nodes: 3 }
+            ),
             "DeletionBlocked"
         );
         assert_eq!(
-            ruling("False", Owner::Managed(0), false, denied),
+            ruling("False", Owner::Managed(AccountId(0)), false, denied),
             "DeletionBlocked"
         );
     }
 
     #[test]
     fn absence_proves_nothing_in_an_account_that_never_showed_the_machine() {
-        let unproven = || Owner::Unproven(vec![0]);
+        let unproven = || Owner::Unproven(vec![AccountId(0)]);
         assert_eq!(
             ruling("False", unproven(), false, AccountCheck::Readable),
             "MachineNeverSeen"
@@ -257,8 +254,14 @@ mod tests {
         let shutdown = json!({"key": keys::SHUTDOWN_TAINT, "effect": "NoSchedule"});
         let bare = json!({"key": keys::OUT_OF_SERVICE_TAINT, "effect": "NoExecute"});
         let valued = json!({"key": keys::OUT_OF_SERVICE_TAINT, "effect": "NoExecute", "value": "nodeshutdown"});
-        let leaves = |taints| Some(NodePatch::Main(json!({"spec": {"taints": taints}})));
-        let unmark = |taints, on_azure| unmark_stopped(&node("True", taints), on_azure);
+        let leaves = |taints| {
+            Some(vec![NodePatch::Taints(
+                serde_json::from_value(taints).unwrap(),
+            )])
+        };
+        let unmark = |taints, out_of_service| {
+            unmark_stopped(&node("True", taints), out_of_service).map(|edit| edit.patch)
+        };
         assert_eq!(unmark(json!([shutdown, bare]), true), leaves(json!([])));
         assert_eq!(
             unmark(json!([shutdown, valued]), true),
@@ -270,6 +273,9 @@ mod tests {
         );
         assert_eq!(unmark(json!([bare]), true), None);
         let marked = mark_stopped(&node("False", json!([valued])), true);
-        assert_eq!(marked, leaves(json!([valued, shutdown])));
+        assert_eq!(
+            marked.map(|edit| edit.patch),
+            leaves(json!([valued, shutdown]))
+        );
     }
 }

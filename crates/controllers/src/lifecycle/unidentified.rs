@@ -6,13 +6,13 @@
 use std::{collections::HashMap, sync::Arc, time::Duration};
 
 use futures::future::join_all;
-use kubemoor_model::{Cloud, Detail, Power};
+use kubemoor_model::{Detail, Event, EventReason, Power};
 use tokio::time::Instant;
 
 use super::{Lifecycle, monitor::carry_over};
 use crate::{
     accounts::{Answer, Need, Owner},
-    cluster::{NodeRecord, Note},
+    cluster::NodeRecord,
     keys,
 };
 
@@ -35,7 +35,7 @@ pub(crate) async fn run(lifecycle: Arc<Lifecycle>) {
 }
 
 /// What a pass would do once the time that the operator set had gone by.
-pub(crate) async fn rehearse(lifecycle: &Lifecycle) {
+pub(crate) async fn dry_run(lifecycle: &Lifecycle) {
     let mut searched = HashMap::new();
     if lifecycle.settings.delete_unmatched_after.is_some() {
         pass(lifecycle, &mut searched).await;
@@ -50,7 +50,7 @@ async fn pass(lifecycle: &Lifecycle, searched: &mut HashMap<Arc<str>, Searched>)
     let (ready, mut unready): (Vec<_>, Vec<_>) = nodes.into_iter().partition(|node| node.ready);
     for node in ready {
         lifecycle
-            .unmark_stopped(&node, has_azure_account(lifecycle))
+            .unmark_stopped(&node, context.accounts.any(|it| it.out_of_service_taint))
             .await;
     }
     *searched = carry_over(std::mem::take(searched), &unready);
@@ -84,8 +84,10 @@ async fn pass(lifecycle: &Lifecycle, searched: &mut HashMap<Arc<str>, Searched>)
         );
         match (answer, deadline(lifecycle, node)) {
             (Answer::Seen(sighting), _) if sighting.power == Power::Stopped => {
-                let on_azure = sighting.machine.provider_id.as_azure().is_some();
-                lifecycle.mark_stopped(node, on_azure).await;
+                let policy = sighting.machine.provider_id.policy();
+                lifecycle
+                    .mark_stopped(node, policy.out_of_service_taint)
+                    .await;
             }
             (Answer::Seen(_), _) => {}
             (Answer::Failed(error), _) => {
@@ -97,7 +99,7 @@ async fn pass(lifecycle: &Lifecycle, searched: &mut HashMap<Arc<str>, Searched>)
             {
                 overdue.push((node, limit));
             }
-            (Answer::Missing, limit) => lifecycle.events.tell(node, unmatched(node, limit)).await,
+            (Answer::Missing, limit) => lifecycle.events.record(node, unmatched(node, limit)),
         }
     }
     if !overdue.is_empty() {
@@ -112,14 +114,6 @@ async fn pass(lifecycle: &Lifecycle, searched: &mut HashMap<Arc<str>, Searched>)
 
 fn is_unidentified(lifecycle: &Lifecycle, node: &NodeRecord) -> bool {
     node.provider_id.is_none() && lifecycle.context.accounts.owner(node) == Owner::Unidentified
-}
-
-fn has_azure_account(lifecycle: &Lifecycle) -> bool {
-    lifecycle
-        .context
-        .accounts
-        .iter()
-        .any(|(_, inventory)| inventory.account.cloud == Cloud::Azure)
 }
 
 fn is_old_enough(lifecycle: &Lifecycle, node: &NodeRecord) -> bool {
@@ -146,7 +140,7 @@ fn deadline(lifecycle: &Lifecycle, node: &NodeRecord) -> Option<Duration> {
         .filter(|_| node.group_hint().is_none())
 }
 
-fn unmatched(node: &NodeRecord, limit: Option<Duration>) -> Note {
+fn unmatched(node: &NodeRecord, limit: Option<Duration>) -> Event {
     let fate = match (limit, node.group_hint()) {
         (Some(limit), _) => format!("It is deleted if that lasts for {limit:?}"),
         (None, Some(group)) => {
@@ -161,17 +155,16 @@ fn unmatched(node: &NodeRecord, limit: Option<Duration>) -> Note {
                 .into()
         }
     };
-    Note::warning(
-        "NodeUnmatched",
-        format!("The Node is not Ready, has no provider ID and matches no machine. {fate}"),
-    )
+    EventReason::NodeUnmatched.because(format!(
+        "The Node is not Ready, has no provider ID and matches no machine. {fate}"
+    ))
 }
 
 async fn delete(lifecycle: &Lifecycle, overdue: &[(&Arc<NodeRecord>, Duration)]) {
     let absent = lifecycle.context.some_account_absent;
     let mut doubt = absent.then(|| "a configured account is not connected".to_owned());
-    for (number, inventory) in lifecycle.context.accounts.iter() {
-        let check = lifecycle.check_account(number, inventory).await;
+    for (account_id, inventory) in lifecycle.context.accounts.iter() {
+        let check = lifecycle.check_account(account_id, inventory).await;
         doubt = doubt.or(check.trust(&inventory.account.name).err());
     }
     for (node, limit) in overdue {
@@ -185,8 +178,7 @@ async fn delete(lifecycle: &Lifecycle, overdue: &[(&Arc<NodeRecord>, Duration)])
             let message = format!("The Node matches no machine, but is kept: {doubt}");
             lifecycle
                 .events
-                .tell(&node, Note::warning("DeletionBlocked", message))
-                .await;
+                .record(&node, EventReason::DeletionBlocked.because(message));
             continue;
         }
         // The last search came before the check, and so perhaps from the wrong account.
@@ -210,7 +202,7 @@ async fn delete(lifecycle: &Lifecycle, overdue: &[(&Arc<NodeRecord>, Duration)])
             node.name
         );
         lifecycle
-            .delete(&node, Note::normal("DeletingNode", message))
+            .delete(&node, EventReason::DeletingNode.because(message))
             .await;
     }
 }

@@ -2,10 +2,11 @@
 
 use std::{
     collections::HashMap,
-    sync::{Arc, Mutex, MutexGuard, PoisonError},
+    sync::Arc,
     time::{Duration, Instant},
 };
 
+use parking_lot::{Mutex, MutexGuard};
 use prometheus_client::{
     encoding::{EncodeMetric, MetricEncoder},
     metrics::{
@@ -37,7 +38,7 @@ struct InProgress(Arc<Mutex<HashMap<Name, Vec<Instant>>>>);
 
 impl InProgress {
     fn lock(&self) -> MutexGuard<'_, HashMap<Name, Vec<Instant>>> {
-        self.0.lock().unwrap_or_else(PoisonError::into_inner)
+        self.0.lock()
     }
 }
 

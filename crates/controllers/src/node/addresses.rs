@@ -41,7 +41,7 @@ pub(super) fn wanted(
         return Ok(list);
     }
     let is_hostname = |address: &Address| address.kind == AddressKind::Hostname;
-    if machine.provider_id.as_azure().is_some() {
+    if machine.provider_id.policy().hostname_is_node_name {
         for hostname in list.iter_mut().filter(|address| is_hostname(address)) {
             hostname.address = node.name.to_string();
         }
@@ -127,11 +127,9 @@ fn admit(list: &mut Vec<Address>, ip: IpAddr, machine: &Machine) -> Result<(), N
         }
         return Ok(());
     }
-    let hint = if machine.provider_id.as_aws().is_some() && !list.iter().any(same_family) {
-        "; its family must be in NodeIPFamilies in the controller's cloud config, and in the \
-         agent's --ip-families"
-    } else {
-        ""
+    let hint = match list.iter().any(same_family) {
+        true => "",
+        false => machine.provider_id.policy().ip_family_hint,
     };
     let known: Vec<_> = list
         .iter()

@@ -3,7 +3,6 @@
 use std::{sync::Arc, time::Duration};
 
 use backon::BackoffBuilder;
-use jiff::Timestamp;
 use kube::Client;
 use kubemoor_metadata::{Gap, Metadata};
 use kubemoor_model::{Account, Claim, Machine, Permit};
@@ -160,7 +159,7 @@ impl Agent {
                 }
                 Err(setback) => {
                     failures += 1;
-                    self.report(&node, &setback, failures).await;
+                    self.report(&node, &setback, failures);
                     let pause = match setback {
                         // Only a new Node cures that, and one wakes us.
                         Setback::Refused(plan::Refusal::OtherMachine { .. }) => None,
@@ -206,11 +205,10 @@ impl Agent {
         } = self.settings;
         let writer = Writer::Agent {
             wait_routes,
-            azure_beta_labels: beta_labels,
+            beta_labels,
         };
-        let describe = |node: &NodeRecord| {
-            plan::describe(node, &machine, writer, Timestamp::now()).map_err(Setback::from)
-        };
+        let describe =
+            |node: &NodeRecord| plan::describe(node, &machine, writer).map_err(Setback::from);
         let mut written = self.cluster.edit_node(node, describe).await?;
         if node.is_uninitialized() {
             tracing::info!(node = &*node.name, provider_id = %machine.provider_id, "initialised the Node");
@@ -236,13 +234,13 @@ impl Agent {
         }
     }
 
-    async fn report(&self, node: &NodeRecord, setback: &Setback, failures: u32) {
-        let Some(note) = setback.note(node.is_uninitialized()) else {
+    fn report(&self, node: &NodeRecord, setback: &Setback, failures: u32) {
+        let Some(event) = setback.event(node.is_uninitialized()) else {
             return;
         };
-        tracing::warn!(node = &*node.name, failures, "{}", note.message);
+        tracing::warn!(node = &*node.name, failures, "{}", event.message);
         if failures > QUIET_FAILURES || matches!(setback, Setback::Refused(_)) {
-            self.events.tell(node, note).await;
+            self.events.record(node, event);
         }
     }
 }

@@ -2,14 +2,14 @@
 
 use std::{
     collections::{HashMap, HashSet},
-    sync::{Arc, Mutex, MutexGuard, PoisonError},
+    sync::Arc,
     time::Duration,
 };
 
 use backon::BackoffBuilder;
 use futures::future::join_all;
-use jiff::Timestamp;
 use kubemoor_model::Detail;
+use parking_lot::{Mutex, MutexGuard};
 use tokio::{
     sync::{Notify, Semaphore},
     task::JoinSet,
@@ -45,7 +45,7 @@ impl Joining {
     }
 
     fn names(&self) -> MutexGuard<'_, HashSet<Arc<str>>> {
-        self.0.lock().unwrap_or_else(PoisonError::into_inner)
+        self.0.lock()
     }
 }
 
@@ -96,7 +96,7 @@ impl Initialiser {
     }
 
     /// One attempt on each Node that needs something.
-    pub(crate) async fn rehearse(&self, max_age: Duration) {
+    pub(crate) async fn dry_run(&self, max_age: Duration) {
         let nodes: Vec<_> = self
             .context
             .index
@@ -109,11 +109,11 @@ impl Initialiser {
             .map(|node| self.attempt(node, max_age))
             .collect();
         for (node, outcome) in nodes.iter().zip(join_all(attempts).await) {
-            if let Some(note) = outcome
+            if let Some(event) = outcome
                 .err()
-                .and_then(|setback| setback.note(node.is_uninitialized()))
+                .and_then(|setback| setback.event(node.is_uninitialized()))
             {
-                self.events.tell(node, note).await;
+                self.events.record(node, event);
             }
         }
     }
@@ -137,10 +137,9 @@ impl Initialiser {
             self.context.metrics.node_queue.retried();
             // A new machine may not be visible yet, and old facts may have caused the first failure.
             if failures > 1
-                && let Some(note) = setback.note(node.is_uninitialized())
+                && let Some(event) = setback.event(node.is_uninitialized())
             {
-                let _turn = self.writers.acquire().await;
-                self.events.tell(&node, note).await;
+                self.events.record(&node, event);
             }
             let pause = match setback {
                 Setback::NoMachine(_) if failures > EAGER_ATTEMPTS => SLOW_RETRY,
@@ -189,7 +188,7 @@ impl Initialiser {
                 let writer = Writer::Controller {
                     account: seen.account.as_deref(),
                 };
-                plan::describe(node, &seen.machine, writer, Timestamp::now()).map_err(Setback::from)
+                plan::describe(node, &seen.machine, writer).map_err(Setback::from)
             }
             None if node.is_unmanaged() => Ok(plan::release(node).into_iter().collect()),
             None => Ok(plan::align_twins(node, Leading::Beta).into_iter().collect()),

@@ -15,11 +15,11 @@ pub(crate) mod refresh;
 use std::{sync::Arc, time::Duration};
 
 use backon::ExponentialBuilder;
-use kubemoor_model::Sighting;
+use kubemoor_model::{Event, EventReason, Sighting};
 
 use crate::{
     accounts::Answer,
-    cluster::{ClusterError, NodeRecord, Note},
+    cluster::{ClusterError, NodeRecord},
 };
 
 /// Why a Node was not brought up to date.
@@ -40,21 +40,21 @@ enum Setback {
 
 impl Setback {
     /// What to tell the operator, unless the Node is gone.
-    fn note(&self, still_tainted: bool) -> Option<Note> {
+    fn event(&self, still_tainted: bool) -> Option<Event> {
         let reason = match self {
             Self::Cluster(ClusterError::Gone) => return None,
-            Self::Cluster(_) => "NodeUpdateFailed",
-            Self::Unreadable(_) => "MachineUnreadable",
-            Self::NoMachine(_) => "MachineNotFound",
-            Self::Refused(plan::Refusal::OtherMachine { .. }) => "ProviderIDMismatch",
-            Self::Refused(plan::Refusal::NodeIp(_)) => "NodeIPMismatch",
+            Self::Cluster(_) => EventReason::NodeUpdateFailed,
+            Self::Unreadable(_) => EventReason::MachineUnreadable,
+            Self::NoMachine(_) => EventReason::MachineNotFound,
+            Self::Refused(plan::Refusal::OtherMachine { .. }) => EventReason::ProviderIDMismatch,
+            Self::Refused(plan::Refusal::NodeIp(_)) => EventReason::NodeIPMismatch,
         };
         let effect = if still_tainted {
             "The Node stays tainted"
         } else {
             "The Node is left as it is"
         };
-        Some(Note::warning(reason, format!("{effect}: {self}")))
+        Some(reason.because(format!("{effect}: {self}")))
     }
 }
 

@@ -1,18 +1,13 @@
 //! From a Machine to the writes that its Node needs. Pure.
 
-use std::collections::BTreeMap;
-
-use jiff::Timestamp;
-use k8s_openapi::apimachinery::pkg::apis::meta::v1::Time;
 use kubemoor_model::{Address, Machine, ProviderId, labels::BETA_TWINS};
-use serde_json::{Value, json};
 
 use super::{
     addresses::{self, NodeIpError, NodeIpRule},
     labels,
 };
 use crate::{
-    cluster::{NodePatch, NodeRecord},
+    cluster::{Condition, Edit, NodeEdit, NodePatch, NodeRecord},
     keys,
 };
 
@@ -21,8 +16,8 @@ use crate::{
 pub(super) enum Writer<'a> {
     Agent {
         wait_routes: bool,
-        /// Azure's Nodes get the deprecated labels only on request; the others' always do.
-        azure_beta_labels: bool,
+        /// A node manager gives the deprecated labels only on request; a controller always does.
+        beta_labels: bool,
     },
     Controller {
         /// The account to record, where the provider ID names none.
@@ -53,8 +48,7 @@ pub(super) fn describe(
     node: &NodeRecord,
     machine: &Machine,
     writer: Writer<'_>,
-    now: Timestamp,
-) -> Result<Vec<NodePatch>, Refusal> {
+) -> Result<Vec<NodeEdit>, Refusal> {
     if node.is_unmanaged() {
         return Ok(release(node).into_iter().collect());
     }
@@ -66,7 +60,7 @@ pub(super) fn describe(
             machine: machine.provider_id.clone(),
         });
     }
-    let status = status_patch(node, machine, writer, now)?;
+    let status = status_patch(node, machine, writer)?;
     let main = match writer {
         _ if node.is_uninitialized() => Some(identity_patch(node, machine, writer)),
         Writer::Agent { .. } if labels::agent_completes(node, machine) => {
@@ -78,9 +72,9 @@ pub(super) fn describe(
 }
 
 /// Lifts the taint and nothing more.
-pub(super) fn release(node: &NodeRecord) -> Option<NodePatch> {
-    node.is_uninitialized()
-        .then(|| NodePatch::Main(without_taint(node)))
+pub(super) fn release(node: &NodeRecord) -> Option<NodeEdit> {
+    let why = "it is unmanaged, so it waits for no cloud";
+    (node.is_uninitialized()).then(|| without_taint(node).because(why))
 }
 
 /// Which of two twin labels is copied over the other.
@@ -91,7 +85,7 @@ pub(super) enum Leading {
 }
 
 /// Keeps an initialised Node's stable and deprecated labels equal.
-pub(super) fn align_twins(node: &NodeRecord, leading: Leading) -> Option<NodePatch> {
+pub(super) fn align_twins(node: &NodeRecord, leading: Leading) -> Option<NodeEdit> {
     let copy = |(stable, beta)| {
         let (from, to) = match leading {
             Leading::Stable => (stable, beta),
@@ -100,9 +94,9 @@ pub(super) fn align_twins(node: &NodeRecord, leading: Leading) -> Option<NodePat
         let value = node.labels.get(from)?;
         (node.labels.get(to) != Some(value)).then_some((to, value))
     };
-    let labels: BTreeMap<_, _> = BETA_TWINS.into_iter().filter_map(copy).collect();
-    let wanted = !labels.is_empty() && !node.is_uninitialized() && !node.is_unmanaged();
-    wanted.then(|| NodePatch::Main(json!({"metadata": {"labels": labels}})))
+    let labels = NodePatch::labels(BETA_TWINS.into_iter().filter_map(copy))?;
+    let wanted = !node.is_uninitialized() && !node.is_unmanaged();
+    wanted.then(|| labels.because("a deprecated label differs from its stable twin"))
 }
 
 /// Whether an agent has written `node`'s addresses. Metadata and the API can disagree on all but
@@ -115,38 +109,26 @@ fn status_patch(
     node: &NodeRecord,
     machine: &Machine,
     writer: Writer<'_>,
-    now: Timestamp,
-) -> Result<Option<NodePatch>, NodeIpError> {
-    let mut patch = Value::Null;
+) -> Result<Option<NodeEdit>, NodeIpError> {
+    let (mut patch, mut why) = (Vec::new(), "it must wait for its routes");
     let is_agent = matches!(writer, Writer::Agent { .. });
     if let Some(list) = new_addresses(node, machine, is_agent)? {
-        // Without the directive the server merges by type, which corrupts two of one type.
-        let mut entries: Vec<_> = list.iter().map(|address| json!(address)).collect();
-        entries.push(json!({"$patch": "replace"}));
-        patch["status"]["addresses"] = entries.into();
-        if is_agent {
-            patch["metadata"]["annotations"] =
-                json!({keys::ADDRESS_KEEPER_ANNOTATION: keys::AGENT});
-        }
+        why = "its addresses are not its machine's";
+        patch.push(NodePatch::Addresses(list));
+        patch.extend(is_agent.then(kept_by_agent));
     }
-    if matches!(
-        writer,
-        Writer::Agent {
-            wait_routes: true,
-            ..
-        }
-    ) && awaits_routes_unmarked(node)
+    if matches!(writer, Writer::Agent { wait_routes, .. } if wait_routes)
+        && awaits_routes_unmarked(node)
     {
-        patch["status"]["conditions"] = json!([{
-            "type": keys::NETWORK_UNAVAILABLE,
-            "status": "True",
-            "reason": "NodeInitialization",
-            "message": "Waiting for cloud routes",
-            "lastHeartbeatTime": Time(now),
-            "lastTransitionTime": Time(now),
-        }]);
+        let (reason, message) = ("NodeInitialization", "Waiting for cloud routes");
+        let condition = Condition::new(keys::NETWORK_UNAVAILABLE, "True", reason, message);
+        patch.push(NodePatch::Condition(condition));
     }
-    Ok((!patch.is_null()).then_some(NodePatch::Status(patch)))
+    Ok((!patch.is_empty()).then(|| Edit::new(patch, why)))
+}
+
+fn kept_by_agent() -> NodePatch {
+    NodePatch::Annotation(keys::ADDRESS_KEEPER_ANNOTATION, Some(keys::AGENT.into()))
 }
 
 fn new_addresses(
@@ -157,8 +139,7 @@ fn new_addresses(
     if !is_agent && agent_keeps_addresses(node) {
         return Ok(None);
     }
-    let on_azure = machine.provider_id.as_azure().is_some();
-    let rule = if is_agent && on_azure {
+    let rule = if is_agent && machine.provider_id.policy().has_node_manager {
         NodeIpRule::Check
     } else {
         NodeIpRule::Select
@@ -179,11 +160,11 @@ fn awaits_routes_unmarked(node: &NodeRecord) -> bool {
         && !condition.is_some_and(|known| known.status == "True" || known.reason == "RouteCreated")
 }
 
-fn identity_patch(node: &NodeRecord, machine: &Machine, writer: Writer<'_>) -> NodePatch {
+fn identity_patch(node: &NodeRecord, machine: &Machine, writer: Writer<'_>) -> NodeEdit {
     let as_node_manager = match writer {
-        Writer::Agent {
-            azure_beta_labels, ..
-        } if machine.provider_id.as_azure().is_some() => Some(azure_beta_labels),
+        Writer::Agent { beta_labels, .. } if machine.provider_id.policy().has_node_manager => {
+            Some(beta_labels)
+        }
         _ => None,
     };
     let mut labels = machine.node_labels(as_node_manager.unwrap_or(true));
@@ -193,40 +174,39 @@ fn identity_patch(node: &NodeRecord, machine: &Machine, writer: Writer<'_>) -> N
             !machine.extra_labels.contains_key(key) || node.labels.get(key).is_none()
         });
     }
-    let mut patch = without_taint(node);
-    patch["metadata"]["labels"] = json!(labels);
+    let mut patch = Vec::new();
     if node.provider_id.is_none() {
-        patch["spec"]["providerID"] = json!(machine.provider_id);
+        patch.push(NodePatch::ProviderId(machine.provider_id.clone()));
     }
-    let mark = match writer {
+    patch.extend([without_taint(node), NodePatch::Labels(labels)]);
+    patch.extend(match writer {
         // The kubelet's addresses may have been right, in which case no status write marked it.
-        Writer::Agent { .. } => Some((keys::ADDRESS_KEEPER_ANNOTATION, keys::AGENT)),
-        Writer::Controller { account } => account.map(|name| (keys::ACCOUNT_ANNOTATION, name)),
-    };
-    if let Some((key, value)) = mark {
-        patch["metadata"]["annotations"] = json!({key: value});
-    }
-    NodePatch::Main(patch)
+        Writer::Agent { .. } => Some(kept_by_agent()),
+        Writer::Controller { account } => {
+            account.map(|name| NodePatch::Annotation(keys::ACCOUNT_ANNOTATION, Some(name.into())))
+        }
+    });
+    Edit::new(patch, "it is uninitialized, and its machine was found")
 }
 
-fn without_taint(node: &NodeRecord) -> Value {
-    let others: Vec<_> = node
+fn without_taint(node: &NodeRecord) -> NodePatch {
+    let others = node
         .taints
         .iter()
-        .filter(|t| t.key != keys::UNINITIALIZED_TAINT)
-        .collect();
-    json!({"spec": {"taints": others}})
+        .filter(|taint| taint.key != keys::UNINITIALIZED_TAINT);
+    NodePatch::Taints(others.cloned().collect())
 }
 
 #[cfg(test)]
 mod tests {
     use kubemoor_model::AddressKind;
+    use serde_json::{Value, json};
 
     use super::*;
 
     const AGENT: Writer<'_> = Writer::Agent {
         wait_routes: true,
-        azure_beta_labels: false,
+        beta_labels: false,
     };
     const CONTROLLER: Writer<'_> = Writer::Controller { account: None };
 
@@ -239,13 +219,9 @@ mod tests {
         }
     }
 
-    fn plan(node: Value, writer: Writer<'_>) -> Result<Vec<NodePatch>, Refusal> {
-        describe(
-            &NodeRecord::from_json(node),
-            &machine(),
-            writer,
-            Timestamp::UNIX_EPOCH,
-        )
+    fn plan(node: Value, writer: Writer<'_>) -> Result<Vec<Vec<NodePatch>>, Refusal> {
+        let edits = describe(&NodeRecord::from_json(node), &machine(), writer)?;
+        Ok(edits.into_iter().map(|edit| edit.patch).collect())
     }
 
     fn taints() -> Value {
@@ -255,13 +231,18 @@ mod tests {
     #[test]
     fn the_status_goes_first_and_the_taint_last() {
         let writes = plan(json!({"spec": {"taints": taints()}}), CONTROLLER).unwrap();
-        let addresses =
-            json!([{"type": "InternalIP", "address": "10.0.0.1"}, {"$patch": "replace"}]);
-        let labels = json!({"topology.kubernetes.io/zone": "z", "failure-domain.beta.kubernetes.io/zone": "z"});
-        let spec = json!({"providerID": "aws:///z/i-1", "taints": [{"key": "theirs", "effect": "NoExecute"}]});
+        let zones = [
+            ("topology.kubernetes.io/zone", "z"),
+            ("failure-domain.beta.kubernetes.io/zone", "z"),
+        ];
+        let theirs = serde_json::from_value(json!([{"key": "theirs", "effect": "NoExecute"}]));
         let expected = [
-            NodePatch::Status(json!({"status": {"addresses": addresses}})),
-            NodePatch::Main(json!({"metadata": {"labels": labels}, "spec": spec})),
+            vec![NodePatch::Addresses(machine().addresses)],
+            vec![
+                NodePatch::ProviderId(ProviderId::new("aws:///z/i-1")),
+                NodePatch::Taints(theirs.unwrap()),
+                NodePatch::labels(zones).unwrap(),
+            ],
         ];
         assert_eq!(writes, expected);
     }
@@ -276,7 +257,9 @@ mod tests {
         };
         let writes = with("aws:////i-1").unwrap();
         assert!(
-            matches!(&writes[1], NodePatch::Main(patch) if patch["spec"].get("providerID").is_none())
+            !writes[1]
+                .iter()
+                .any(|patch| matches!(patch, NodePatch::ProviderId(_)))
         );
         assert!(matches!(
             with("aws:///z/i-2"),
@@ -289,10 +272,8 @@ mod tests {
         let mut node =
             json!({"status": {"addresses": [{"type": "InternalIP", "address": "10.9.9.9"}]}});
         assert_eq!(plan(node.clone(), CONTROLLER).unwrap().len(), 1);
-        let [NodePatch::Status(by_agent)] = &plan(node.clone(), AGENT).unwrap()[..] else {
-            panic!("expected one status write");
-        };
-        node["metadata"] = by_agent["metadata"].clone();
+        assert!(plan(node.clone(), AGENT).unwrap()[0].contains(&kept_by_agent()));
+        node["metadata"] = json!({"annotations": {keys::ADDRESS_KEEPER_ANNOTATION: keys::AGENT}});
         assert_eq!(plan(node, CONTROLLER), Ok(vec![]));
     }
 
@@ -300,7 +281,10 @@ mod tests {
     fn a_route_that_came_first_is_not_waited_for() {
         let marks = |conditions: Value| {
             let node = json!({"spec": {"taints": taints()}, "status": {"conditions": conditions}});
-            matches!(&plan(node, AGENT).unwrap()[0], NodePatch::Status(p) if p["status"]["conditions"].is_array())
+            matches!(
+                plan(node, AGENT).unwrap()[0].last(),
+                Some(NodePatch::Condition(_))
+            )
         };
         assert!(marks(json!([])));
         assert!(!marks(
@@ -314,11 +298,10 @@ mod tests {
             json!({"metadata": {"labels": {"topology.kubernetes.io/zone": "z"}}}),
         );
         assert_eq!(align_twins(&node, Leading::Beta), None);
-        let copied =
-            json!({"metadata": {"labels": {"failure-domain.beta.kubernetes.io/zone": "z"}}});
+        let copied = NodePatch::labels([("failure-domain.beta.kubernetes.io/zone", "z")]);
         assert_eq!(
-            align_twins(&node, Leading::Stable),
-            Some(NodePatch::Main(copied))
+            align_twins(&node, Leading::Stable).unwrap().patch,
+            [copied.unwrap()]
         );
     }
 }

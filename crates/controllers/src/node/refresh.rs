@@ -3,8 +3,8 @@
 use std::{collections::HashMap, sync::Arc, time::Duration};
 
 use futures::{StreamExt, future::join_all, stream};
-use jiff::{SignedDuration, Timestamp};
-use kubemoor_model::{Detail, ProviderId, Sighting};
+use jiff::SignedDuration;
+use kubemoor_model::{Detail, Event, EventReason, ProviderId, Sighting};
 
 use super::{
     Setback, jittered,
@@ -12,8 +12,8 @@ use super::{
     plan::{self, Writer},
 };
 use crate::{
-    accounts::{Answer, Inventory, Need},
-    cluster::{Cluster, Events, NodeRecord, Note},
+    accounts::{AccountId, Answer, Inventory, Need},
+    cluster::{Cluster, Events, NodeRecord},
     run::Context,
 };
 
@@ -26,7 +26,7 @@ const YIELD_AT_MOST: Duration = Duration::from_secs(60);
 pub(crate) struct Refresh {
     pub(crate) context: Arc<Context>,
     pub(crate) cluster: Cluster,
-    pub(crate) number: usize,
+    pub(crate) account_id: AccountId,
     pub(crate) inventory: Arc<Inventory>,
     pub(crate) period: Duration,
     /// How many Nodes' addresses may be written at once. `None` leaves addresses alone.
@@ -59,7 +59,7 @@ impl Refresh {
         }
     }
 
-    pub(crate) async fn rehearse(self) {
+    pub(crate) async fn dry_run(self) {
         Labeller::new(&self).pass().await;
         let events = Events::new(self.cluster.clone(), "cloud-node-controller");
         self.pass(&events, &mut Incarnations::new()).await;
@@ -81,7 +81,7 @@ impl Refresh {
             .accounts
             .owner(node)
             .candidates()
-            .contains(&self.number)
+            .contains(&self.account_id)
     }
 
     /// Returns whether every machine could be read.
@@ -113,9 +113,7 @@ impl Refresh {
                 Answer::Seen(sighting) => {
                     first = first.or_else(|| sighting.incarnation.clone());
                     if is_successor(&node, &sighting, first.as_deref()) {
-                        events
-                            .tell(&node, replaced_under_same_id(&sighting.machine.provider_id))
-                            .await;
+                        events.record(&node, replaced_under_same_id(&sighting.machine.provider_id));
                     }
                     seen.push((node.clone(), sighting));
                 }
@@ -151,7 +149,7 @@ impl Refresh {
                 return Ok(Vec::new());
             }
             let writer = Writer::Controller { account: None };
-            plan::describe(node, &sighting.machine, writer, Timestamp::now()).map_err(Setback::from)
+            plan::describe(node, &sighting.machine, writer).map_err(Setback::from)
         };
         match self.cluster.edit_node(&node, describe).await {
             Ok(written) if written.addresses != node.addresses => {
@@ -159,8 +157,8 @@ impl Refresh {
             }
             Ok(_) => {}
             Err(setback) => {
-                if let Some(note) = setback.note(false) {
-                    events.tell(&node, note).await;
+                if let Some(event) = setback.event(false) {
+                    events.record(&node, event);
                 }
             }
         }
@@ -185,9 +183,7 @@ impl Refresh {
                      can't be changed: delete the Node and restart the kubelet",
                     sighting.machine.provider_id
                 );
-                events
-                    .tell(node, Note::warning("MachineReplaced", message))
-                    .await;
+                events.record(node, EventReason::MachineReplaced.because(message));
             }
         }
     }
@@ -205,10 +201,10 @@ fn is_successor(node: &NodeRecord, sighting: &Sighting, first_seen: Option<&str>
     changed || made_later
 }
 
-fn replaced_under_same_id(id: &ProviderId) -> Note {
+fn replaced_under_same_id(id: &ProviderId) -> Event {
     let message = format!(
         "The machine {id} was replaced under the same name after this Node registered, so the \
          Node's labels may describe the old one. To renew them, delete the Node and restart the kubelet"
     );
-    Note::warning("MachineReplaced", message)
+    EventReason::MachineReplaced.because(message)
 }

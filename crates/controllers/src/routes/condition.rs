@@ -1,11 +1,9 @@
 //! What a Node is told about its routes: the `NetworkUnavailable` condition, and Events.
 
-use jiff::Timestamp;
-use k8s_openapi::apimachinery::pkg::apis::meta::v1::Time;
-use serde_json::json;
+use kubemoor_model::{Event, EventReason};
 
 use crate::{
-    cluster::{NodePatch, NodeRecord, Note},
+    cluster::{Condition, NodeEdit, NodePatch, NodeRecord},
     keys::NETWORK_UNAVAILABLE,
 };
 
@@ -56,27 +54,11 @@ impl Network {
         condition.is_some_and(|known| known.status == self.status && known.reason == self.reason)
     }
 
-    pub(crate) fn patch(self, node: &NodeRecord) -> Option<NodePatch> {
-        if self.holds_for(node) {
-            return None;
-        }
-        let now = json!(Time(Timestamp::now()));
-        let mut condition = json!({
-            "type": NETWORK_UNAVAILABLE,
-            "status": self.status,
-            "reason": self.reason,
-            "message": self.message,
-            "lastHeartbeatTime": now,
-        });
-        if node
-            .condition(NETWORK_UNAVAILABLE)
-            .is_none_or(|known| known.status != self.status)
-        {
-            condition["lastTransitionTime"] = now;
-        }
-        Some(NodePatch::Status(
-            json!({"status": {"conditions": [condition]}}),
-        ))
+    pub(crate) fn patch(self, node: &NodeRecord) -> Option<NodeEdit> {
+        let condition =
+            || Condition::new(NETWORK_UNAVAILABLE, self.status, self.reason, self.message);
+        let why = "NetworkUnavailable must say whether its pods are routed";
+        (!self.holds_for(node)).then(|| NodePatch::Condition(condition()).because(why))
     }
 }
 
@@ -95,12 +77,9 @@ pub(super) fn plan(
     node: &NodeRecord,
     finding: &Finding,
     proven: bool,
-) -> (Option<Network>, Option<Note>) {
-    let note = |why| {
-        Note::warning(
-            "FailedToCreateRoute",
-            format!("The Node's pods have no route: {why}"),
-        )
+) -> (Option<Network>, Option<Event>) {
+    let event = |why| {
+        EventReason::FailedToCreateRoute.because(format!("The Node's pods have no route: {why}"))
     };
     let was_available = node
         .condition(NETWORK_UNAVAILABLE)
@@ -111,13 +90,15 @@ pub(super) fn plan(
         Finding::Pending => (None, None),
         // An outage of the cloud's API must not take working Nodes out of service.
         Finding::InDoubt(_) if was_available => (None, None),
-        Finding::InDoubt(why) => (proven.then_some(Network::UNROUTED), Some(note(why))),
-        Finding::Failed(why) => (Some(Network::UNROUTED), Some(note(why))),
+        Finding::InDoubt(why) => (proven.then_some(Network::UNROUTED), Some(event(why))),
+        Finding::Failed(why) => (Some(Network::UNROUTED), Some(event(why))),
     }
 }
 
 #[cfg(test)]
 mod tests {
+    use serde_json::json;
+
     use super::*;
 
     #[test]

@@ -1,18 +1,15 @@
 //! Keeps track of where each Node's pod CIDRs should lead, as one account sees it.
 
-use std::{
-    collections::HashMap,
-    sync::{Arc, Mutex, MutexGuard, PoisonError},
-    time::Duration,
-};
+use std::{collections::HashMap, sync::Arc, time::Duration};
 
 use futures::future::join_all;
 use kubemoor_model::{Detail, routes::Target};
+use parking_lot::{Mutex, MutexGuard};
 use tokio::time::{Instant, timeout_at};
 
 use super::condition;
 use crate::{
-    accounts::{Answer, Inventory, Need, Owner},
+    accounts::{AccountId, Answer, Inventory, Need, Owner},
     cluster::NodeRecord,
     run::Context,
     scope_worker::{Dirty, retry_delay},
@@ -48,16 +45,20 @@ struct Entry {
 
 pub(super) struct Locator {
     context: Arc<Context>,
-    number: usize,
+    account_id: AccountId,
     inventory: Arc<Inventory>,
     entries: Mutex<HashMap<Arc<str>, Entry>>,
 }
 
 impl Locator {
-    pub(super) fn new(context: Arc<Context>, number: usize, inventory: Arc<Inventory>) -> Self {
+    pub(super) fn new(
+        context: Arc<Context>,
+        account_id: AccountId,
+        inventory: Arc<Inventory>,
+    ) -> Self {
         Self {
             context,
-            number,
+            account_id,
             inventory,
             entries: Mutex::default(),
         }
@@ -249,15 +250,15 @@ impl Locator {
                 Place::Unidentified
             }
             Owner::Unidentified => Place::Named,
-            owner if owner.candidates() == [self.number] => Place::Here,
-            owner if owner.candidates().contains(&self.number) => Place::MaybeHere,
+            owner if owner.candidates() == [self.account_id] => Place::Here,
+            owner if owner.candidates().contains(&self.account_id) => Place::MaybeHere,
             Owner::Managed(_) => Place::OtherAccount,
             _ => Place::Elsewhere,
         }
     }
 
     fn entries(&self) -> MutexGuard<'_, HashMap<Arc<str>, Entry>> {
-        self.entries.lock().unwrap_or_else(PoisonError::into_inner)
+        self.entries.lock()
     }
 }
 

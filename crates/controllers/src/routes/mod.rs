@@ -1,8 +1,8 @@
 //! Routes to pod CIDRs: one worker for each account, and what the Nodes are told of its results.
 
 pub(crate) mod condition;
-mod locator;
 pub(crate) mod dry_run;
+mod locator;
 
 use std::{
     collections::{BTreeMap, BTreeSet, HashMap},
@@ -24,7 +24,7 @@ use self::{
     locator::Locator,
 };
 use crate::{
-    accounts::{Inventory, Owner},
+    accounts::{AccountId, Inventory, Owner},
     cluster::{Cluster, ClusterError, Events, NodeRecord},
     run::{Context, DEFAULT_WRITERS},
     scope_worker::{Dirty, Reports, Source, Worker},
@@ -53,8 +53,8 @@ pub(crate) fn start(
         cluster.clone(),
         settings.drift_period,
     ));
-    for (number, inventory) in context.accounts.iter() {
-        match Routes::new(context, number, inventory, settings) {
+    for (account_id, inventory) in context.accounts.iter() {
+        match Routes::new(context, account_id, inventory, settings) {
             Some(routes) => drop(tasks.spawn(routes.run(cluster.clone(), permit.clone()))),
             None => tracing::warn!(
                 account = inventory.account.name,
@@ -81,7 +81,7 @@ struct Routes {
 impl Routes {
     fn new(
         context: &Arc<Context>,
-        number: usize,
+        account_id: AccountId,
         inventory: &Arc<Inventory>,
         settings: &RouteSettings,
     ) -> Option<Self> {
@@ -90,7 +90,7 @@ impl Routes {
             account: inventory.account.name.clone(),
             reconciler: inventory.account.routes.clone()?,
             settings: settings.clone(),
-            locator: Locator::new(context.clone(), number, inventory.clone()),
+            locator: Locator::new(context.clone(), account_id, inventory.clone()),
             findings: watch::Sender::default(),
         })
     }
@@ -146,8 +146,8 @@ impl Routes {
             )
         };
         set_condition(cluster, &node, |node| plan(node).0).await;
-        if let (_, Some(note)) = plan(&node) {
-            events.tell(&node, note).await;
+        if let (_, Some(event)) = plan(&node) {
+            events.record(&node, event);
         }
     }
 
@@ -220,7 +220,12 @@ impl Source<RouteIntent> for Routes {
         self.locator.look_up(nodes.collect(), Duration::ZERO).await;
     }
 
-    fn report(&self, scope: &Scope, intent: &RouteIntent, report: Result<Reports<RouteStatus>, CloudError>) {
+    fn report(
+        &self,
+        scope: &Scope,
+        intent: &RouteIntent,
+        report: Result<Reports<RouteStatus>, CloudError>,
+    ) {
         self.context.metrics.network.routes_read();
         let found = (intent.nodes.iter())
             .filter_map(|node| Some((node.uid.as_str().into(), self.interpret(node, &report)?)))

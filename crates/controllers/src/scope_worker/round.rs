@@ -10,7 +10,7 @@ use tokio::{
 
 use super::{
     Reports, Worker,
-    backoff::{Backoff, Ending, Sent},
+    backoff::{Backoff, Ending},
     in_flight::{Busy, InFlight},
     retry_delay,
     source::Marks,

@@ -1,8 +1,11 @@
 //! Rounds on a made-up clock, against one shared document.
 
-use std::sync::Mutex;
+use std::collections::BTreeMap;
 
-use kubemoor_model::{Change, Reconciler};
+use async_trait::async_trait;
+use kubemoor_model::{Action, Change, CloudError, ErrorClass, Lane, Part, Reconciler, Subject};
+use parking_lot::{Mutex, MutexGuard};
+use tokio::task::JoinHandle;
 
 use super::*;
 use crate::ControllerMetrics;
@@ -11,17 +14,16 @@ use crate::ControllerMetrics;
 struct Wanted(BTreeSet<u32>);
 
 impl Intent for Wanted {
-    type Outcome = ();
-    type Removal = u32;
+    /// Whether the entry is there.
+    type Report = bool;
 
-    fn check_removal(&self, entry: &u32) -> Result<(), String> {
-        if *entry == 0 {
-            Err("0 is not ours".into())
-        } else {
-            Ok(())
-        }
+    fn await_change(is_settled: &mut bool, _: &Change) {
+        *is_settled = false;
     }
 }
+
+/// Entries from this one on are written in a lane of their own, and take ten minutes.
+const SLOW: u32 = 10_000;
 
 #[derive(Default)]
 struct State {
@@ -32,9 +34,11 @@ struct State {
     faults: Vec<ErrorClass>,
     ignores_writes: bool,
     writes: u32,
+    /// How many slow writes have begun.
+    slow_writes: u32,
     wanted: BTreeSet<u32>,
     settled: usize,
-    complaints: BTreeMap<Subject, String>,
+    last_errors: BTreeMap<Subject, String>,
 }
 
 struct World {
@@ -52,7 +56,7 @@ impl Reconciler for World {
     type Step = Vec<(u32, Action)>;
 
     fn scopes(&self, _: &Wanted) -> Vec<Scope> {
-        vec![Scope("document".into())]
+        vec![Scope::Shared("document".into())]
     }
 
     async fn observe(&self, _: &Scope, _: &Wanted) -> Result<BTreeSet<u32>, CloudError> {
@@ -64,7 +68,7 @@ impl Reconciler for World {
         wanted: &Wanted,
         seen: &BTreeSet<u32>,
         held: &BTreeSet<Subject>,
-    ) -> Plan<Self::Step, ()> {
+    ) -> Plan<Self::Step, bool> {
         let edits: Vec<_> = (wanted.0.symmetric_difference(seen))
             .filter(|entry| !held.contains(&subject(**entry)))
             .map(|e| {
@@ -79,15 +83,13 @@ impl Reconciler for World {
             })
             .collect();
         let settled = wanted.0.intersection(seen);
+        let (slow, quick): (Vec<_>, Vec<_>) =
+            edits.into_iter().partition(|(entry, _)| *entry >= SLOW);
         Plan {
-            stages: if edits.is_empty() {
-                vec![]
-            } else {
-                vec![vec![edits]]
-            },
-            standings: settled
-                .map(|entry| (subject(*entry), Standing::Settled(())))
-                .collect(),
+            stages: vec![Vec::from_iter(
+                [slow, quick].into_iter().filter(|step| !step.is_empty()),
+            )],
+            reports: settled.map(|entry| (subject(*entry), true)).collect(),
         }
     }
 
@@ -102,14 +104,26 @@ impl Reconciler for World {
         step.iter().map(change).collect()
     }
 
-    fn removals(&self, step: &Self::Step, seen: &BTreeSet<u32>) -> Vec<u32> {
-        step.iter()
-            .map(|(entry, _)| *entry)
-            .filter(|entry| seen.contains(entry))
-            .collect()
+    fn lane(&self, step: &Self::Step) -> Lane {
+        Lane::of(if step[0].0 >= SLOW {
+            Part::Backends
+        } else {
+            Part::Access
+        })
+    }
+
+    fn check(&self, _: &Wanted, step: &Self::Step, _: &BTreeSet<u32>) -> Result<(), String> {
+        match step.contains(&(0, Action::Delete)) {
+            true => Err("0 is not ours".into()),
+            false => Ok(()),
+        }
     }
 
     async fn apply(&self, step: &Self::Step, _: &Permit) -> Result<(), CloudError> {
+        if step[0].0 >= SLOW {
+            self.state().slow_writes += 1;
+            sleep(Duration::from_secs(600)).await;
+        }
         let mut state = self.state();
         state.writes += 1;
         let edited = &state.entries ^ &step.iter().map(|(entry, _)| *entry).collect();
@@ -138,68 +152,61 @@ impl Source<Wanted> for World {
 
     async fn renew(&self, _: BTreeSet<Subject>) {}
 
-    fn report(&self, _: &Scope, _: &Wanted, report: Result<Report<()>, CloudError>) {
+    fn report(&self, _: &Scope, _: &Wanted, report: Result<Reports<bool>, CloudError>) {
         let (report, mut state) = (report.unwrap(), self.state());
-        state.settled = report.standings.len();
-        state.complaints = report.complaints;
+        state.settled = report.by_subject.values().filter(|it| **it).count();
+        state.last_errors = report.last_errors;
     }
 }
 
 impl World {
-    fn state(&self) -> std::sync::MutexGuard<'_, State> {
-        self.state.lock().unwrap()
+    fn state(&self) -> MutexGuard<'_, State> {
+        self.state.lock()
     }
 }
 
 struct Bench {
     world: Arc<World>,
-    ledger: Ledger,
-    now: Instant,
+    dirty: Arc<Dirty>,
+    _worker: JoinHandle<()>,
 }
 
 impl Bench {
     fn new(state: State) -> Self {
-        let world = Arc::new(World {
-            state: Mutex::new(state),
+        let state = Mutex::new(state);
+        let (world, dirty) = (Arc::new(World { state }), Arc::<Dirty>::default());
+        let shared = (world.clone(), dirty.clone());
+        let _worker = tokio::spawn(async move {
+            let worker = Worker {
+                reconciler: shared.0.clone(),
+                source: &*shared.0,
+                dirty: &shared.1,
+                permit: Permit::unlimited(),
+                metrics: &ControllerMetrics::register(&mut Default::default()).route_queue,
+                drift_period: Duration::from_secs(10),
+                concurrent_rounds: None,
+            };
+            worker.run().await;
         });
         Self {
             world,
-            ledger: Ledger::default(),
-            now: Instant::now(),
+            dirty,
+            _worker,
         }
     }
 
-    /// Runs rounds for so many seconds, in which writes take no time. Returns the writes so far.
-    async fn run_for(&mut self, seconds: u64) -> u32 {
-        let worker = Worker {
-            reconciler: self.world.clone(),
-            source: &*self.world,
-            dirty: &Dirty::default(),
-            permit: Permit::unlimited(),
-            metrics: &ControllerMetrics::register(&mut Default::default()).route_queue,
-            drift_period: Duration::from_secs(10),
-            concurrent_rounds: None,
-        };
-        let scope = Scope("document".into());
-        let end = self.now + Duration::from_secs(seconds);
-        while self.now < end {
-            let read = worker
-                .reconciler
-                .clone()
-                .read(&scope, &self.world.intent())
-                .await;
-            let now = self.now;
-            self.now = worker
-                .round(&scope, read.unwrap(), &mut self.ledger, || now)
-                .await;
-        }
+    /// Tells the worker of a change, and lets it run for just under so many seconds. Returns the
+    /// writes so far.
+    async fn run_for(&self, seconds: u64) -> u32 {
+        self.dirty.mark();
+        sleep(Duration::from_secs(seconds) - Duration::from_millis(1)).await;
         self.world.state().writes
     }
 
-    /// How many subjects are settled, and how many have a complaint.
+    /// How many subjects are settled, and how many have an error.
     fn counts(&self) -> (usize, usize) {
         let state = self.world.state();
-        (state.settled, state.complaints.len())
+        (state.settled, state.last_errors.len())
     }
 }
 
@@ -210,25 +217,25 @@ fn wanting(count: u32) -> State {
     }
 }
 
-#[tokio::test]
+#[tokio::test(start_paused = true)]
 async fn all_subjects_share_one_write_and_drift_is_repaired() {
-    let mut bench = Bench::new(wanting(100));
+    let bench = Bench::new(wanting(100));
     assert_eq!(bench.run_for(60).await, 1);
     bench.world.state().entries.remove(&7);
     assert_eq!(bench.run_for(1).await, 2);
     assert_eq!(bench.counts(), (100, 0));
 }
 
-#[tokio::test]
+#[tokio::test(start_paused = true)]
 async fn halving_finds_the_bad_subject_which_then_backs_off() {
-    let mut bench = Bench::new(State {
+    let bench = Bench::new(State {
         rejected: [40].into(),
         ..wanting(128)
     });
     let search = bench.run_for(1).await;
     assert_eq!(search, 15);
     assert_eq!(bench.counts(), (127, 1));
-    assert_eq!(bench.world.state().complaints[&subject(40)], "bad entry");
+    assert_eq!(bench.world.state().last_errors[&subject(40)], "bad entry");
 
     assert!(bench.run_for(600).await - search <= 24);
     bench.world.state().rejected.clear();
@@ -236,9 +243,9 @@ async fn halving_finds_the_bad_subject_which_then_backs_off() {
     assert_eq!(bench.counts(), (128, 0));
 }
 
-#[tokio::test]
+#[tokio::test(start_paused = true)]
 async fn a_full_scope_is_filled_in_few_writes_and_freed_room_is_used() {
-    let mut bench = Bench::new(State {
+    let bench = Bench::new(State {
         room: Some(400),
         ..wanting(1000)
     });
@@ -252,9 +259,9 @@ async fn a_full_scope_is_filled_in_few_writes_and_freed_room_is_used() {
     assert_eq!(bench.counts(), (400, 599));
 }
 
-#[tokio::test]
+#[tokio::test(start_paused = true)]
 async fn a_rejection_that_is_nobodys_fault_is_not_tried_on_everybody() {
-    let mut bench = Bench::new(State {
+    let bench = Bench::new(State {
         rejected: (1..=500).collect(),
         ..wanting(500)
     });
@@ -262,10 +269,10 @@ async fn a_rejection_that_is_nobodys_fault_is_not_tried_on_everybody() {
     assert_eq!(bench.counts(), (0, 500));
 }
 
-#[tokio::test]
+#[tokio::test(start_paused = true)]
 async fn a_conflict_is_replanned_at_once_and_a_failure_is_never_success() {
     let faults = vec![ErrorClass::OutcomeUnknown, ErrorClass::Conflict];
-    let mut bench = Bench::new(State {
+    let bench = Bench::new(State {
         faults,
         ..wanting(3)
     });
@@ -273,23 +280,43 @@ async fn a_conflict_is_replanned_at_once_and_a_failure_is_never_success() {
     assert_eq!((bench.run_for(5).await, bench.counts()), (3, (3, 0)));
 }
 
-#[tokio::test]
+#[tokio::test(start_paused = true)]
 async fn a_write_that_never_shows_backs_off_and_is_reported() {
-    let mut bench = Bench::new(State {
+    let bench = Bench::new(State {
         ignores_writes: true,
         ..wanting(1)
     });
     assert_eq!((bench.run_for(120).await, bench.counts()), (8, (0, 1)));
 }
 
-#[tokio::test]
+#[tokio::test(start_paused = true)]
 async fn the_checker_stops_a_faulty_planner_and_nobody_else() {
-    let mut bench = Bench::new(State {
+    let bench = Bench::new(State {
         entries: [0, 9].into(),
         ..wanting(2)
     });
     bench.run_for(1).await;
     let state = bench.world.state();
     assert_eq!(state.entries, [0, 1, 2].into());
-    assert!(state.complaints[&subject(0)].contains("0 is not ours"));
+    assert!(state.last_errors[&subject(0)].contains("0 is not ours"));
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_slow_step_holds_up_only_its_own_lane_and_is_sent_once() {
+    let bench = Bench::new(State {
+        wanted: [SLOW].into(),
+        ..State::default()
+    });
+    bench.run_for(30).await;
+    bench.world.state().wanted.extend([1, SLOW + 1]);
+    bench.run_for(30).await;
+    assert_eq!(bench.world.state().entries, [1].into());
+    assert_eq!(bench.world.state().slow_writes, 1);
+
+    bench.run_for(1200).await;
+    assert_eq!(bench.world.state().entries, [1, SLOW, SLOW + 1].into());
+    assert_eq!(
+        (bench.world.state().slow_writes, bench.counts()),
+        (2, (3, 0))
+    );
 }

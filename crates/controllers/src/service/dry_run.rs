@@ -8,7 +8,9 @@ use std::{
 use futures::future::join_all;
 use kubemoor_model::{
     Action, Change, CheckedStep, Permit, Plan, Scope, Subject,
-    services::{Ingress, RefusalKind, Service, ServiceIntent, ServiceReport, ServiceStatus},
+    services::{
+        Ingress, RefusalKind, Service, ServiceIntent, ServiceReport, ServiceStatus, Wanted,
+    },
 };
 
 use super::{
@@ -66,12 +68,21 @@ pub(crate) async fn run(
     controller.sync().await;
     let mut findings = Findings::before_reads(&controller, records);
     let ready = join_all(workers.iter().map(|it| prepare(it, cluster, recorder))).await;
-    let workers = Vec::from_iter(workers.iter().zip(ready).filter_map(|(it, ready)| ready.then_some(it)));
+    let workers = Vec::from_iter(
+        workers
+            .iter()
+            .zip(ready)
+            .filter_map(|(it, ready)| ready.then_some(it)),
+    );
     let plan_all = || join_all(workers.iter().map(|worker| plan(worker, recorder)));
 
     let mut plans = plan_all().await;
     let asked = workers.iter().zip(&plans);
-    if asked.filter(|(worker, plans)| ask_for_finalizers(worker, plans)).count() > 0 {
+    if asked
+        .filter(|(worker, plans)| ask_for_finalizers(worker, plans))
+        .count()
+        > 0
+    {
         // What is read for a Service depends on its finalizers.
         controller.sync().await;
         controller.sync().await;
@@ -87,7 +98,7 @@ pub(crate) async fn run(
                 let Some(record) = records.get(subject) else {
                     continue;
                 };
-                let last_error = findings.take_in(record, report, &written_for, recorder);
+                let last_error = findings.note(record, report, &written_for, recorder);
                 last_errors.extend(last_error.map(|error| (subject.clone(), error)));
             }
             let reports = Reports {
@@ -114,7 +125,8 @@ async fn prepare(worker: &AccountWorker, cluster: &Cluster, recorder: &Recorder)
             }
             (_, first) => {
                 worker.set_cluster_id(NEW_CLUSTER_ID.into());
-                let why = "the cluster has no ID yet; it will be random, and is shown here as zeros";
+                let why =
+                    "the cluster has no ID yet; it will be random, and is shown here as zeros";
                 first.into_iter().for_each(|subject| {
                     recorder.change(Change {
                         action: Action::Create,
@@ -143,7 +155,14 @@ fn ask_for_finalizers(worker: &AccountWorker, plans: &Plans) -> bool {
         by_subject.retain(|_, report| !report.needed_finalizers.is_empty());
         any |= !by_subject.is_empty();
         let last_errors = BTreeMap::new();
-        worker.report(scope, &worker.intent(), Ok(Reports { by_subject, last_errors }));
+        worker.report(
+            scope,
+            &worker.intent(),
+            Ok(Reports {
+                by_subject,
+                last_errors,
+            }),
+        );
     }
     any
 }
@@ -157,9 +176,10 @@ impl Findings {
         let finding = |record: &Arc<ServiceRecord>| {
             let subject = record.service.subject();
             let (account, status) = match assignments.remove(&subject)? {
-                Assignment::Serve(id) | Assignment::CleanUp(id) => {
-                    (Some(id), ServiceStatus::Unknown("the cloud could not be read".into()))
-                }
+                Assignment::Serve(id) | Assignment::CleanUp(id) => (
+                    Some(id),
+                    ServiceStatus::Unknown("the cloud could not be read".into()),
+                ),
                 Assignment::Ignore(why) => (None, ServiceStatus::LeftToOthers(why)),
                 Assignment::Unassignable(why) => (None, ServiceStatus::Refused(why.into())),
                 Assignment::Claim { .. } => return None,
@@ -180,7 +200,7 @@ impl Findings {
 
     /// Keeps `report`, and makes it what it would be once the planned writes were made. Returns the
     /// Service's last error instead, if its record shows that those writes fail.
-    fn take_in(
+    fn note(
         &mut self,
         record: &ServiceRecord,
         report: &mut ServiceReport,
@@ -194,7 +214,9 @@ impl Findings {
         if let ServiceStatus::Refused(refusal) = &report.status
             && let RefusalKind::Unsupported(keys) = &refusal.kind
         {
-            let named = keys.iter().map(|key| format!("the annotation {key} on {subject}"));
+            let named = keys
+                .iter()
+                .map(|key| format!("the annotation {key} on {subject}"));
             recorder.note(|preview| preview.unsupported.extend(named));
         }
         if let Some(finding) = self.services.get_mut(&subject) {
@@ -208,6 +230,18 @@ impl Findings {
             };
         }
         last_error
+    }
+
+    /// The intent of `account` with every Service of the cluster, whoever serves it. A resource
+    /// that serves none of these is a leftover.
+    pub(crate) fn with_every_service(&self, account: AccountId) -> Option<ServiceIntent> {
+        let wanted = |(subject, it): (&Subject, &Finding)| {
+            (subject.clone(), Wanted::new(it.service.clone(), false, 0))
+        };
+        Some(ServiceIntent {
+            services: Arc::new(self.services.iter().map(wanted).collect()),
+            ..self.intents.get(&account)?.clone()
+        })
     }
 
     /// The Services that have an address, and that the controller would refuse.

@@ -33,7 +33,9 @@ pub(super) async fn write(
 ) -> Result<ServiceRecord, ClusterError> {
     if let Some(recorder) = cluster.recorder() {
         let mut copy = record.clone();
-        edits.iter().for_each(|edit| edit_copy(&mut copy, edit, recorder));
+        edits
+            .iter()
+            .for_each(|edit| edit_copy(&mut copy, edit, recorder));
         copy.version = record.version.successor();
         return Ok(copy);
     }
@@ -48,7 +50,7 @@ fn edit_copy(copy: &mut ServiceRecord, edit: &Edit<ServicePatch>, recorder: &Rec
         action: Action::Update,
         resource: format!("Service {}", copy.service.qualified_name()),
         subject: copy.service.subject(),
-        reason: edit.reason.to_string(),
+        reason: edit.reason.into(),
         differences: Vec::from_iter(edit.patch.apply(copy)),
     };
     match &edit.patch {
@@ -75,7 +77,8 @@ impl ServicePatch {
                     Ingress::Ip(ip) => json!({"ip": ip}),
                     Ingress::Hostname(hostname) => json!({"hostname": hostname}),
                 };
-                let entries = (!ingress.is_empty()).then(|| Vec::from_iter(ingress.iter().map(entry)));
+                let entries =
+                    (!ingress.is_empty()).then(|| Vec::from_iter(ingress.iter().map(entry)));
                 return body["status"]["loadBalancer"] = json!({"ingress": entries});
             }
             Self::PortsError(Some(message)) => condition(PORTS_ERROR, PORTS_ERROR_REASON, message),
@@ -98,11 +101,15 @@ impl ServicePatch {
         let in_conditions = |kind| format!("status.conditions[{kind}]");
         match self {
             Self::AddFinalizers(names) => {
-                service.finalizers.extend(names.iter().map(|name| name.to_string()));
+                service
+                    .finalizers
+                    .extend(names.iter().map(|name| name.to_string()));
                 Difference::of("metadata.finalizers", None, joined(names.clone()))
             }
             Self::RemoveFinalizers(names) => {
-                service.finalizers.retain(|name| !names.contains(&name.as_str()));
+                service
+                    .finalizers
+                    .retain(|name| !names.contains(&name.as_str()));
                 Difference::of("metadata.finalizers", joined(names.clone()), None)
             }
             Self::Pin(key) => {
@@ -113,11 +120,19 @@ impl ServicePatch {
             Self::Ingress(ingress) => {
                 let listed = |all: &[Ingress]| joined(all.iter().map(Ingress::as_str).collect());
                 let before = std::mem::replace(&mut service.ingress, ingress.clone());
-                Difference::of("status.loadBalancer.ingress", listed(&before), listed(ingress))
+                Difference::of(
+                    "status.loadBalancer.ingress",
+                    listed(&before),
+                    listed(ingress),
+                )
             }
             Self::PortsError(message) => {
                 let had = std::mem::replace(&mut record.ports_error, message.is_some());
-                Difference::of(in_conditions(PORTS_ERROR), had.then(|| "True".into()), message.clone())
+                Difference::of(
+                    in_conditions(PORTS_ERROR),
+                    had.then(|| "True".into()),
+                    message.clone(),
+                )
             }
             Self::WriteFailed(event) => {
                 let message = event.as_ref().map(|event| event.message.clone());

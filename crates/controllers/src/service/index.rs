@@ -1,15 +1,13 @@
 //! One watch of Services, of which only those that concern load balancers are kept.
 
-use std::{
-    collections::BTreeMap,
-    sync::{Arc, Mutex, MutexGuard, PoisonError},
-};
+use std::{collections::BTreeMap, sync::Arc};
 
 use kube::{
     Api, Client,
     runtime::watcher::{self, Event},
 };
 use kubemoor_model::Subject;
+use parking_lot::{Mutex, MutexGuard};
 use tokio::sync::watch;
 
 use super::{record::ServiceRecord, wire::WireService};
@@ -85,7 +83,7 @@ impl ServiceIndex {
     }
 
     fn records(&self) -> MutexGuard<'_, Records> {
-        self.records.lock().unwrap_or_else(PoisonError::into_inner)
+        self.records.lock()
     }
 }
 

@@ -1,18 +1,25 @@
 //! Services of type `LoadBalancer`, on every cloud.
 //!
-//! The [`coordinator`] gives each Service to an account's [`desk`], whose worker drives that
-//! cloud's reconciler, and writes back to the Service what the worker found.
+//! ```text
+//! index ─► assign ─► AccountWorker ─► the cloud's planner ─► ServiceReport
+//!   ▲                 (account.rs)                                │
+//!   └── edit ◄── status ◄──────────── ServiceController::sync ◄───┘
+//! ```
+//!
+//! A [`dry_run`] makes the same syncs and plans, and its edits go to a recorder.
 
+mod account;
+mod assign;
 mod backends;
 pub(crate) mod cluster_id;
-mod coordinator;
-mod desk;
+mod controller;
+pub(crate) mod dry_run;
+mod edit;
 pub(crate) mod index;
 pub(crate) mod lock;
 mod node_sync;
-mod plan;
-pub(crate) mod preview;
 pub(crate) mod record;
+mod status;
 pub(crate) mod wire;
 
 use std::{sync::Arc, time::Duration};
@@ -23,8 +30,8 @@ use tokio::{
     task::JoinSet,
 };
 
-use self::{coordinator::Coordinator, desk::Desk, index::ServiceIndex, lock::ResourceLock};
-use crate::{Clients, accounts::Inventory, cluster::Cluster, run::Context};
+use self::{controller::ServiceController, index::ServiceIndex, lock::ResourceLock};
+use crate::{Clients, cluster::Cluster, run::Context};
 
 /// How the Service controller runs.
 #[derive(Clone, Debug)]
@@ -37,7 +44,7 @@ pub struct ServiceSettings {
     pub concurrent_syncs: Option<usize>,
 }
 
-/// What the coordinator and the desks share.
+/// What the controller and the accounts' workers share.
 struct Shared {
     context: Arc<Context>,
     settings: ServiceSettings,
@@ -47,8 +54,28 @@ struct Shared {
     lock: ResourceLock,
     /// Whether any Service has yet wanted something of a cloud.
     needed: watch::Sender<bool>,
-    /// Tells the coordinator that a desk has news.
+    /// Tells the controller that a worker has news.
     wake: Notify,
+}
+
+impl Shared {
+    fn new(
+        context: &Arc<Context>,
+        settings: &ServiceSettings,
+        permit: &Permit,
+        provider: &Cluster,
+        locker: &Cluster,
+    ) -> Arc<Self> {
+        Arc::new(Self {
+            context: context.clone(),
+            settings: settings.clone(),
+            permit: permit.clone(),
+            provider: provider.clone(),
+            lock: ResourceLock::new(locker.clone()),
+            needed: watch::Sender::default(),
+            wake: Notify::new(),
+        })
+    }
 }
 
 pub(crate) fn start(
@@ -60,29 +87,15 @@ pub(crate) fn start(
 ) {
     let cluster =
         |client: &kube::Client| Cluster::new(client.clone(), permit.clone(), context.index.clone());
-    let shared = Arc::new(Shared {
-        context: context.clone(),
-        settings,
-        permit: permit.clone(),
-        provider: cluster(&clients.provider),
-        lock: ResourceLock::new(cluster(&clients.azure_provider)),
-        needed: watch::Sender::default(),
-        wake: Notify::new(),
-    });
-    let desk = |(number, inventory): (_, &Arc<Inventory>)| {
-        Desk::new(number, inventory.clone(), shared.clone())
-    };
-    let desks: Vec<_> = context
-        .accounts
-        .iter()
-        .filter_map(desk)
-        .map(Arc::new)
-        .collect();
-    for desk in &desks {
-        tasks.spawn(desk.clone().run());
+    let (provider, locker) = (cluster(&clients.provider), cluster(&clients.locker));
+    let shared = Shared::new(context, &settings, permit, &provider, &locker);
+    let controller =
+        ServiceController::new(shared, cluster(&clients.service), ServiceIndex::default());
+    for worker in &controller.workers {
+        tasks.spawn(worker.clone().run());
     }
-    let index = Arc::new(ServiceIndex::default());
-    tasks.spawn(Coordinator::new(shared, cluster(&clients.service), index.clone(), desks).run());
+    let index = controller.index.clone();
+    tasks.spawn(controller.run());
     let (client, server) = (clients.main.clone(), clients.server.clone());
     let watch = async move { index.follow(client, &server).await };
     tasks.spawn(clients.impairments.scope(watch));

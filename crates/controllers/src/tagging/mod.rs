@@ -16,8 +16,7 @@ use self::{
     round::Tagging,
 };
 use crate::{
-    cluster::Cluster,
-    inspect::Pass,
+    cluster::{Cluster, Recorder},
     run::{Context, resume_panic},
 };
 
@@ -82,16 +81,21 @@ async fn run(context: Arc<Context>, tagging: Arc<Tagging>, permit: Permit) {
     }
 }
 
-/// What the controller would do. No Node of a rehearsal is deleted while its machine exists.
-pub(crate) async fn rehearse(pass: &Pass, settings: &TaggingSettings) {
-    for tagging in Tagging::of_accounts(&pass.context, &pass.cluster, settings) {
-        let nodes = pass.context.index.snapshot().into_iter();
+/// What the controller would do. No Node of a dry run is deleted while its machine exists.
+pub(crate) async fn dry_run(
+    context: &Arc<Context>,
+    cluster: &Cluster,
+    recorder: &Recorder,
+    settings: &TaggingSettings,
+    max_age: Duration,
+) {
+    for tagging in Tagging::of_accounts(context, cluster, settings) {
+        let nodes = context.index.snapshot().into_iter();
         let jobs = nodes.map(|node| Job::new(node, TagEdit::Add, Instant::now()));
         let jobs = tagging.still_wanted(jobs.collect());
-        let (sighted, _) = tagging.sight(jobs, pass.max_age).await;
+        let (sighted, _) = tagging.sight(jobs, max_age).await;
         for job in sighted {
-            let change = tagging.change(&job);
-            pass.sheet().preview.changes.extend(change.map(Into::into));
+            (tagging.change(&job).into_iter()).for_each(|change| recorder.change(change));
             // A write to the copy can't fail.
             let _ = tagging.label(&job.node).await;
         }

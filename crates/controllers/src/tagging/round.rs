@@ -3,16 +3,17 @@
 use std::{collections::HashSet, sync::Arc, time::Duration};
 
 use futures::{StreamExt, stream};
-use kubemoor_model::{Change, CloudError, Detail, ErrorClass, Permit, ProviderId, TagEdit, Tagger};
-use serde_json::json;
+use kubemoor_model::{
+    Change, CloudError, Detail, ErrorClass, EventReason, Permit, ProviderId, TagEdit, Tagger,
+};
 
 use super::{
     TaggingSettings,
     plan::{self, Job},
 };
 use crate::{
-    accounts::{Answer, Inventory, Need},
-    cluster::{Cluster, ClusterError, Events, NodePatch, NodeRecord, Note},
+    accounts::{AccountId, Answer, Inventory, Need},
+    cluster::{Cluster, ClusterError, Events, NodePatch, NodeRecord},
     keys::TAGGED_LABEL,
     run::{Context, DEFAULT_WRITERS},
 };
@@ -27,7 +28,7 @@ pub(super) struct Tagging {
     context: Arc<Context>,
     cluster: Cluster,
     events: Events,
-    number: usize,
+    account_id: AccountId,
     inventory: Arc<Inventory>,
     tagger: Arc<dyn Tagger>,
 }
@@ -39,7 +40,7 @@ impl Tagging {
         cluster: &Cluster,
         settings: &TaggingSettings,
     ) -> Vec<Self> {
-        let of_account = |(number, inventory): (usize, &Arc<Inventory>)| {
+        let of_account = |(account_id, inventory): (AccountId, &Arc<Inventory>)| {
             Some(Self {
                 tagger: inventory.account.tagger.clone()?,
                 settings: settings.clone(),
@@ -47,7 +48,7 @@ impl Tagging {
                 context: context.clone(),
                 cluster: cluster.clone(),
                 events: Events::new(cluster.clone(), "tagging-controller"),
-                number,
+                account_id,
                 inventory: inventory.clone(),
             })
         };
@@ -72,7 +73,7 @@ impl Tagging {
             };
             let owner = self.context.accounts.owner(&job.node);
             self.tagger.resource(job.node.provider_id.as_ref()?)?;
-            (!is_done && owner.candidates().contains(&self.number)).then_some(job)
+            (!is_done && owner.candidates().contains(&self.account_id)).then_some(job)
         };
         jobs.into_iter().filter_map(wanted).collect()
     }
@@ -131,9 +132,9 @@ impl Tagging {
 
     pub(super) async fn label(&self, node: &NodeRecord) -> Result<(), ClusterError> {
         let patch = |node: &NodeRecord| {
-            let labels = json!({"metadata": {"labels": {TAGGED_LABEL: self.checksum}}});
             let is_wanted = !node.is_unmanaged() && !plan::is_tagged(node, &self.checksum);
-            is_wanted.then_some(NodePatch::Main(labels))
+            let label = NodePatch::labels(is_wanted.then_some((TAGGED_LABEL, &*self.checksum)))?;
+            Some(label.because("the label records which tags its machine got"))
         };
         match self.cluster.amend_node(node, patch).await {
             Ok(_) | Err(ClusterError::Gone) => Ok(()),
@@ -162,8 +163,8 @@ impl Tagging {
                 return (!lasts).then_some(job);
             }
         };
-        let note = Note::warning("TaggingFailed", trouble);
-        self.events.tell(&job.node, note).await;
+        let event = EventReason::TaggingFailed.because(trouble);
+        self.events.record(&job.node, event);
         Some(job)
     }
 }

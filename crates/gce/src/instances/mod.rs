@@ -2,13 +2,11 @@
 
 mod wire;
 
-use std::{
-    collections::BTreeMap,
-    sync::{Mutex, PoisonError},
-};
+use std::collections::BTreeMap;
 
 use futures::{StreamExt, future::join_all, stream};
 use kubemoor_model::{Claim, CloudError, ErrorClass, ProviderId};
+use parking_lot::Mutex;
 
 pub(crate) use wire::{Id, Instance};
 
@@ -73,7 +71,7 @@ impl Project {
         ids: &[ProviderId],
     ) -> Vec<Result<Presence, CloudError>> {
         let streak = Mutex::new(Vec::<CloudError>::new());
-        let failures = || streak.lock().unwrap_or_else(PoisonError::into_inner);
+        let failures = || streak.lock();
         let read = |id| async move {
             let hopeless = failures().get(FAILURES_IN_A_ROW - 1).cloned();
             if let Some(error) = hopeless {

@@ -298,7 +298,7 @@ impl<'a> Manager<'a> {
             service: client_of("service-controller"),
             tagging: client_of("tagging-controller"),
             provider: client_of("cloud-provider"),
-            azure_provider: self.api_server.preferring(azure_account).client(permit)?,
+            locker: self.api_server.preferring(azure_account).client(permit)?,
             impairments: self.api_server.health.impairments.clone(),
             main,
         })

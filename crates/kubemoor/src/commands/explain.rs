@@ -82,6 +82,7 @@ fn describe(explanation: &Explanation) -> String {
         row("Open to", service.reachable_from.as_slice());
         row("Resources", &service.resources);
         row("Backends", &service.backends);
+        row("Left out", &service.left_out);
     }
     if !explanation.changes.is_empty() {
         page.heading("The controller would");

@@ -2,6 +2,7 @@
 
 use clap::Args;
 use kubemoor_controllers::inspect::Preview;
+use kubemoor_model::some_of;
 
 use crate::{
     Outcome,
@@ -14,7 +15,8 @@ use crate::{
 
 const EXAMPLES: &str = "\
 Give it the flags of the controller that it stands for. It exits with 0 if there is nothing to
-change, 3 if there is, and 1 if something could not be read.
+change, 3 if there is, 4 if the controller would refuse a flag or a Service that has an address,
+and 1 if something could not be read.
 
 Examples:
   kubemoor plan --cloud-provider azure --cloud-config /etc/kubernetes/azure.json
@@ -34,21 +36,25 @@ impl Plan {
             let unreached = opened.unreached()?;
             let mut preview = opened.with_progress(opened.inspector.plan()).await;
             preview.unknown.extend(unreached);
-            let refused = self.flags.controller.unbuilt.refused();
-            preview
-                .unsupported
-                .extend(refused.map(|error| format!("the flag {error}")));
-            self.flags.output.print(&preview, || describe(&preview))?;
-            match (preview.unknown.is_empty(), preview.changes.is_empty()) {
-                (false, _) => Err(Outcome::Failed.into()),
-                (true, false) => Err(Outcome::Changes.into()),
-                (true, true) => Ok(()),
+            let flags = Vec::from_iter(self.flags.controller.unbuilt.refused());
+            (preview.unsupported).extend(flags.iter().map(|error| format!("the flag {error}")));
+            let mut refused = Vec::from_iter(flags.into_iter().map(|error| error.place));
+            refused.extend(preview.refused.iter().map(ToString::to_string));
+            self.flags
+                .output
+                .print(&preview, || describe(&preview, &refused))?;
+            match &preview {
+                Preview { unknown, .. } if !unknown.is_empty() => Err(Outcome::Failed.into()),
+                _ if !refused.is_empty() => Err(Outcome::Refused.into()),
+                Preview { changes, .. } if !changes.is_empty() => Err(Outcome::Changes.into()),
+                _ => Ok(()),
             }
         })
     }
 }
 
-fn describe(preview: &Preview) -> String {
+/// `refused` names what works today, and would not work with kubemoor.
+fn describe(preview: &Preview, refused: &[String]) -> String {
     let mut page = Page::new();
     for group in preview
         .changes
@@ -92,18 +98,23 @@ fn describe(preview: &Preview) -> String {
         1 => format!("1 change, {destructive} destructive"),
         count => format!("{count} changes, {destructive} destructive"),
     };
-    page.heading(
-        match (preview.unknown.is_empty(), preview.changes.is_empty()) {
-            (true, true) if !preview.unsupported.is_empty() => {
-                "There is nothing to change, but something in use is not supported.".into()
-            }
-            (true, true) => "There is nothing to change.".into(),
-            (true, false) => format!("{count}."),
-            (false, true) => "The plan is unknown: not everything could be read.".into(),
-            (false, false) => {
-                format!("At least {count}. The rest is unknown: not everything could be read.")
-            }
-        },
-    );
+    let summary = match (preview.unknown.is_empty(), preview.changes.is_empty()) {
+        (true, true) if refused.is_empty() && !preview.unsupported.is_empty() => {
+            "There is nothing to change, but something in use is not supported.".into()
+        }
+        (true, true) if refused.is_empty() => "There is nothing to change.".into(),
+        (true, _) => format!("{count}."),
+        (false, true) => "The plan is unknown: not everything could be read.".into(),
+        (false, false) => {
+            format!("At least {count}. The rest is unknown: not everything could be read.")
+        }
+    };
+    page.heading(match refused {
+        [] => summary,
+        _ => format!(
+            "{summary} The controller would refuse what is in use now: {}.",
+            some_of(refused)
+        ),
+    });
     page.finish()
 }

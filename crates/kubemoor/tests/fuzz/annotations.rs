@@ -1,9 +1,9 @@
-//! The annotations of a Service, through each cloud's rules and planner.
+//! The annotations of a Service, through each cloud's parser, planner and checker.
 
 use std::collections::{BTreeMap, BTreeSet};
 
 use anyhow::{Context, Result};
-use kubemoor_model::Standing;
+use kubemoor_model::services::{ServiceStatus, Sources};
 
 use crate::{
     clouds::{Rig, service},
@@ -82,37 +82,34 @@ async fn plan(fuzzer: &mut Fuzzer, provider: &str, prefix: &str, samples: [&str;
     });
     let rig = Rig::start(provider).await?;
     let balancers = rig.account.balancers.as_ref().context("no balancers")?;
-    let (rules, reconciler) = (&balancers.rules, &balancers.reconciler);
+    let (provider, reconciler) = (&balancers.provider, &balancers.reconciler);
     let read = async |input: &[u8]| {
         rig.cloud.server().log().reset();
         let service = service(parse(input));
         let intent = rig.intent(service.clone(), false);
-        rules.passes_over(&service, &intent.nodes[0]);
-        if rules.left_to_others(&service).is_some() {
+        provider.watched_labels(&intent);
+        if provider.other_controller(&service).is_some() {
             return Ok(());
         }
-        let outline = rules.outline(&service, &intent);
-        assert!(outline.is_err() || service.check_lists().is_ok());
-        if let (Ok(outline), Ok(asked)) = (&outline, service.allowed_sources()) {
-            let asks_for_all = asked.iter().any(|range| range.prefix_len() == 0);
-            let is_open = outline.sources.is_empty();
-            assert!(!is_open || asked.is_empty() || asks_for_all, "it is open");
-        }
         for scope in reconciler.scopes_of(&intent) {
-            let observation = match reconciler.clone().read(&scope, &intent).await {
-                Ok(observation) => observation,
-                Err(error) => return Err(error.to_string()),
-            };
-            let plan = observation.plan(&intent, &BTreeSet::new());
-            let steps = plan.stages.iter().flatten();
-            let mut subjects = steps.flat_map(|step| &step.changes).map(|c| &c.subject);
-            let builds = subjects.any(|subject| *subject == service.subject());
-            assert!(outline.is_ok() || !builds, "it is built though {outline:?}");
-            if let Some(Standing::Refused(why)) = plan.standings.get(&service.subject()) {
-                check_refusal(why);
+            let read = reconciler.clone().read(&scope, &intent).await;
+            let plan = (read.map_err(|error| error.to_string())?).plan(&intent, &BTreeSet::new());
+            let steps = Vec::from_iter(plan.stages.iter().flatten());
+            assert_eq!(steps.iter().find_map(|step| step.objection()), None);
+            let mut changes = steps.iter().flat_map(|step| &step.changes);
+            let builds = changes.any(|change| change.subject == service.subject());
+            if let ServiceStatus::Refused(refusal) = &plan.reports[&service.subject()].status {
+                assert!(!builds, "it is built though {refusal:?}");
+                check_refusal(&refusal.message);
+                return Err(refusal.message.clone());
             }
+            let is_sound = service.check_lists().is_ok() && Sources::requested_by(&service).is_ok();
+            assert!(
+                is_sound || !builds,
+                "it is built with a list that can't be read"
+            );
         }
-        outline.map(drop)
+        Ok(())
     };
     fuzzer.feed(&samples, read).await
 }

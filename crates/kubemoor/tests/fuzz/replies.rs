@@ -126,7 +126,7 @@ async fn exercise(rig: &Rig, other_kind: bool) -> Result<Reception> {
     for leaving in [false, true] {
         let intent = rig.intent(service.clone(), leaving);
         receptions.push(settle(&balancers.reconciler, &intent).await);
-        if let Ok(Err(error)) = timeout(PATIENCE, balancers.leftovers.find(&intent)).await {
+        if let Ok(Err(error)) = timeout(PATIENCE, balancers.provider.leftovers(&intent)).await {
             check_refusal(&error.message);
         }
     }

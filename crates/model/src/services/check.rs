@@ -52,24 +52,21 @@ impl<B, S> Checker<'_, B, S> {
                 port,
                 sources,
             } => self.check_sources(what, mark, *port, sources),
+            Effect::LiftDenial {
+                address,
+                mark,
+                sources,
+            } => match self.marked_by(mark).iter().any(|it| needs(it, address)) {
+                true => self.check_sources("removing a deny rule", mark, None, sources),
+                false => Ok(()),
+            },
         }
     }
 
-    /// A published address goes only with its Service, or when a valid spec asks for another.
     fn check_address(&self, held: &HeldAddress) -> Result<(), String> {
-        let needs_it = |wanted: &&Input<B, S>| {
-            let Parsed {
-                spec, addresses, ..
-            } = &*wanted.parsed;
-            let asks_for_another = spec.is_ok()
-                && !addresses.is_empty()
-                && !addresses.iter().any(|request| fits(held, request));
-            let is_published = |ingress: &Ingress| ingress.as_str() == held.address;
-            !wanted.leaving && wanted.service.ingress.iter().any(is_published) && !asks_for_another
-        };
         let mut services = self.intent.services.iter();
         match services
-            .find(|(subject, it)| self.own.is_none_or(|own| own == *subject) && needs_it(it))
+            .find(|(subject, it)| self.own.is_none_or(|own| own == *subject) && needs(it, held))
         {
             Some((subject, _)) => Err(format!("{subject} would lose its address {}", held.address)),
             None => Ok(()),
@@ -163,6 +160,16 @@ impl<B, S> Checker<'_, B, S> {
         let services = self.intent.services.values();
         services.filter(|it| is_marked(&it.service)).collect()
     }
+}
+
+/// A published address goes only with its Service, or when a valid spec asks for another.
+fn needs<B, S>(wanted: &Input<B, S>, held: &HeldAddress) -> bool {
+    let requests = &wanted.parsed.addresses;
+    let asks_for_another = wanted.parsed.spec.is_ok()
+        && !requests.is_empty()
+        && !requests.iter().any(|request| fits(held, request));
+    let is_published = |ingress: &Ingress| ingress.as_str() == held.address;
+    !wanted.leaving && wanted.service.ingress.iter().any(is_published) && !asks_for_another
 }
 
 fn fits(held: &HeldAddress, request: &AddressRequest) -> bool {

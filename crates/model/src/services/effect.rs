@@ -43,6 +43,13 @@ pub enum Effect {
         port: Option<u16>,
         sources: Sources,
     },
+    /// A rule goes that keeps `sources` from `address`. Unlike `Admit`, this is no fault where the
+    /// marked Services give up that address.
+    LiftDenial {
+        address: HeldAddress,
+        mark: String,
+        sources: Sources,
+    },
 }
 
 /// An address as the cloud holds it.

@@ -7,15 +7,12 @@ use std::{collections::BTreeMap, sync::Arc};
 
 use futures::future::join_all;
 use kube::Client;
-use kubemoor_model::Subject;
+use kubemoor_model::{EventReason, Subject, some_of};
 use tokio::time::timeout;
 
 pub use self::check::{Check, Health};
-use super::{Inspector, Sheet, advice, pass};
+use super::{Inspector, Report, dry_run};
 use crate::{accounts::Owner, cluster::NodeRecord, lease};
-
-/// How many objects a check names before it only counts them.
-const NAMED: usize = 5;
 
 impl Inspector {
     /// Checks all that the controller depends on.
@@ -35,23 +32,23 @@ impl Inspector {
                 self.check_allocators()
             )
         };
-        let (sheet, (rights, lease, allocators)) = tokio::join!(self.read_and_pass(), of_cluster);
+        let (report, (rights, lease, allocators)) = tokio::join!(self.read_and_pass(), of_cluster);
         let mut checks = Vec::new();
-        match sheet {
-            Ok(sheet) => {
+        match report {
+            Ok(report) => {
                 checks.push(Check::ok(
                     "cluster",
-                    format!("{} has {} Nodes", self.server, sheet.nodes.len()),
+                    format!("{} has {} Nodes", self.server, report.nodes.len()),
                 ));
                 checks.extend([rights, lease, allocators]);
-                checks.extend(self.check_reads(&sheet));
-                checks.extend([self.check_kubelets(&sheet), check_taints(&sheet)]);
-                checks.extend(obstacles(&sheet));
-                checks.extend(self.check_leftovers(&sheet).await);
+                checks.extend(self.check_reads(&report));
+                checks.extend([self.check_kubelets(&report), check_taints(&report)]);
+                checks.extend(obstacles(&report));
+                checks.extend(self.check_leftovers(&report).await);
             }
             Err(unknown) => {
                 checks.push(Check::unreadable(&unknown));
-                let without_cluster = pass::run(self, Vec::new(), Ok(Vec::new())).await;
+                let without_cluster = dry_run::run(self, Vec::new(), Ok(Vec::new())).await;
                 checks.extend(self.check_reads(&without_cluster));
                 let detail = "RBAC, the Lease, Nodes and Services need the cluster";
                 checks.push(Check::not_ok(
@@ -66,17 +63,21 @@ impl Inspector {
         checks
     }
 
-    fn check_reads(&self, sheet: &Sheet) -> Vec<Check> {
-        let unknown = &sheet.preview.unknown;
+    fn check_reads(&self, report: &Report) -> Vec<Check> {
+        let unknown = &report.preview.unknown;
         let mut checks: Vec<_> = unknown.iter().map(Check::unreadable).collect();
-        for (number, inventory) in self.accounts.iter() {
+        for (id, inventory) in self.accounts.iter() {
             let name = &inventory.account.name;
-            if unknown.iter().any(|unknown| unknown.what.contains(name)) {
+            if unknown
+                .iter()
+                .any(|unknown| unknown.account.as_ref() == Some(name))
+            {
                 continue;
             }
-            let has_services = sheet
+            let has_services = report
+                .balancers
                 .intents
-                .get(&number)
+                .get(&id)
                 .is_some_and(|intent| !intent.services.is_empty());
             let reads = [
                 (true, "machines"),
@@ -95,11 +96,11 @@ impl Inspector {
         checks
     }
 
-    fn check_kubelets(&self, sheet: &Sheet) -> Check {
+    fn check_kubelets(&self, report: &Report) -> Check {
         let was_passed_over = |node: &&Arc<NodeRecord>| {
             !node.is_uninitialized() && self.accounts.owner(node) == Owner::Unidentified
         };
-        let names: Vec<_> = sheet
+        let names: Vec<_> = report
             .nodes
             .iter()
             .filter(was_passed_over)
@@ -119,13 +120,13 @@ impl Inspector {
         Check::not_ok(Health::Failed, "kubelets", detail, fix)
     }
 
-    async fn check_leftovers(&self, sheet: &Sheet) -> Vec<Check> {
+    async fn check_leftovers(&self, report: &Report) -> Vec<Check> {
         self.stage.send_replace("the leftovers");
-        let searches = self.accounts.iter().map(|(number, inventory)| async move {
+        let searches = self.accounts.iter().map(|(id, inventory)| async move {
             let check = format!("leftovers in {}", inventory.account.name);
             let (balancers, intent) = (
                 inventory.account.balancers.as_ref()?,
-                sheet.intents.get(&number)?,
+                report.balancers.with_every_service(id)?,
             );
             let unknown = |cause: String| {
                 Check::not_ok(
@@ -136,12 +137,11 @@ impl Inspector {
                 )
             };
             // Without every Service, all that the cloud holds would look left over.
-            if !sheet.preview.unknown.is_empty() {
+            if !report.preview.unknown.is_empty() {
                 return Some(unknown("not sought, as other reads failed".into()));
             }
-            let intent = crate::service::preview::with_every_service(intent, &sheet.services);
             Some(
-                match timeout(self.timeout, balancers.leftovers.find(&intent)).await {
+                match timeout(self.timeout, balancers.provider.leftovers(&intent)).await {
                     Ok(Ok(found)) if found.is_empty() => {
                         Check::ok(&check, "no load balancer resource outlives its Service")
                     }
@@ -200,8 +200,8 @@ impl Inspector {
     }
 }
 
-fn check_taints(sheet: &Sheet) -> Check {
-    let tainted: Vec<_> = sheet
+fn check_taints(report: &Report) -> Check {
+    let tainted: Vec<_> = report
         .nodes
         .iter()
         .filter(|node| node.is_uninitialized())
@@ -220,35 +220,25 @@ fn check_taints(sheet: &Sheet) -> Check {
 }
 
 /// One check for each reason, however many objects share it.
-fn obstacles(sheet: &Sheet) -> Vec<Check> {
+fn obstacles(report: &Report) -> Vec<Check> {
     let mut by_reason: BTreeMap<_, Vec<(&Subject, &str)>> = BTreeMap::new();
-    for obstacle in &sheet.preview.obstacles {
+    for obstacle in &report.preview.obstacles {
         by_reason
             .entry(obstacle.reason)
             .or_default()
             .push((&obstacle.subject, &obstacle.message));
     }
-    let check = |(reason, cases): (&str, Vec<(&Subject, &str)>)| {
+    let check = |(reason, cases): (EventReason, Vec<(&Subject, &str)>)| {
         let cases: Vec<_> = cases
             .iter()
             .map(|(subject, message)| format!("{subject} ({message})"))
             .collect();
         Check::not_ok(
             Health::Failed,
-            reason,
+            reason.to_string(),
             some_of(&cases),
-            advice::for_reason(reason),
+            reason.advice(),
         )
     };
     by_reason.into_iter().map(check).collect()
-}
-
-fn some_of(all: &[impl AsRef<str>]) -> String {
-    let mut named: Vec<_> = all.iter().map(AsRef::as_ref).collect();
-    named.sort_unstable();
-    named.truncate(NAMED);
-    match all.len() - named.len() {
-        0 => named.join(", "),
-        more => format!("{} and {more} more", named.join(", ")),
-    }
 }

@@ -3,15 +3,12 @@
 mod node;
 mod service;
 
-use kubemoor_model::{
-    Action, Subject,
-    services::{BackendNode, Exclusion, Service, ServiceRules},
-};
+use kubemoor_model::{Action, Subject};
 use serde::Serialize;
 
 pub use self::{node::NodeExplanation, service::ServiceExplanation};
 use self::{node::explain_node, service::explain_service};
-use super::{Inspector, Obstacle, Planned, Sheet, Unknown, advice};
+use super::{Inspector, Obstacle, Planned, Report, Unknown, advice};
 
 /// Why an object is as it is.
 #[derive(Debug, Serialize)]
@@ -38,10 +35,10 @@ pub struct Explanation {
 
 pub(super) fn explain(
     inspector: &Inspector,
-    sheet: &Sheet,
+    report: &Report,
     subject: &Subject,
 ) -> Result<Explanation, String> {
-    let preview = &sheet.preview;
+    let preview = &report.preview;
     let mut explanation = Explanation {
         subject: subject.clone(),
         node: None,
@@ -64,12 +61,12 @@ pub(super) fn explain(
     let absent = || format!("the cluster has no {subject}");
     let is_ours = match subject {
         Subject::Node(name) => {
-            let node = sheet
+            let node = report
                 .nodes
                 .iter()
                 .find(|node| *node.name == **name)
                 .ok_or_else(absent)?;
-            let said = explain_node(inspector, sheet, node, &explanation);
+            let said = explain_node(inspector, report, node, &explanation);
             explanation.node.insert(said).owner == "managed"
         }
         Subject::Service { .. } if inspector.settings.services.is_none() => {
@@ -80,12 +77,13 @@ pub(super) fn explain(
                 .unknown
                 .iter()
                 .find(|unknown| unknown.class.is_none());
-            let facts = sheet
+            let finding = report
+                .balancers
                 .services
                 .get(subject)
                 .ok_or_else(|| unread.map_or_else(absent, Unknown::to_string))?;
-            explanation.service = Some(explain_service(inspector, sheet, facts));
-            facts.account.is_some()
+            explanation.service = Some(explain_service(inspector, finding));
+            finding.account.is_some()
         }
     };
     explanation.next_step = next_step(&explanation, is_ours);
@@ -102,7 +100,7 @@ fn next_step(explanation: &Explanation, is_ours: bool) -> String {
     {
         "A running controller makes these changes, deletions included. If it doesn't, run `kubemoor doctor`".into()
     } else if let Some(obstacle) = explanation.obstacles.first() {
-        advice::for_reason(obstacle.reason).into()
+        obstacle.reason.advice().into()
     } else if !explanation.changes.is_empty() {
         "A running controller makes these changes. If it doesn't, run `kubemoor doctor` to see who holds the Lease".into()
     } else if explanation
@@ -119,22 +117,5 @@ fn next_step(explanation: &Explanation, is_ours: bool) -> String {
         "Run the agent on this Node, or the controller that owns it".into()
     } else {
         "Nothing: kubemoor has nothing to do for it".into()
-    }
-}
-
-fn rules(inspector: &Inspector, number: usize) -> Option<&dyn ServiceRules> {
-    let (_, inventory) = inspector.accounts.iter().nth(number)?;
-    Some(&*inventory.account.balancers.as_ref()?.rules)
-}
-
-fn left_out(rules: &dyn ServiceRules, service: &Service, node: &BackendNode) -> Option<String> {
-    match node.exclusion {
-        Some(Exclusion::Labelled) => {
-            Some("it has the label that excludes it from load balancers".into())
-        }
-        Some(Exclusion::Leaving) => Some("it is about to be deleted".into()),
-        Some(Exclusion::Elsewhere) => Some("it is unmanaged, foreign or in another account".into()),
-        None if node.provider_id.is_none() => Some("it has no provider ID".into()),
-        None => rules.passes_over(service, node),
     }
 }

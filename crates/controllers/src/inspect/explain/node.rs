@@ -1,13 +1,14 @@
 //! Why a Node is as it is.
 
-use kubemoor_model::{Power, Verdict};
+use kubemoor_model::{EventReason, Power, RouteStatus, Verdict};
 use serde::Serialize;
 
-use super::{Explanation, left_out, rules};
+use super::{Explanation, service::why_left_out};
 use crate::{
     accounts::{Answer, Owner},
     cluster::NodeRecord,
-    inspect::{Inspector, Sheet, pass::Sight},
+    inspect::{Inspector, Report, dry_run::MachineLookup},
+    service::dry_run::Finding,
 };
 
 /// What is said of a Node.
@@ -34,7 +35,7 @@ pub struct NodeExplanation {
 
 pub(super) fn explain_node(
     inspector: &Inspector,
-    sheet: &Sheet,
+    report: &Report,
     node: &NodeRecord,
     rest: &Explanation,
 ) -> NodeExplanation {
@@ -42,7 +43,7 @@ pub(super) fn explain_node(
     let owner = accounts.owner(node);
     let names: Vec<_> = (accounts
         .iter()
-        .filter(|(number, _)| owner.candidates().contains(number)))
+        .filter(|(id, _)| owner.candidates().contains(id)))
     .map(|(_, inventory)| inventory.account.name.as_str())
     .collect();
     let (owner_word, owner_reason) = match &owner {
@@ -64,7 +65,7 @@ pub(super) fn explain_node(
         ),
         Owner::Foreign(reason) => ("foreign", reason.clone()),
     };
-    let (machine, machine_reason) = machine(sheet.machines.get(&node.name), &owner, rest);
+    let (machine, machine_reason) = machine(report.machines.get(&node.name), &owner, rest);
     NodeExplanation {
         owner: owner_word,
         owner_reason,
@@ -73,26 +74,40 @@ pub(super) fn explain_node(
         tainted: node
             .is_uninitialized()
             .then(|| why_tainted(inspector, &owner, rest)),
-        route: match sheet.routes.get(&rest.subject) {
-            Some(said) => said.clone(),
+        route: match report.routes.get(&rest.subject) {
+            Some((scope, status)) => {
+                let cidrs = Vec::from_iter(node.pod_cidrs.iter().map(|it| it.trunc().to_string()));
+                let said = match status {
+                    RouteStatus::Routed => "routed to its machine".into(),
+                    RouteStatus::Waiting(why) | RouteStatus::Refused(why) => {
+                        format!("not routed: {why}")
+                    }
+                    RouteStatus::Unknown(why) => format!("unknown: {why}"),
+                };
+                format!("{} in {scope}: {said}", cidrs.join(" and "))
+            }
             None if inspector.settings.routes.is_none() => "none: routes are off".into(),
             None if owner_word != "managed" => format!("none: the Node is {owner_word}"),
             None if node.pod_cidrs.is_empty() => "none: the Node has no pod CIDR".into(),
             None => "unknown".into(),
         },
-        balancers: balancers(inspector, sheet, node),
+        balancers: balancers(report, node),
         deletion: deletion(inspector, node, &owner, machine),
     }
 }
 
-fn machine(sight: Option<&Sight>, owner: &Owner, rest: &Explanation) -> (&'static str, String) {
-    let Some(Sight { answer, verdict }) = sight else {
+fn machine(
+    lookup: Option<&MachineLookup>,
+    owner: &Owner,
+    rest: &Explanation,
+) -> (&'static str, String) {
+    let Some(MachineLookup { answer, verdict }) = lookup else {
         return ("unknown", "the cloud was not asked".into());
     };
     let doubt = rest
         .obstacles
         .iter()
-        .find(|obstacle| obstacle.reason == "DeletionBlocked");
+        .find(|obstacle| obstacle.reason == EventReason::DeletionBlocked);
     match (answer, verdict) {
         (Answer::Seen(seen), _) => {
             let word = if seen.power == Power::Stopped {
@@ -125,7 +140,7 @@ fn why_tainted(inspector: &Inspector, owner: &Owner, rest: &Explanation) -> Stri
     let blocking = rest
         .obstacles
         .iter()
-        .find(|obstacle| obstacle.message.contains("stays tainted"));
+        .find(|obstacle| obstacle.reason.is_init_failure());
     match (owner, blocking) {
         (_, Some(obstacle)) => obstacle.message.clone(),
         (Owner::Foreign(_), _) => "it waits for its own cloud's controller".into(),
@@ -178,23 +193,16 @@ fn deletion(inspector: &Inspector, node: &NodeRecord, owner: &Owner, machine: &s
     }
 }
 
-fn balancers(inspector: &Inspector, sheet: &Sheet, node: &NodeRecord) -> Vec<String> {
-    let mut lines = Vec::new();
-    for (number, intent) in &sheet.intents {
-        let backend = intent
-            .nodes
-            .iter()
-            .find(|backend| backend.name == node.name);
-        let Some((backend, rules)) = backend.zip(rules(inspector, *number)) else {
-            continue;
-        };
-        for (subject, wanted) in intent.services.iter().filter(|(_, wanted)| !wanted.leaving) {
-            lines.push(match left_out(rules, &wanted.service, backend) {
-                Some(why) => format!("not in {subject}: {why}"),
-                None => format!("in {subject}"),
-            });
-        }
-    }
+fn balancers(report: &Report, node: &NodeRecord) -> Vec<String> {
+    let line = |(subject, finding): (_, &Finding)| {
+        let mut places = finding.report.backends.as_ref()?.iter();
+        let (_, place) = places.find(|(backend, _)| backend.name == node.name)?;
+        Some(match why_left_out(place) {
+            Some(why) => format!("not in {subject}: {why}"),
+            None => format!("in {subject}"),
+        })
+    };
+    let mut lines = Vec::from_iter(report.balancers.services.iter().filter_map(line));
     if lines.is_empty() {
         lines.push("in none: no Service has a load balancer of ours".into());
     }

@@ -1,16 +1,12 @@
 //! Why a Service is as it is.
 
-use kubemoor_model::{Standing, services::ServiceOutcome};
+use kubemoor_model::services::{Backend, Scheme, ServiceStatus};
 use serde::Serialize;
 
-use super::{left_out, rules};
-use crate::{
-    inspect::{Inspector, Sheet},
-    service::preview::ServiceFacts,
-};
+use crate::{inspect::Inspector, service::dry_run::Finding};
 
 /// What is said of a Service.
-#[derive(Debug, Default, Serialize)]
+#[derive(Debug, Serialize)]
 #[serde(rename_all = "camelCase")]
 pub struct ServiceExplanation {
     /// The account that serves it, if any does.
@@ -19,74 +15,62 @@ pub struct ServiceExplanation {
     pub state: String,
     /// Its addresses, from its status.
     pub ingress: Vec<String>,
-    /// Its resources in the cloud, once it is served.
+    /// Those of its resources that exist in the cloud.
     pub resources: Vec<String>,
-    /// The Nodes behind it.
+    /// The Nodes that get its traffic.
     pub backends: Vec<String>,
-    /// Who may reach it.
+    /// The Nodes that get none, each with the reason.
+    pub left_out: Vec<String>,
+    /// Who can reach it, by the cloud's rules.
     pub reachable_from: Option<String>,
 }
 
-pub(super) fn explain_service(
-    inspector: &Inspector,
-    sheet: &Sheet,
-    facts: &ServiceFacts,
-) -> ServiceExplanation {
-    let service = &facts.service;
-    let mut said = ServiceExplanation {
-        state: match &facts.standing {
-            Standing::Settled(ServiceOutcome::Served { .. }) => {
-                "its load balancer is complete".into()
-            }
-            Standing::Settled(ServiceOutcome::Removed) => {
-                "nothing of it is left in the cloud".into()
-            }
-            Standing::Settled(ServiceOutcome::RemovedExcept(_)) => {
-                "all that is left of it is for someone else to remove".into()
-            }
-            Standing::Settled(ServiceOutcome::SpareFinalizer(name)) => {
-                format!("it no longer needs the finalizer {name}")
-            }
-            Standing::Settled(ServiceOutcome::LeftToOthers(why)) => format!("not ours: {why}"),
-            Standing::Settled(ServiceOutcome::NeedsFinalizer(name)) => {
-                format!("waiting for the finalizer {name}")
-            }
-            Standing::Waiting(why) => format!("waiting: {why}"),
-            Standing::Refused(why) => format!("refused: {why}"),
-            Standing::Unknown(why) => format!("unknown: {why}"),
+pub(super) fn explain_service(inspector: &Inspector, finding: &Finding) -> ServiceExplanation {
+    let Finding {
+        service,
+        account,
+        report,
+        last_error,
+    } = finding;
+    let state = match &report.status {
+        ServiceStatus::Served(_) => "its load balancer is complete".into(),
+        ServiceStatus::Removed => "nothing is left of it that kubemoor could remove".into(),
+        ServiceStatus::LeftToOthers(why) => format!("not ours: {why}"),
+        ServiceStatus::Waiting(why) => format!("waiting: {why}"),
+        ServiceStatus::Refused(refusal) => format!("refused: {}", refusal.message),
+        ServiceStatus::Unknown(why) => format!("unknown: {why}"),
+    };
+    let places = || report.backends.iter().flat_map(|backends| backends.iter());
+    let members = places().filter(|(_, place)| place.is_member);
+    let inventory = account.and_then(|id| inspector.accounts.get(id));
+    ServiceExplanation {
+        account: inventory.map(|it| it.account.name.clone()),
+        state: match last_error {
+            Some(error) => format!("{state}. The last write failed: {error}"),
+            None => state,
         },
         ingress: service.ingress.iter().map(ToString::to_string).collect(),
-        ..ServiceExplanation::default()
-    };
-    let Some(number) = facts.account else {
-        return said;
-    };
-    said.account = inspector
-        .accounts
-        .iter()
-        .nth(number)
-        .map(|(_, inventory)| inventory.account.name.clone());
-    let Some((rules, intent)) = rules(inspector, number).zip(sheet.intents.get(&number)) else {
-        return said;
-    };
-    if let Ok(outline) = rules.outline(service, intent) {
-        let backends = intent
-            .nodes
-            .iter()
-            .filter(|node| left_out(rules, service, node).is_none());
-        said.backends = backends.map(|node| node.name.to_string()).collect();
-        said.resources = outline.resources;
-        let side = if outline.internal {
-            "on a private address"
-        } else {
-            "on a public address"
-        };
-        let who = if outline.sources.is_empty() {
-            "anyone".into()
-        } else {
-            outline.sources.join(", ")
-        };
-        said.reachable_from = Some(format!("{who}, {side}"));
+        resources: report.resources.clone(),
+        backends: members.map(|(node, _)| node.name.to_string()).collect(),
+        left_out: places()
+            .filter_map(|(node, place)| Some(format!("{}: {}", node.name, why_left_out(place)?)))
+            .collect(),
+        reachable_from: report.exposure.as_ref().map(|exposure| {
+            let kind = match exposure.scheme {
+                Scheme::Internal => "private",
+                Scheme::Public => "public",
+            };
+            format!("{}, on a {kind} address", exposure.sources)
+        }),
     }
-    said
+}
+
+/// Why a Node gets no traffic, if it gets none.
+pub(super) fn why_left_out(place: &Backend) -> Option<&str> {
+    (!place.is_member).then(|| {
+        place
+            .membership
+            .reason()
+            .unwrap_or("it has yet to be added")
+    })
 }

@@ -4,8 +4,7 @@ mod plan;
 
 use std::time::Duration;
 
-use jiff::Timestamp;
-use kubemoor_metadata::{Metadata, Notice, delays};
+use kubemoor_metadata::{Metadata, delays};
 use tokio::time::sleep;
 
 use super::{Setback, jittered, plan::Refusal};
@@ -25,7 +24,7 @@ impl Notices<'_> {
     pub(super) async fn follow(&self, index: &NodeIndex, name: &str) {
         index.synced().await;
         let mut retries = delays();
-        let mut complaint = None;
+        let mut last_error = None;
         loop {
             let outcome = match index.get(name) {
                 Some(node) => self.bring_up_to_date(&node).await,
@@ -35,7 +34,7 @@ impl Notices<'_> {
             let cause = outcome.err().map(|setback| setback.to_string());
             match &cause {
                 Some(cause) => {
-                    if complaint.as_ref() != Some(cause) {
+                    if last_error.as_ref() != Some(cause) {
                         tracing::warn!(
                             node = name,
                             "interruption notices stay as they are: {cause}"
@@ -45,7 +44,7 @@ impl Notices<'_> {
                 }
                 None => retries = delays(),
             }
-            complaint = cause;
+            last_error = cause;
             sleep(pause).await;
         }
     }
@@ -55,7 +54,7 @@ impl Notices<'_> {
             true => Vec::new(),
             false => self.metadata.notices().await.map_err(unreadable)?,
         };
-        let writes = |node: &NodeRecord| plan::writes(node, &notices, Timestamp::now());
+        let writes = |node: &NodeRecord| plan::writes(node, &notices);
         if writes(node).is_empty() {
             return Ok(());
         }
@@ -64,7 +63,7 @@ impl Notices<'_> {
         }
         let write = |node: &NodeRecord| Ok::<_, Setback>(writes(node));
         self.cluster.edit_node(node, write).await?;
-        self.announce(node, &notices).await;
+        self.events.record_all(node, &plan::events(node, &notices));
         Ok(())
     }
 
@@ -87,12 +86,6 @@ impl Notices<'_> {
             machine: ours,
         }
         .into())
-    }
-
-    async fn announce(&self, before: &NodeRecord, notices: &[Notice]) {
-        for note in plan::notes(before, notices) {
-            self.events.tell(before, note).await;
-        }
     }
 }
 

@@ -1,12 +1,11 @@
 //! From a machine's notices to its Node's taint, condition and Events.
 
-use jiff::Timestamp;
-use k8s_openapi::{api::core::v1::Taint, apimachinery::pkg::apis::meta::v1::Time};
+use k8s_openapi::api::core::v1::Taint;
 use kubemoor_metadata::{Notice, NoticeKind};
-use serde_json::json;
+use kubemoor_model::{Event, EventReason};
 
 use crate::{
-    cluster::{NodePatch, NodeRecord, Note},
+    cluster::{Condition, NodeEdit, NodePatch, NodeRecord},
     keys::{INTERRUPTION_CONDITION, INTERRUPTION_TAINT},
 };
 
@@ -14,37 +13,34 @@ use crate::{
 const SHOWN: usize = 5;
 
 /// The taint goes first, as it is what keeps new pods away.
-pub(super) fn writes(node: &NodeRecord, notices: &[Notice], now: Timestamp) -> Vec<NodePatch> {
-    let patches = [taint(node, notices), condition(node, notices, now)];
+pub(super) fn writes(node: &NodeRecord, notices: &[Notice]) -> Vec<NodeEdit> {
+    let patches = [taint(node, notices), condition(node, notices)];
     patches.into_iter().flatten().collect()
 }
 
 /// What is news to a Node as it was before the writes.
-pub(super) fn notes(before: &NodeRecord, notices: &[Notice]) -> Vec<Note> {
+pub(super) fn events(before: &NodeRecord, notices: &[Notice]) -> Vec<Event> {
     let known = before.condition(INTERRUPTION_CONDITION);
     let known = known.map_or("", |condition| &condition.message);
     if notices.is_empty() && !known.is_empty() {
-        return vec![Note::normal(
-            "NoticeWithdrawn",
-            format!("No longer announced: {known}"),
-        )];
+        return vec![EventReason::NoticeWithdrawn.because(format!("No longer announced: {known}"))];
     }
     let shown = notices.iter().take(SHOWN);
     let news = shown.filter(|notice| !known.contains(&notice.summary));
-    news.map(|notice| Note::warning(reason(notice.kind), &notice.summary))
+    news.map(|notice| reason(notice.kind).because(&notice.summary))
         .collect()
 }
 
-fn reason(kind: NoticeKind) -> &'static str {
+fn reason(kind: NoticeKind) -> EventReason {
     match kind {
-        NoticeKind::Preemption => "PreemptionAnnounced",
-        NoticeKind::Termination => "TerminationAnnounced",
-        NoticeKind::Maintenance => "MaintenanceAnnounced",
-        NoticeKind::Rebalance => "RebalanceRecommended",
+        NoticeKind::Preemption => EventReason::PreemptionAnnounced,
+        NoticeKind::Termination => EventReason::TerminationAnnounced,
+        NoticeKind::Maintenance => EventReason::MaintenanceAnnounced,
+        NoticeKind::Rebalance => EventReason::RebalanceRecommended,
     }
 }
 
-fn taint(node: &NodeRecord, notices: &[Notice]) -> Option<NodePatch> {
+fn taint(node: &NodeRecord, notices: &[Notice]) -> Option<NodeEdit> {
     let is_ours = |taint: &Taint| taint.key == INTERRUPTION_TAINT && taint.effect == "NoSchedule";
     let wanted = notices.iter().any(|notice| notice.kind.ends_machine());
     if wanted == node.taints.iter().any(is_ours) {
@@ -57,40 +53,26 @@ fn taint(node: &NodeRecord, notices: &[Notice]) -> Option<NodePatch> {
         effect: "NoSchedule".into(),
         ..Taint::default()
     }));
-    Some(NodePatch::Main(json!({"spec": {"taints": taints}})))
+    Some(NodePatch::Taints(taints).because("the taint must say whether its machine is going away"))
 }
 
-fn condition(node: &NodeRecord, notices: &[Notice], now: Timestamp) -> Option<NodePatch> {
-    let patch = |entry| NodePatch::Status(json!({"status": {"conditions": [entry]}}));
+fn condition(node: &NodeRecord, notices: &[Notice]) -> Option<NodeEdit> {
     let known = node.condition(INTERRUPTION_CONDITION);
     let Some(gravest) = notices.first() else {
-        return known.map(|_| patch(json!({"type": INTERRUPTION_CONDITION, "$patch": "delete"})));
+        let why = "the cloud announces nothing any more";
+        return known.map(|_| NodePatch::RemoveCondition(INTERRUPTION_CONDITION).because(why));
     };
-    let summaries: Vec<_> = notices
-        .iter()
-        .take(SHOWN)
-        .map(|notice| &*notice.summary)
-        .collect();
-    let (reason, message) = (reason(gravest.kind), summaries.join("; "));
-    let standing = known.filter(|known| known.status == "True");
-    if standing.is_some_and(|known| known.reason == reason && known.message == message) {
-        return None;
-    }
-    let mut entry = json!({
-        "type": INTERRUPTION_CONDITION,
-        "status": "True",
-        "reason": reason,
-        "message": message,
-        "lastHeartbeatTime": Time(now),
-    });
-    if standing.is_none() {
-        entry["lastTransitionTime"] = json!(Time(now));
-    }
-    Some(patch(entry))
+    let summaries = Vec::from_iter(notices.iter().take(SHOWN).map(|notice| &*notice.summary));
+    let (reason, message) = (reason(gravest.kind).to_string(), summaries.join("; "));
+    let wanted = Condition::new(INTERRUPTION_CONDITION, "True", &reason, &message);
+    let why = "the cloud announces something for its machine";
+    (known != Some(&wanted)).then(|| NodePatch::Condition(wanted).because(why))
 }
 
 #[cfg(test)]
 mod tests {
+    use serde_json::json;
+
     use super::*;
 
     fn notice(kind: NoticeKind, summary: &str) -> Notice {
@@ -116,36 +98,32 @@ mod tests {
             under_maintenance(),
             [notice(NoticeKind::Maintenance, "Reboot")],
         );
-        assert_eq!(writes(&node, &notices, Timestamp::UNIX_EPOCH), []);
-        assert_eq!(notes(&node, &notices), []);
-        assert_eq!(
-            writes(&NodeRecord::default(), &[], Timestamp::UNIX_EPOCH),
-            []
-        );
+        assert_eq!(writes(&node, &notices), []);
+        assert_eq!(events(&node, &notices), []);
+        assert_eq!(writes(&NodeRecord::default(), &[]), []);
     }
 
     #[test]
-    fn a_graver_notice_adds_the_taint_and_keeps_the_transition_time() {
+    fn a_graver_notice_adds_the_taint_first() {
         let node = under_maintenance();
         let notices = [
             notice(NoticeKind::Preemption, "Preempt"),
             notice(NoticeKind::Maintenance, "Reboot"),
         ];
-        let planned = writes(&node, &notices, Timestamp::UNIX_EPOCH);
-        let [NodePatch::Main(spec), NodePatch::Status(status)] = &planned[..] else {
+        let planned = writes(&node, &notices);
+        let planned = Vec::from_iter(planned.into_iter().flat_map(|edit| edit.patch));
+        let [NodePatch::Taints(written), NodePatch::Condition(condition)] = &planned[..] else {
             panic!("{planned:?}");
         };
         let taints = json!([
             {"key": "theirs", "effect": "NoExecute"},
             {"key": INTERRUPTION_TAINT, "effect": "NoSchedule"},
         ]);
-        assert_eq!(spec["spec"]["taints"], taints);
-        let condition = &status["status"]["conditions"][0];
-        assert_eq!(condition["message"], "Preempt; Reboot");
-        assert!(condition["lastTransitionTime"].is_null());
+        assert_eq!(json!(written), taints);
+        assert_eq!(condition.message, "Preempt; Reboot");
         assert_eq!(
-            notes(&node, &notices),
-            [Note::warning("PreemptionAnnounced", "Preempt")]
+            events(&node, &notices),
+            [EventReason::PreemptionAnnounced.because("Preempt")]
         );
     }
 }

@@ -2,6 +2,7 @@
 
 use anyhow::Result;
 use kubemoor_sim::{AwsCloud, AzureCloud, CallKind, Cloud, Fault, Filtering, Machine, gce::Gce};
+use serde_json::json;
 
 pub(super) type Annotation = (&'static str, &'static str);
 
@@ -25,13 +26,20 @@ pub(super) trait Dialect: Cloud + Filtering {
 
 impl Dialect for AzureCloud {
     const KINDS: &[&[Annotation]] = &[&[]];
-    const INTERNAL: Annotation = ("service.beta.kubernetes.io/azure-load-balancer-internal", "true");
-    const INVALID: Annotation =
-        ("service.beta.kubernetes.io/azure-load-balancer-tcp-idle-timeout", "whatever");
+    const INTERNAL: Annotation = (
+        "service.beta.kubernetes.io/azure-load-balancer-internal",
+        "true",
+    );
+    const INVALID: Annotation = (
+        "service.beta.kubernetes.io/azure-load-balancer-tcp-idle-timeout",
+        "whatever",
+    );
     const MIXES_PROTOCOLS: bool = true;
 
     fn on_new_backend(fault: Fault) -> Fault {
-        fault.on_kind(CallKind::Write).on_path("/Microsoft.Compute/")
+        fault
+            .on_kind(CallKind::Write)
+            .on_path("/Microsoft.Compute/")
     }
 
     fn on_new_port(fault: Fault) -> Fault {
@@ -39,14 +47,30 @@ impl Dialect for AzureCloud {
     }
 
     fn add_unfit_machine(&self) -> Result<Machine> {
-        todo!()
+        let machine = self.add_machines(1).remove(0);
+        let config = self.config();
+        let [subscription, group] =
+            ["subscriptionId", "resourceGroup"].map(|key| config[key].as_str().unwrap_or_default());
+        let pool = format!(
+            "/subscriptions/{subscription}/resourceGroups/{group}/providers/Microsoft.Network/loadBalancers/egress/backendAddressPools/outbound"
+        );
+        self.set_resource(
+            &format!("machine/{}", machine.node_name),
+            json!([[pool], []]),
+        );
+        Ok(machine)
     }
 }
 
 impl Dialect for AwsCloud {
-    const KINDS: &[&[Annotation]] =
-        &[&[], &[("service.beta.kubernetes.io/aws-load-balancer-type", "nlb")]];
-    const INTERNAL: Annotation = ("service.beta.kubernetes.io/aws-load-balancer-internal", "true");
+    const KINDS: &[&[Annotation]] = &[
+        &[],
+        &[("service.beta.kubernetes.io/aws-load-balancer-type", "nlb")],
+    ];
+    const INTERNAL: Annotation = (
+        "service.beta.kubernetes.io/aws-load-balancer-internal",
+        "true",
+    );
     const INVALID: Annotation = (
         "service.beta.kubernetes.io/aws-load-balancer-cross-zone-load-balancing-enabled",
         "whatever",
@@ -62,7 +86,9 @@ impl Dialect for AwsCloud {
     }
 
     fn add_unfit_machine(&self) -> Result<Machine> {
-        todo!()
+        let machine = self.add_machines(1).remove(0);
+        self.edit_instance(&machine.node_name, |it| it.tags.clear())?;
+        Ok(machine)
     }
 }
 
