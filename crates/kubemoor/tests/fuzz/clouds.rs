@@ -104,6 +104,7 @@ impl Rig {
             service: Arc::new(service),
             leaving,
             revision: leaving.into(),
+            parsed: (),
         };
         ServiceIntent {
             cluster_name: "kubernetes".into(),
