@@ -3,6 +3,7 @@
 //! A cloud's own tests use it to stop at any write, or to play hundreds of Services. What every
 //! cloud must do alike is tested through the real controller, in the conformance suite.
 
+mod snapshot;
 mod tampered;
 
 use std::{
@@ -18,7 +19,7 @@ use kubemoor_model::{
     },
 };
 
-pub use self::tampered::Tampered;
+pub use self::{snapshot::Snapshot, tampered::Tampered};
 
 /// No Service needs so many rounds, so a run that takes more never ends.
 const ROUND_LIMIT: usize = 60;

@@ -2,9 +2,10 @@
 //!
 //! Each Service is built and deleted alone, since who writes a shared rule depends on timing.
 
-use std::{fmt::Write as _, path::Path};
+use std::convert::identity;
 
 use aws_lc_rs::digest::{SHA256, digest};
+use kubemoor_rig::Snapshot;
 
 use super::{corpus::Corpus, *};
 
@@ -20,15 +21,6 @@ const TARGETS: [&str; 8] = [
     "Name",
 ];
 
-fn shown_change(change: &Change) -> String {
-    let mut text = format!("{:?} {}: {}", change.action, change.resource, change.reason);
-    for it in &change.differences {
-        let [from, to] = [&it.from, &it.to].map(|value| value.as_deref().unwrap_or("-"));
-        write!(text, "\n    {}: {from} > {to}", it.field).unwrap();
-    }
-    text
-}
-
 /// A write as its action, its target and a digest of all its parameters.
 fn shown_call(call: &kubemoor_sim::Call) -> String {
     let form: BTreeMap<_, _> = form_urlencoded::parse(&call.request.body).collect();
@@ -42,42 +34,9 @@ fn shown_call(call: &kubemoor_sim::Call) -> String {
     )
 }
 
-fn append(
-    snapshot: &mut String,
-    verb: &str,
-    service: &Service,
-    lines: impl Iterator<Item = String>,
-) {
-    let mut lines: Vec<_> = lines.collect();
-    lines.sort();
-    writeln!(snapshot, "{verb} {}", service.subject()).unwrap();
-    for line in lines {
-        writeln!(
-            snapshot,
-            "  {}",
-            line.replace(&service.balancer_name(), "BALANCER")
-        )
-        .unwrap();
-    }
-}
-
-fn compare(name: &str, actual: &str) {
-    let path = Path::new(env!("CARGO_MANIFEST_DIR"))
-        .join("fixtures/snapshots")
-        .join(name);
-    if std::env::var_os("KUBEMOOR_RECORD").is_some() {
-        std::fs::write(&path, actual).unwrap();
-    }
-    let pinned = std::fs::read_to_string(path).unwrap();
-    for (line, (actual, pinned)) in (1..).zip(actual.lines().zip(pinned.lines())) {
-        assert_eq!(actual, pinned, "{name}:{line}");
-    }
-    assert_eq!(actual.lines().count(), pinned.lines().count(), "{name}");
-}
-
 async fn check(name: &str, corpus: Corpus) {
     let mut rig = corpus.start().await;
-    let (mut plans, mut writes) = (String::new(), String::new());
+    let (mut plans, mut writes) = (Snapshot::default(), Snapshot::default());
     for service in corpus.services() {
         for (verb, leaving) in [("build", false), ("delete", true)] {
             match leaving {
@@ -86,16 +45,18 @@ async fn check(name: &str, corpus: Corpus) {
             }
             let changes = rig.planned().await.unwrap();
             assert!(changes.iter().all(|it| it.subject == service.subject()));
-            append(&mut plans, verb, &service, changes.iter().map(shown_change));
+            plans.add(verb, &service, changes.iter().map(Snapshot::show), identity);
             rig.writes();
             rig.settle().await.unwrap();
             let calls = rig.cloud.server().log().calls();
             let sent = calls.iter().filter(|call| call.kind == CallKind::Write);
-            append(&mut writes, verb, &service, sent.map(shown_call));
+            writes.add(verb, &service, sent.map(shown_call), identity);
         }
     }
-    compare(&format!("{name}-plans.txt"), &plans);
-    compare(&format!("{name}-writes.txt"), &writes);
+    for (snapshot, kind) in [(plans, "plans"), (writes, "writes")] {
+        let name = format!("{name}-{kind}.txt");
+        (snapshot.assert_pinned(env!("CARGO_MANIFEST_DIR"), &name)).unwrap();
+    }
 }
 
 #[tokio::test]
