@@ -68,11 +68,7 @@ impl FlagSet {
 
     /// The flag as a Go boolean.
     pub(crate) fn boolean(&self, flag: &str) -> Option<bool> {
-        match self.get(flag)? {
-            "1" | "t" | "T" | "TRUE" | "true" | "True" => Some(true),
-            "0" | "f" | "F" | "FALSE" | "false" | "False" => Some(false),
-            _ => None,
-        }
+        kubemoor_model::go_bool(self.get(flag)?)
     }
 
     /// Sets a flag unless the user has.

@@ -315,8 +315,6 @@ async fn a_slow_step_holds_up_only_its_own_lane_and_is_sent_once() {
 
     bench.run_for(1200).await;
     assert_eq!(bench.world.state().entries, [1, SLOW, SLOW + 1].into());
-    assert_eq!(
-        (bench.world.state().slow_writes, bench.counts()),
-        (2, (3, 0))
-    );
+    assert_eq!(bench.world.state().slow_writes, 2);
+    assert_eq!(bench.counts(), (3, 0));
 }

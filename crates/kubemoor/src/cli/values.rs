@@ -38,11 +38,7 @@ pub(crate) fn count(text: &str) -> Result<usize, String> {
 
 /// A boolean. Every `bool` flag gets this parser without asking.
 pub(crate) fn boolean(text: &str) -> Result<bool, String> {
-    match text {
-        "1" | "t" | "T" | "TRUE" | "true" | "True" => Ok(true),
-        "0" | "f" | "F" | "FALSE" | "false" | "False" => Ok(false),
-        _ => Err("expected true or false".into()),
-    }
+    kubemoor_model::go_bool(text).ok_or_else(|| "expected true or false".into())
 }
 
 /// The items of a flag that takes a comma list and may be repeated. An empty value adds none.
