@@ -5,10 +5,7 @@ mod endpoints;
 mod reply;
 mod write;
 
-use std::{
-    sync::{Mutex, PoisonError},
-    time::Duration,
-};
+use std::time::Duration;
 
 pub(crate) use batch::{Batch, FEW, Resource, is_refusal, parent};
 pub(crate) use endpoints::{CloudSetting, Endpoints};
@@ -18,6 +15,7 @@ use http::{
 };
 use kubemoor_model::{CloudError, ErrorClass};
 use kubemoor_transport::{Access, Call, Caller, Pages, Quota, Reply, describe_failure};
+use parking_lot::Mutex;
 pub(crate) use reply::{means_over_limit, one_line, or_default, parse};
 use reqwest::{Client, Request, RequestBuilder};
 use serde::{Deserialize, de::DeserializeOwned};
@@ -214,17 +212,17 @@ impl Arm {
             if let Some(user_agent) = &self.user_agent {
                 request = request.header(USER_AGENT, user_agent);
             }
-            *lock(&sent) = Some(session);
+            *sent.lock() = Some(session);
             finish(request)
         };
         let judge = |reply: &Reply| {
             if reply.status == 401 {
-                *lock(&rejected) = lock(&sent).take();
+                *rejected.lock() = sent.lock().take();
             }
             reply::judge(call, reply)
         };
         let outcome = self.caller.send(call, &build, &judge).await;
-        let rejected = lock(&rejected).take();
+        let rejected = rejected.lock().take();
         match rejected {
             Some(session) if self.sign_in.discard(&session).await => {
                 self.caller.send(call, &build, &judge).await
@@ -232,10 +230,6 @@ impl Arm {
             _ => outcome,
         }
     }
-}
-
-pub(crate) fn lock<T>(mutex: &Mutex<T>) -> std::sync::MutexGuard<'_, T> {
-    mutex.lock().unwrap_or_else(PoisonError::into_inner)
 }
 
 pub(crate) fn finish(request: RequestBuilder) -> Result<Request, CloudError> {

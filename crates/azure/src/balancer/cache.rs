@@ -28,7 +28,7 @@ pub(super) type ExpectedIps = BTreeMap<ResourceId, Option<String>>;
 #[derive(Default)]
 pub(super) struct Cache {
     pub(super) expected_ips: ExpectedIps,
-    /// The IPs outside the cluster's group, by the balancer name in theirs, once they were sought.
+    /// The IPs outside the cluster's group, by their Service's balancer name. They are listed once.
     pub(super) ips_elsewhere: Option<BTreeMap<String, Vec<ResourceId>>>,
     /// The pools that were once found missing, and so are not preconfigured.
     pub(super) own_pools: BTreeSet<ResourceId>,
@@ -55,7 +55,7 @@ impl Cache {
     }
 
     pub(super) fn after_write(&mut self, write: &Write, outcome: &Result<(), CloudError>) {
-        // A read beside the write may have found nothing yet, and dropped the doubt.
+        // A read during the write may have taken the IP out of `expected_ips`.
         self.before_write(write);
         match (write.kind, outcome) {
             (Kind::Member(_) | Kind::Pool, Err(error)) if error.class != ErrorClass::Conflict => {

@@ -14,7 +14,7 @@ use super::{
     observe::Observed,
     resource::{
         self, BALANCER_PARTS, Balancer, FRONTENDS, Forwarding, Json, Member, MemberKind, POOLS,
-        PROBES, RULES, ResourceId, SERVICES_TAG, SecurityRule, short_id, tag,
+        PROBES, RULES, ResourceId, SERVICES_TAG, SecurityRule, VIRTUAL_NETWORK, short_id, tag,
     },
     settings::Settings,
     write::{Kind, Write},
@@ -29,23 +29,18 @@ pub(super) fn of(write: &Write, seen: &Observed, settings: &Settings) -> Vec<Eff
         }),
         (Kind::Balancer(scheme), body) => {
             let new = Balancer::new(&write.id, scheme, body.clone().unwrap_or_default());
-            let old = seen.balancers.get(&id);
-            let lost = old
-                .into_iter()
-                .flat_map(|old| lost_parts(old, &new, seen, settings));
+            let old = seen.balancers.get(&id).into_iter();
+            let lost = old.flat_map(|old| lost_parts(old, &new, seen, settings));
             Some(lost.chain(new_forwardings(&new, seen)).collect())
         }
         (Kind::SecurityGroup, body) => {
             let [old, new] = [&seen.security_group, body].map(|it| SecurityRule::all(it.as_ref()));
-            Some(
-                [
-                    lost_entries(&old, &new, seen),
-                    new_sources(&old, &new, seen),
-                ]
-                .concat(),
-            )
+            let mut effects = lost_entries(&old, &new, seen);
+            effects.extend(new_sources(&old, &new, seen));
+            effects.extend(lifted_denials(&old, &new, seen, settings).unwrap_or_default());
+            Some(effects)
         }
-        // Members of the type that the config no longer names must all leave, so they don't count.
+        // When the config changes the pools' type, all members of the old type must leave.
         (Kind::Pool, Some(new)) if settings.by_address => lost_addresses(&id, new, seen),
         (Kind::Member(_), Some(new)) if !settings.by_address => {
             (seen.members.get(&id)).map(|old| lost_links(old, new, seen))
@@ -147,10 +142,8 @@ fn new_forwardings(new: &Balancer, seen: &Observed) -> Vec<Effect> {
         let open = rules.iter().filter(|rule| {
             rule.is_managed && rule.allows && rule.reaches(address) && rule.carries(&forwarding)
         });
-        admit(
-            forwarding.name,
-            open.flat_map(SecurityRule::sources).collect(),
-        )
+        let sources = open.flat_map(SecurityRule::sources).collect();
+        admit(forwarding.name, sources)
     };
     let added = (seen.forwardings_in(new, "")).filter(|it| !old.contains(it));
     added.filter_map(admitted).collect()
@@ -186,6 +179,28 @@ fn new_sources(old: &[SecurityRule], new: &[SecurityRule], seen: &Observed) -> V
         }
     }
     effects
+}
+
+/// An internal address that leaves the deny rule is open to the whole virtual network.
+fn lifted_denials(
+    old: &[SecurityRule],
+    new: &[SecurityRule],
+    seen: &Observed,
+    settings: &Settings,
+) -> Option<Vec<Effect>> {
+    let balancer = seen.balancer(Scheme::Internal)?;
+    let lifted = |forwarding: Forwarding| {
+        let address = forwarding.destination()?;
+        let denies = |rule: &SecurityRule| !rule.allows && rule.destinations.contains(address);
+        let frontend = balancer.frontend_of(balancer.get(RULES, forwarding.name)?)?;
+        (old.iter().any(denies) && !new.iter().any(denies)).then(|| Effect::LiftDenial {
+            address: held_address(frontend, seen, settings),
+            mark: forwarding.name.to_owned(),
+            sources: Sources::from_iter([VIRTUAL_NETWORK.into()]),
+        })
+    };
+    let forwardings = seen.forwardings_in(balancer, "");
+    Some(forwardings.filter_map(lifted).collect())
 }
 
 fn lost_entries(old: &[SecurityRule], new: &[SecurityRule], seen: &Observed) -> Vec<Effect> {

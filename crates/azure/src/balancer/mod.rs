@@ -19,6 +19,7 @@ mod apply;
 mod cache;
 mod effects;
 mod leftovers;
+mod membership;
 mod names;
 mod observe;
 mod plan;
@@ -121,7 +122,7 @@ impl BalancerProvider for AzureBalancers {
     }
 
     fn membership(&self, _: &Wanted, node: &BackendNode, _: &Observed) -> Membership {
-        self.settings.membership(node)
+        membership::of(&self.settings, node)
     }
 
     fn plan(

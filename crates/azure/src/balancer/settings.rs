@@ -1,21 +1,11 @@
 //! What the config says about load balancers.
 
-use kubemoor_model::{
-    ConfigError,
-    services::{BackendNode, Membership, Scheme},
-};
+use kubemoor_model::{ConfigError, services::Scheme};
 use serde_json::{Value, json};
 
 use super::SCHEMES;
 use crate::{config, tags::Tags};
 
-/// The labels that [`Settings::membership`] reads.
-pub(super) const NODE_LABELS: [&str; 4] = [
-    "node-role.kubernetes.io/control-plane",
-    "node-role.kubernetes.io/master",
-    "kubernetes.io/role",
-    "kubernetes.azure.com/resource-group",
-];
 const POOL_TYPE: &str = "loadBalancerBackendPoolConfigurationType";
 const PROBE_PORT: &str = "clusterServiceSharedLoadBalancerHealthProbePort";
 
@@ -32,10 +22,11 @@ pub(crate) struct Settings {
     pub(super) vnet: Option<String>,
     pub(super) subnet: Option<String>,
     pub(super) private_link_group: String,
-    /// Pools list addresses, rather than being named by interfaces.
+    /// Pools are of type `nodeIP`: they list addresses, and machines don't name them.
     pub(super) by_address: bool,
+    /// The load balancers whose pools someone else fills.
     pub(super) preconfigured: &'static [Scheme],
-    excludes_control_plane: bool,
+    pub(super) excludes_control_plane: bool,
     pub(super) disables_snat: bool,
     pub(super) mutates_ip_tags: bool,
     /// The port and path of the probe that Services share, if they do.
@@ -53,16 +44,16 @@ impl Settings {
             Ok::<_, ConfigError>(keys.name(key)?.unwrap_or(default).to_owned())
         };
         let network_subscription = name_or("networkResourceSubscriptionID", subscription)?;
-        // A cluster with no load balancer has no need for these to be right.
+        // A bad name only warns, since a cluster with no load balancer never uses it.
         let warn = |error: &ConfigError| tracing::warn!("{error}");
         let usable = |key| keys.name(key).inspect_err(warn).ok().flatten();
         let id = |name_key, group_key, kind: &str| {
             let start = collection(&network_subscription, &name_or(group_key, group)?, kind);
             Ok::<_, ConfigError>(usable(name_key).map(|name| format!("{start}/{name}")))
         };
-        let is_at_edge = keys
-            .choice("extendedLocationType", &["EdgeZone"])?
-            .is_some();
+        // Upstream reads every type of extended location as an edge zone, the only one there is.
+        let is_at_edge = keys.has("extendedLocationType");
+        let edge_zone = keys.text("extendedLocationName")?.filter(|_| is_at_edge);
         keys.choice("loadBalancerSku", &["standard"])?;
         Ok(Self {
             subscription: subscription.to_owned(),
@@ -70,10 +61,7 @@ impl Settings {
             balancer_group: name_or("loadBalancerResourceGroup", group)?,
             balancer_name: keys.name("loadBalancerName")?.map(str::to_owned),
             location: keys.text("location")?.map(str::to_owned),
-            edge_zone: keys
-                .text("extendedLocationName")?
-                .filter(|_| is_at_edge)
-                .map(str::to_owned),
+            edge_zone: edge_zone.map(str::to_owned),
             security_group: id(
                 "securityGroupName",
                 "securityGroupResourceGroup",
@@ -84,15 +72,7 @@ impl Settings {
             private_link_group: name_or("privateLinkServiceResourceGroup", group)?,
             by_address: keys.choice(POOL_TYPE, &["nodeIPConfiguration", "nodeIP"])?
                 == Some("nodeIP"),
-            preconfigured: match keys.choice(
-                "preConfiguredBackendPoolLoadBalancerTypes",
-                &["external", "internal", "all"],
-            )? {
-                None => &[],
-                Some("external") => &[Scheme::Public],
-                Some("internal") => &[Scheme::Internal],
-                Some(_) => &SCHEMES,
-            },
+            preconfigured: preconfigured(keys)?,
             excludes_control_plane: keys.flag_or_true("excludeMasterFromStandardLB")?,
             disables_snat: keys.flag("disableOutboundSNAT")?,
             mutates_ip_tags: keys.flag("enableIPTagMutationForExistingPublicIP")?,
@@ -128,37 +108,9 @@ impl Settings {
         let key = "enableMigrateToIPBasedBackendPoolAPI";
         let cause =
             "the migration API is not supported; remove the key once the pools are migrated";
-        refuse(key, keys.flag(key)?, cause);
+        // Upstream calls that API only for pools that list addresses.
+        refuse(key, keys.flag(key)? && is(POOL_TYPE, "nodeIP")?, cause);
         Ok(found)
-    }
-
-    /// Azure's own rule for a Node, which is the same for every Service.
-    pub(super) fn membership(&self, node: &BackendNode) -> Membership {
-        let [control_plane, master, role, group] = NODE_LABELS.map(|key| node.labels.get(key));
-        let is_control_plane = control_plane.or(master).is_some() || role == Some("master");
-        let machine = node.provider_id.as_ref().and_then(|id| id.as_azure());
-        let mut groups = machine.iter().map(|it| it.group).chain(group);
-        let is_elsewhere = groups.any(|it| !it.is_empty() && it.to_lowercase() != self.group);
-        match (self.by_address, machine) {
-            (true, _) if is_control_plane => {
-                Membership::Remove("it is a control-plane Node".into())
-            }
-            (true, _) if node.internal_ips.is_empty() => {
-                Membership::Keep("it has no InternalIP".into())
-            }
-            (true, _) => Membership::Add,
-            _ if is_elsewhere => Membership::Remove(
-                "it is in another resource group, and pools are of type nodeIPConfiguration".into(),
-            ),
-            _ if is_control_plane && self.excludes_control_plane => Membership::Keep(
-                "it is a control-plane Node, and excludeMasterFromStandardLB is on".into(),
-            ),
-            (_, None) => Membership::UNIDENTIFIED,
-            (_, Some(machine)) if machine.subscription.to_lowercase() != self.subscription => {
-                Membership::Blocked("its machine is in another subscription".into())
-            }
-            _ => Membership::Add,
-        }
     }
 
     /// The path under which a group lists network resources of one kind.
@@ -187,15 +139,33 @@ impl Settings {
 }
 
 fn shared_probe(keys: &config::Settings) -> Result<Option<(u16, String)>, ConfigError> {
+    let mode = "clusterServiceLoadBalancerHealthProbeMode";
+    if keys.choice(mode, &["servicenodeport", "shared"])? != Some("shared") {
+        return Ok(None);
+    }
     let too_high = |_| keys.error(PROBE_PORT, "expected a port, up to 65535");
     let port = match keys.whole_number(PROBE_PORT)? {
         0 => 10256,
         port => u16::try_from(port).map_err(too_high)?,
     };
     let path = keys.text("clusterServiceSharedLoadBalancerHealthProbePath")?;
-    let modes = ["servicenodeport", "shared"];
-    let mode = keys.choice("clusterServiceLoadBalancerHealthProbeMode", &modes)?;
-    Ok((mode == Some("shared")).then(|| (port, path.unwrap_or("/healthz").to_owned())))
+    Ok(Some((port, path.unwrap_or("/healthz").to_owned())))
+}
+
+/// Upstream fills the pools under any other spelling, and nobody else may be doing so.
+fn preconfigured(keys: &config::Settings) -> Result<&'static [Scheme], ConfigError> {
+    let key = "preConfiguredBackendPoolLoadBalancerTypes";
+    match keys.verbatim(key)? {
+        Some("external") => return Ok(&[Scheme::Public]),
+        Some("internal") => return Ok(&[Scheme::Internal]),
+        Some("all") => return Ok(&SCHEMES),
+        Some(_) => keys.warn(
+            key,
+            "it is none of external, internal and all, so it is ignored",
+        ),
+        None => {}
+    }
+    Ok(&[])
 }
 
 fn collection(subscription: &str, group: &str, kind: &str) -> String {

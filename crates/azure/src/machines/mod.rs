@@ -9,7 +9,7 @@ mod verify;
 
 use std::{
     collections::{BTreeMap, HashSet},
-    sync::{Arc, Mutex},
+    sync::Arc,
     time::Duration,
 };
 
@@ -17,6 +17,7 @@ use async_trait::async_trait;
 use kubemoor_model::{
     Claim, CloudError, Detail, ErrorClass, Machines, NameQuery, ProviderId, Search, Survey, Verdict,
 };
+use parking_lot::Mutex;
 use serde::de::IgnoredAny;
 
 use crate::{

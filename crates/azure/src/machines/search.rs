@@ -14,7 +14,7 @@ use super::{
     verify::{Absent, absence},
 };
 use crate::{
-    arm::{is_name, lock},
+    arm::is_name,
     compute::{Container, Vm, VmSet},
 };
 
@@ -97,7 +97,8 @@ impl Directory {
 impl AzureMachines {
     /// Looks in the group that a Node's label hints at, and then in the configured one.
     pub(super) async fn search_all(&self, queries: &[NameQuery]) -> Vec<Match> {
-        lock(&self.directory)
+        self.directory
+            .lock()
             .0
             .retain(|_, names| names.read.elapsed() < MATCH_LIFE);
         let hint_of = |query: &NameQuery| {
@@ -154,7 +155,7 @@ impl AzureMachines {
 
     async fn search_group(&self, group: &str, names: &BTreeSet<String>) -> HashMap<String, Match> {
         let unknown: Vec<&str> = {
-            let directory = lock(&self.directory);
+            let directory = self.directory.lock();
             let is_known = |name: &&str| matches!(directory.best(group, name), Some((_, ids)) if ids.len() == 1);
             names
                 .iter()
@@ -169,7 +170,7 @@ impl AzureMachines {
         // A hint at a group that does not exist is simply wrong.
         let failure = failure
             .filter(|error| group == self.group || absence(error) != Some(Absent::Container));
-        let directory = lock(&self.directory);
+        let directory = self.directory.lock();
         let answer = |name: &str| match (directory.best(group, name), &failure) {
             (None | Some((Rank::Other, _)), Some(error)) => Err(error.clone()),
             (None, None) => Ok(None),
@@ -228,7 +229,7 @@ impl AzureMachines {
 
     async fn list_container(&self, group: &str, container: Container) -> Result<(), CloudError> {
         let vms = self.arm.list(&container.vms()).await?.items;
-        lock(&self.directory).record(group, &container, &vms);
+        self.directory.lock().record(group, &container, &vms);
         Ok(())
     }
 }

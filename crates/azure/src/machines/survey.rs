@@ -16,7 +16,7 @@ use super::{
     verify::absence,
 };
 use crate::{
-    arm::{is_refusal, lock},
+    arm::is_refusal,
     compute::{Container, Vm},
 };
 
@@ -58,7 +58,9 @@ impl AzureMachines {
         let (mut vms, mut network) = (Vec::new(), Network::default());
         let mut unread: HashSet<String> = asked.keys().cloned().collect();
         let should_list =
-            lock(&self.demand).favours_listing(container, wanted.len(), detail, Instant::now());
+            self.demand
+                .lock()
+                .favours_listing(container, wanted.len(), detail, Instant::now());
         if should_list {
             match self.list(container, &asked, detail, statuses).await {
                 Ok(listed) => {
@@ -138,7 +140,7 @@ impl AzureMachines {
                 None => container.vms(),
             };
             let listing = self.arm.list(&target).await?;
-            lock(&self.demand).note_pages(container, listing.pages);
+            self.demand.lock().note_pages(container, listing.pages);
             let mut vms = listing.items;
             if container.set.is_none() {
                 statuses
@@ -165,7 +167,9 @@ impl AzureMachines {
     ) -> Result<Vm, CloudError> {
         let forget = |error: &CloudError| {
             if error.class == ErrorClass::NotFound {
-                lock(&self.stopped).remove(&container.vm_id(name).to_lowercase());
+                self.stopped
+                    .lock()
+                    .remove(&container.vm_id(name).to_lowercase());
             }
         };
         let mut vm: Vm = self
@@ -181,7 +185,7 @@ impl AzureMachines {
         view.platform_fault_domain
             .get_or_insert(vm.properties.platform_fault_domain.unwrap_or(0));
         if container.set.is_none() {
-            let (mut stopped, key) = (lock(&self.stopped), vm.id.to_lowercase());
+            let (mut stopped, key) = (self.stopped.lock(), vm.id.to_lowercase());
             match vm.power() {
                 Some(Power::Stopped) => stopped.insert(key),
                 _ => stopped.remove(&key),
@@ -193,7 +197,7 @@ impl AzureMachines {
     /// For a VM whose status no listing gave. Reading each would cost a call for every Node at
     /// every refresh, and whoever cares about power asks for that alone.
     fn last_known_power(&self, vm: &Vm) -> Power {
-        if lock(&self.stopped).contains(&vm.id.to_lowercase()) {
+        if self.stopped.lock().contains(&vm.id.to_lowercase()) {
             Power::Stopped
         } else {
             Power::Running

@@ -35,7 +35,7 @@ impl AzureBalancers {
         let mut unknown = unknown_addresses(vnet, group, intent, seen);
         {
             let occupied = &mut self.cache.lock().occupied;
-            // A Service that leaves may be the last, after which nothing is read any more.
+            // Nothing is read once the last Service has gone, so every address is asked about now.
             let is_last_call = intent.services.values().all(|wanted| wanted.leaving);
             occupied.retain(|ip, at| {
                 unknown.contains(ip) && at.elapsed() < ASK_AGAIN_AFTER && !is_last_call
@@ -67,7 +67,7 @@ fn unknown_addresses(
     intent: &Intent,
     seen: &Observed,
 ) -> BTreeSet<Ipv4Addr> {
-    // In another network that the group guards, the same address may well be in use.
+    // In another network that uses the same group, the same address may well be in use.
     let prefix = format!("{}/", vnet.to_lowercase());
     let mut subnets = group.property("subnets").items().iter();
     if !subnets.all(|subnet| subnet.key().starts_with(&prefix)) {

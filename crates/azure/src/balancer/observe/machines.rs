@@ -1,4 +1,4 @@
-//! Reads the machines whose pools may have to change. A pool mirrors its members, so a settled
+//! Reads the machines whose pools may have to change. A pool lists its members too, so a settled
 //! cluster needs no read of any machine.
 
 use std::collections::{BTreeMap, BTreeSet};
@@ -14,7 +14,7 @@ use super::Observed;
 use crate::{
     arm::{Api, FEW, Target, is_refusal, parent},
     balancer::{
-        AzureBalancers, FAMILIES, Intent, SCHEMES,
+        AzureBalancers, FAMILIES, Intent, SCHEMES, membership,
         names::pool_name,
         resource::{Json, Member, MemberKind, POOLS, ResourceId, member_ids, primary},
         spec::Spec,
@@ -31,7 +31,7 @@ type Ids = BTreeSet<ResourceId>;
 pub(crate) struct Machine {
     /// Its primary interface, or its instance in a uniform scale set.
     pub(crate) member: ResourceId,
-    /// The same ID as Azure spells it.
+    /// The member's ID as Azure spells it, for calls.
     path: String,
     pub(crate) set: Option<ResourceId>,
 }
@@ -76,7 +76,7 @@ impl AzureBalancers {
             let Some(Machine { member, path, .. }) = seen.machine_of(node) else {
                 continue;
             };
-            let membership = Membership::of(node, || self.settings.membership(node));
+            let membership = Membership::of(node, || membership::of(&self.settings, node));
             let is_misplaced = |members: &Ids| match membership {
                 Membership::Add => !members.contains(member),
                 Membership::Remove(_) => members.contains(member),
@@ -97,7 +97,7 @@ impl AzureBalancers {
         Ok(())
     }
 
-    /// The members of each pool that needs machines, and all those of pools that must lose theirs.
+    /// The members of each pool that the Nodes should fill, and of all pools that must be emptied.
     fn pool_members(&self, intent: &Intent, specs: &[&Spec], seen: &Observed) -> (Vec<Ids>, Ids) {
         let (mut filled, mut evicted) = (Vec::new(), Ids::new());
         for scheme in SCHEMES {
@@ -165,9 +165,7 @@ impl AzureBalancers {
             let listed = self.arm.list::<Value>(&target).await?.items;
             let mut cache = self.cache.lock();
             // The listing may lack a VM that still has to leave a pool.
-            let known = vms
-                .iter()
-                .filter_map(|(_, name)| cache.vms.remove_entry(name));
+            let known = (vms.iter()).filter_map(|(_, name)| cache.vms.remove_entry(name));
             cache.vms = (known.chain(listed.iter().filter_map(Machine::of_vm))).collect();
             cache.vms_revision = Some(intent.nodes_revision);
         }
@@ -201,22 +199,16 @@ impl AzureBalancers {
         }
         let reads =
             (unread.into_values().take(limit)).map(|it| self.read_optional(target(get, it)));
-        documents.extend(
-            try_join_all(Vec::from_iter(reads))
-                .await?
-                .into_iter()
-                .flatten(),
-        );
+        let found = try_join_all(Vec::from_iter(reads)).await?;
+        documents.extend(found.into_iter().flatten());
         let member = |document| Member { kind, document };
         Ok(documents.into_iter().map(member).collect())
     }
 
     async fn read_models(&self, seen: &Observed) -> Result<Vec<Member>, CloudError> {
         let path = self.compute("virtualMachineScaleSets");
-        let (target, kind) = (
-            Target::new("vmss_list", Api::ScaleSets, path),
-            MemberKind::Model,
-        );
+        let target = Target::new("vmss_list", Api::ScaleSets, path);
+        let kind = MemberKind::Model;
         let documents = match seen.machines.values().any(|machine| machine.set.is_some()) {
             true => self.arm.list(&target).await?.items,
             false if seen.unwanted.is_empty() => Vec::new(),

@@ -21,13 +21,12 @@ pub(super) use self::machines::Machine;
 use super::{
     AzureBalancers, Intent, SCHEMES,
     resource::{
-        Balancer, Forwarding, Json, Member, RULES, ResourceId, SECURITY_RULES, referred, short_id,
-        transport,
+        Balancer, Forwarding, Json, Member, RULES, ResourceId, SECURITY_RULES, short_id, transport,
     },
 };
 use crate::arm::{Api, Target, is_refusal};
 
-/// A read that only some Services need, or where its failure leaves them.
+/// A read that only some Services need. The error is their status if it fails.
 type Partial<T> = Result<T, ServiceStatus>;
 
 #[derive(Clone, Default)]
@@ -50,7 +49,7 @@ pub(crate) struct Observed {
     pub(super) own_pools: BTreeSet<ResourceId>,
     /// Why the last write of a member or a pool failed.
     pub(super) failing: BTreeMap<ResourceId, CloudError>,
-    /// The UIDs of the Services that were leaving, so that all they might have was sought.
+    /// The UIDs of the Services that were leaving at this read. Only they can be shown to be removed.
     pub(super) leavers: BTreeSet<String>,
     /// Nodes as they were before they were deleted, or changed their machine or address.
     pub(super) departed: Vec<BackendNode>,
@@ -230,10 +229,7 @@ impl Observed {
         balancer.named_for(RULES, base).map(|rule| Forwarding {
             name: rule.name(),
             scheme: balancer.scheme,
-            family: match referred(rule, "backendAddressPool")
-                .to_lowercase()
-                .ends_with("-ipv6")
-            {
+            family: match rule.property("backendAddressPool").key().ends_with("-ipv6") {
                 true => IpFamily::V6,
                 false => IpFamily::V4,
             },

@@ -62,33 +62,23 @@ impl<'a> Planner<'a> {
     pub(super) fn plan_security_group(&mut self, states: &[&ServiceState<'a>]) -> Option<Step> {
         let id = self.settings.security_group.as_ref()?;
         let old = self.cloud.security_group.as_ref()?;
-        let owners = self.owners(states);
+        let (owners, group) = (self.owners(states), progress(old));
         let mut desired = self.desired(states, &owners);
         let (mut rules, mut changes) = (Vec::new(), Vec::new());
         for rule in self.security_rules {
             let id = format!("{id}/{SECURITY_RULES}/{}", rule.name);
-            rules.extend(revise(
-                rule,
-                &id,
-                progress(old),
-                &mut desired,
-                &owners,
-                &mut changes,
-            ));
+            let revised = revise(rule, &id, group, &mut desired, &owners, &mut changes);
+            rules.extend(revised);
         }
         let mut taken = BTreeSet::from_iter(self.security_rules.iter().map(|rule| rule.priority));
-        for (name, rule) in desired
-            .rules
-            .iter()
-            .filter(|(_, it)| !it.destinations.is_empty())
-        {
+        desired.rules.retain(|_, it| !it.destinations.is_empty());
+        for (name, rule) in &desired.rules {
             let mut free = PRIORITIES.filter(|priority| !taken.contains(priority));
-            let denies = rule.properties["access"] == "Deny";
-            let Some(priority) = (if denies {
-                free.next_back()
-            } else {
-                free.next()
-            }) else {
+            let priority = match rule.properties["access"] == "Deny" {
+                true => free.next_back(),
+                false => free.next(),
+            };
+            let Some(priority) = priority else {
                 let full =
                     refused("the security group has no free priority from 500 to 4095".into());
                 (rule.inputs()).for_each(|input| self.set_status(input, full.clone()));
@@ -102,7 +92,7 @@ impl<'a> Planner<'a> {
             set_destinations(&mut document, &rule.destinations.keys().cloned().collect());
             rules.push(document);
         }
-        if progress(old) == Progress::Failed {
+        if group == Progress::Failed {
             // The entries that the group no longer lists may still be in force.
             let leavers = states.iter().filter(|state| state.input.leaving);
             changes.extend(leavers.map(|state| state.input.rewrite(id)));
@@ -114,14 +104,13 @@ impl<'a> Planner<'a> {
             changes.extend(change.filter(|_| changes.is_empty() && !state.narrows_first));
         }
         *new.field("properties").field(SECURITY_RULES) = rules.into();
-        step(
-            Write::new(Kind::SecurityGroup, id, Some(old), Some(new)),
-            changes,
-        )
+        let write = Write::new(Kind::SecurityGroup, id, Some(old), Some(new));
+        step(write, changes)
     }
 }
 
-/// What a rule that exists becomes, unless it goes. This takes it out of `desired`.
+/// The next document of an existing rule, or `None` if the rule goes. It leaves in `desired` only
+/// the rules that have yet to be created.
 fn revise(
     rule: &SecurityRule,
     id: &str,
@@ -145,12 +134,8 @@ fn revise(
         };
         for subject in subjects {
             after.remove(address);
-            let change = change(
-                subject,
-                Action::Delete,
-                id,
-                "no Service wants this address in it",
-            );
+            let why = "no Service wants this address in it";
+            let change = change(subject, Action::Delete, id, why);
             changes.push(with_field(change, "destination", Some(address), None));
         }
     }

@@ -124,9 +124,7 @@ impl<'a> BalancerDraft<'a> {
                 let why = openings.overexposure(input, asked.family, address.as_deref(), listener);
                 let Some(why) = why else { continue };
                 state.narrows_first = true;
-                let port = self
-                    .rule_at(choice, listener)
-                    .map(|it| it.property("backendPort"));
+                let port = (self.rule_at(choice, listener)).map(|it| it.property("backendPort"));
                 if port != Some(&listener.properties["backendPort"]) {
                     withheld.push(&listener.name);
                     state.withheld.get_or_insert(why);
@@ -141,7 +139,7 @@ impl<'a> BalancerDraft<'a> {
         withheld
     }
 
-    /// Takes out all that those of `states` have here that belong here no more.
+    /// Removes the parts of each Service that is leaving, or has moved to the other load balancer.
     pub(super) fn withdraw(&mut self, states: &[&ServiceState]) {
         let (scheme, inputs) = (self.balancer.scheme, states.iter().map(|it| it.input));
         for input in inputs.clone().filter(|it| it.spec_for(scheme).is_none()) {
@@ -169,7 +167,7 @@ impl<'a> BalancerDraft<'a> {
             && balancer.all(FRONTENDS).next().is_none()
             && balancer.serves_only_services(&self.intent.cluster_name);
         let body = if is_spent {
-            // It may have been left empty for a Service that then never came to use it.
+            // With no other change, the deletion of an empty balancer is put down to any leaving Service.
             let leaver = inputs.find(|input| input.leaving).map(|it| it.subject);
             let subject = self.changes.last().map(|it| &it.subject).or(leaver)?;
             let deletion = change(subject, Action::Delete, &balancer.id, "no frontend is left");
@@ -181,19 +179,16 @@ impl<'a> BalancerDraft<'a> {
             retag(&mut document, &self.settings.tags);
             Some(document)
         };
-        let (kind, old) = (
-            Kind::Balancer(balancer.scheme),
-            self.old.map(|it| &it.shell),
-        );
+        let kind = Kind::Balancer(balancer.scheme);
+        let old = self.old.map(|it| &it.shell);
         step(Write::new(kind, &balancer.id, old, body), self.changes)
     }
 
-    /// A document lists what a write asked for, even while that write runs or after it failed.
+    /// Waits for a write of the Service's parts that still runs, and repeats one that failed. A
+    /// balancer lists what a write asked for in both cases.
     fn check_progress(&mut self, input: &ServiceInput) -> Result<(), Blocker> {
-        let (base, is_new) = (
-            input.service.balancer_name(),
-            input.service.ingress.is_empty(),
-        );
+        let base = input.service.balancer_name();
+        let is_new = input.service.ingress.is_empty();
         let is_concerned = ([FRONTENDS, RULES, PROBES].iter())
             .flat_map(|kind| self.balancer.named_for(kind, &base))
             .any(|part| is_new || progress(part) != Progress::Done);
@@ -282,18 +277,12 @@ impl<'a> BalancerDraft<'a> {
     fn put(&mut self, input: &ServiceInput, kind: &'static str, part: Value) {
         let id = self.balancer.part_id(kind, part.name());
         let old = self.balancer.get(kind, part.name());
-        let mut change = match old {
-            Some(_) => input.change(
-                Action::Update,
-                &id,
-                "it differs from what the Service asks for",
-            ),
-            None => input.change(Action::Create, &id, "the Service needs it"),
+        let (action, why) = match old {
+            Some(_) => (Action::Update, "it differs from what the Service asks for"),
+            None => (Action::Create, "the Service needs it"),
         };
-        change.differences = differences(
-            &old.unwrap_or(&Value::Null)["properties"],
-            &part["properties"],
-        );
+        let (mut change, old) = (input.change(action, &id, why), old.unwrap_or(&Value::Null));
+        change.differences = differences(&old["properties"], &part["properties"]);
         self.changes.push(change);
         self.balancer.to_mut().put(kind, part);
     }

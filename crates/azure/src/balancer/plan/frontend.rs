@@ -119,10 +119,8 @@ impl BalancerDraft<'_> {
         choice: &FrontendChoice,
         listener: &Listener,
     ) -> Result<(), Blocker> {
-        let (protocol, port) = (
-            listener.properties["protocol"].text(),
-            &listener.properties["frontendPort"],
-        );
+        let protocol = listener.properties["protocol"].text();
+        let port = &listener.properties["frontendPort"];
         let present = self.rule_at(choice, listener);
         if present.is_some_and(|rule| rule.property("frontendPort") == port) {
             return Ok(());

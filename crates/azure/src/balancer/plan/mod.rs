@@ -7,8 +7,10 @@ mod access;
 mod backends;
 mod balancer;
 mod frontend;
+mod pools;
 mod public_ip;
 mod report;
+mod simulate;
 mod stage;
 
 use std::{
@@ -22,17 +24,17 @@ use kubemoor_model::{
     services::{self, Backends, Scheme, Service, ServicePlan, ServiceStatus},
 };
 
-use self::stage::Stage;
+use self::{simulate::simulate, stage::Stage};
 use super::{
-    Intent,
+    Intent, membership,
     observe::Observed,
-    resource::{Balancer, FRONTENDS, Json, POOLS, SecurityRule, canonical, last_segment, short_id},
+    resource::{SecurityRule, canonical, short_id},
     settings::Settings,
     spec::{Basics, FamilySpec, Spec},
-    write::{Kind, Write},
+    write::Write,
 };
 
-/// Well above the longest chain, which replaces an IP and switches the type of four pools.
+/// The most stages in a plan: well above the longest chain, which replaces an IP and switches the type of four pools.
 const STAGE_LIMIT: usize = 16;
 
 type Step = services::Step<Write>;
@@ -44,7 +46,7 @@ struct ServiceInput<'a> {
     subject: &'a Subject,
     service: &'a Service,
     basics: &'a Basics,
-    /// It is `None` if the Service is leaving or its spec is refused.
+    /// What to build, or `None` if the Service is leaving or its spec is refused.
     spec: Option<&'a Spec>,
     leaving: bool,
     refusal: Option<Blocker>,
@@ -153,9 +155,8 @@ pub(super) fn plan(
     held: &BTreeSet<Subject>,
 ) -> ServicePlan<Write> {
     let inputs = inputs(intent, held);
-    let backends = Arc::new(Backends::decide(&intent.nodes, |it| {
-        settings.membership(it)
-    }));
+    let backends = Backends::decide(&intent.nodes, |node| membership::of(settings, node));
+    let backends = Arc::new(backends);
     let (mut cloud, mut plan) = (Cow::Borrowed(seen), ServicePlan::default());
     let mut stopped = BTreeSet::new();
     while plan.stages.len() < STAGE_LIMIT {
@@ -184,13 +185,8 @@ pub(super) fn plan(
         plan.stages.push(steps);
     }
     // A refusal that the planned writes would not lift is more use to the owner than a wait.
-    for change in plan
-        .stages
-        .iter()
-        .flatten()
-        .flat_map(|it| &it.changes)
-        .rev()
-    {
+    let steps = plan.stages.iter().flatten();
+    for change in steps.flat_map(|step| &step.changes).rev() {
         if let Some(report) = plan.reports.get_mut(&change.subject)
             && !(stopped.contains(&change.subject) && is_lasting(&report.status))
         {
@@ -238,44 +234,5 @@ impl<'a> Planner<'a> {
 
     fn is_stopped(&self, input: &ServiceInput) -> bool {
         self.statuses.get(input.subject).is_some_and(is_lasting)
-    }
-}
-
-/// Makes `cloud` what it would be after `write`.
-fn simulate(write: &Write, cloud: &mut Observed) {
-    let id = write.key();
-    let Some(mut document) = write.body.clone() else {
-        cloud.ips.remove(&id);
-        cloud.balancers.remove(&id);
-        cloud.unwanted.remove(&id);
-        return;
-    };
-    let placeholder = |name: &str| format!("(the address of {name})").into();
-    let properties = document.properties();
-    properties.remove("provisioningState");
-    match write.kind {
-        Kind::PublicIp => {
-            (properties.entry("ipAddress")).or_insert(placeholder(last_segment(&write.id)));
-            cloud.ips.insert(id, document);
-        }
-        Kind::Balancer(scheme) => {
-            let frontends = properties
-                .get_mut(FRONTENDS)
-                .and_then(|it| it.as_array_mut());
-            for frontend in frontends
-                .filter(|_| scheme == Scheme::Internal)
-                .into_iter()
-                .flatten()
-            {
-                let address = placeholder(frontend.name());
-                (frontend.properties().entry("privateIPAddress")).or_insert(address);
-            }
-            (cloud.balancers).insert(id, Balancer::new(&write.id, scheme, document));
-        }
-        Kind::SecurityGroup => cloud.security_group = Some(document),
-        Kind::Pool => {
-            drop((cloud.balancers.entry(id.owner())).and_modify(|it| it.put(POOLS, document)))
-        }
-        Kind::Member(_) => drop((cloud.members.entry(id)).and_modify(|it| it.document = document)),
     }
 }

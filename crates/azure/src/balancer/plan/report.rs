@@ -7,7 +7,7 @@ use kubemoor_model::{
     services::{Backends, Exposure, Ingress, ServiceReport, ServiceStatus},
 };
 
-use super::{Planner, ServiceInput, ServiceState, backends::Pool, published};
+use super::{Planner, ServiceInput, ServiceState, pools::Pool, published};
 use crate::balancer::resource::{
     FRONTENDS, Forwarding, Json, POOLS, PROBES, RULES, SecurityRule, admitted, referred, short_id,
 };
@@ -65,9 +65,8 @@ impl Planner<'_> {
                 ids.insert(balancer.part_id(FRONTENDS, frontend.name()));
                 ids.extend((self.cloud.ips.get(&frontend.public_ip())).map(|ip| ip.id().into()));
                 let address = self.cloud.address_of(frontend);
-                fronts.extend(
-                    address.map(|it| (published(service).all(|ip| ip != it), balancer.scheme)),
-                );
+                let is_unpublished = address.map(|it| published(service).all(|ip| ip != it));
+                fronts.extend(is_unpublished.zip(Some(balancer.scheme)));
             }
             for rule in balancer.named_for(RULES, &base) {
                 let used = [(POOLS, "backendAddressPool"), (PROBES, "probe")];
@@ -83,9 +82,7 @@ impl Planner<'_> {
         forwardings.retain(|forwarding| Some(forwarding.scheme) == scheme);
         let is_used = |pool: &&Pool| match &forwardings[..] {
             [] => (input.spec).is_some_and(|spec| spec.uses_pool(pool.scheme, pool.family)),
-            all => all
-                .iter()
-                .any(|it| (it.scheme, it.family) == (pool.scheme, pool.family)),
+            all => (all.iter()).any(|it| (it.scheme, it.family) == (pool.scheme, pool.family)),
         };
         let pool = pools.iter().find(is_used);
         let backends = pool.map_or(self.backends, |pool| &pool.backends);
@@ -103,9 +100,7 @@ impl Planner<'_> {
             report.backends = Some(backends.clone());
             let failure = pool.and_then(|pool| pool.failure.as_ref());
             let failure = failure.map(|why| EventReason::UpdateLoadBalancerFailed.because(why));
-            report
-                .events
-                .extend(failure.into_iter().chain(input.basics.warning.clone()));
+            report.events = Vec::from_iter(failure.into_iter().chain(input.basics.warning.clone()));
         }
     }
 
@@ -116,11 +111,8 @@ impl Planner<'_> {
         forwarding: &Forwarding,
         backends: &Backends,
     ) -> Vec<Vec<&SecurityRule<'_>>> {
-        let rules = Vec::from_iter(
-            self.security_rules
-                .iter()
-                .filter(|it| it.carries(forwarding)),
-        );
+        let rules =
+            Vec::from_iter((self.security_rules.iter()).filter(|it| it.carries(forwarding)));
         let at = |address: &String| {
             Vec::from_iter(rules.iter().copied().filter(|it| it.reaches(address)))
         };

@@ -8,7 +8,7 @@ use std::collections::BTreeSet;
 use kubemoor_model::{Action, Change, Lane, Part, Subject, services::Scheme};
 
 use super::{
-    Blocker, Planner, ServiceState, Step, access::Openings, backends::Pool, balancer::BalancerDraft,
+    Blocker, Planner, ServiceState, Step, access::Openings, balancer::BalancerDraft, pools::Pool,
 };
 use crate::{
     arm::Expected,
@@ -75,9 +75,7 @@ impl<'a> Planner<'a> {
         states.retain(|state| !awaiting_ips.has(state));
         states.retain_mut(|state| {
             let built = (drafts.iter_mut()).try_for_each(|draft| draft.build(state, &openings));
-            built
-                .map_err(|why| self.set_status(state.input, why))
-                .is_ok()
+            (built.map_err(|why| self.set_status(state.input, why))).is_ok()
         });
 
         let building = Subjects::of(drafts.iter().flat_map(|draft| &draft.changes));
@@ -126,8 +124,8 @@ impl<'a> Planner<'a> {
         Stage { steps, pools }
     }
 
-    /// A write of the security group may land after this read. Its entries must not then meet the
-    /// rule of a Service that limits its sources, nor outlive the address that shows whose they are.
+    /// Makes `step` wait for a write of the security group that is in flight, if that write could
+    /// open a new rule of a Service that limits its sources, or list an address that `step` gives up.
     fn after_access(&self, mut step: Step) -> Step {
         let limited = self.inputs.iter().filter(|input| input.is_limited());
         let limited = Subjects(limited.map(|input| input.subject.clone()).collect());

@@ -59,14 +59,12 @@ impl Member {
         let state = self.document.property("provisioningState");
         // A write would fail, or start a machine that is stopped.
         if state.is("Deleting") || self.is_stopped() {
-            return Err(Membership::Keep(
-                "its machine is stopped or being deleted".into(),
-            ));
+            let why = "its machine is stopped or being deleted";
+            return Err(Membership::Keep(why.into()));
         }
         if self.kind == MemberKind::Interface && state.is("Failed") {
-            return Err(blocked(
-                "its network interface is in the state Failed".into(),
-            ));
+            let why = "its network interface is in the state Failed";
+            return Err(blocked(why.into()));
         }
         let all = self.configurations();
         let is_ipv6 = |each: &Value| each.property("privateIPAddressVersion").is("IPv6");

@@ -12,7 +12,7 @@ use super::{Json, SECURITY_RULES, canonical};
 use crate::balancer::names::SECURITY_RULE_PREFIX;
 
 pub(crate) const INTERNET: &str = "Internet";
-const VIRTUAL_NETWORK: &str = "VirtualNetwork";
+pub(crate) const VIRTUAL_NETWORK: &str = "VirtualNetwork";
 const DESTINATIONS: [&str; 2] = ["destinationAddressPrefix", "destinationAddressPrefixes"];
 const SOURCES: [&str; 2] = ["sourceAddressPrefix", "sourceAddressPrefixes"];
 const PORTS: [&str; 2] = ["destinationPortRange", "destinationPortRanges"];
@@ -100,12 +100,10 @@ pub(crate) fn admitted(mut rules: Vec<&SecurityRule>, scheme: Scheme) -> Vec<Sou
     let default = (scheme == Scheme::Internal).then(|| (source(VIRTUAL_NETWORK), true));
     for (source, allows) in listed.chain(default) {
         let alone = Sources::from_iter([source.clone()]);
-        match allows {
-            false => denied.push(source),
-            true if Sources::from_iter(denied.clone())
-                .first_outside(&alone)
-                .is_none() => {}
-            true => allowed.push(source),
+        if !allows {
+            denied.push(source);
+        } else if (Sources::from_iter(denied.clone()).first_outside(&alone)).is_some() {
+            allowed.push(source);
         }
     }
     allowed

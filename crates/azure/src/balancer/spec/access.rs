@@ -12,7 +12,7 @@ use serde_json::{Value, json};
 use super::{AzureAnnotations, keys};
 use crate::balancer::{
     names,
-    resource::{INTERNET, Ports, source, transport},
+    resource::{INTERNET, Ports, VIRTUAL_NETWORK, source, transport},
 };
 
 #[derive(Clone, Default)]
@@ -20,6 +20,7 @@ pub(crate) struct Access {
     tags: Vec<String>,
     /// The ranges, merged where they nest or adjoin.
     ranges: Vec<IpNet>,
+    is_internal: bool,
     pub(crate) denies_others: bool,
     /// The ports that the security group sees.
     pub(crate) ports: Ports,
@@ -38,8 +39,8 @@ impl Access {
         if tags.iter().any(String::is_empty) {
             return Err(annotations.invalid(keys::SERVICE_TAGS, "has an empty tag"));
         }
-        if tags.is_empty() && ranges.is_empty() && super::scheme(annotations) == Ok(Scheme::Public)
-        {
+        let scheme = super::scheme(annotations);
+        if tags.is_empty() && ranges.is_empty() && scheme == Ok(Scheme::Public) {
             tags.push(INTERNET.to_owned());
         }
         let ports = match annotations.is_on(keys::NO_FLOATING_IP) {
@@ -48,16 +49,20 @@ impl Access {
         };
         Ok(Self {
             tags,
+            is_internal: scheme == Ok(Scheme::Internal),
             denies_others: annotations.is_on(keys::DENY_OTHERS) && !ranges.is_empty(),
             ranges: IpNet::aggregate(&ranges),
             ports,
         })
     }
 
+    /// Whom the Service allows. Without a deny rule, an internal one allows the virtual network.
     pub(crate) fn sources(&self) -> Sources {
+        let default = (self.is_internal && !self.denies_others).then_some(VIRTUAL_NETWORK);
+        let tags = self.tags.iter().map(String::as_str).chain(default);
         let ranges = self.ranges.iter().copied().map(Source::Range);
         match self.is_limited() {
-            true => (self.tags.iter().map(|tag| source(tag)).chain(ranges)).collect(),
+            true => tags.map(source).chain(ranges).collect(),
             false => Sources::anyone(),
         }
     }

@@ -17,7 +17,7 @@ pub(super) trait AzureAnnotations<'a>: Copy {
     fn name(self, key: &str) -> Result<Option<&'a str>, Refusal>;
     fn within(self, key: &str, range: RangeInclusive<u16>) -> Result<Option<u16>, Refusal>;
     /// Like upstream, this skips an item that is not `NAME=VALUE`.
-    fn pairs(self, key: &str) -> Option<BTreeMap<String, String>>;
+    fn pairs(self, key: &str, tidy: fn(&str) -> &str) -> Option<BTreeMap<String, String>>;
     /// Which of an annotation's twins counts. A Service with only IPv6 may use either.
     fn key_for(self, family: IpFamily, twins: [&'static str; 2]) -> &'static str;
 }
@@ -47,9 +47,9 @@ impl<'a> AzureAnnotations<'a> for Annotations<'a> {
         }
     }
 
-    fn pairs(self, key: &str) -> Option<BTreeMap<String, String>> {
-        let pair = |item: &str| match item.split('=').map(str::trim).collect::<Vec<_>>()[..] {
-            [name, value] if !name.is_empty() => Some((name.to_owned(), value.to_owned())),
+    fn pairs(self, key: &str, tidy: fn(&str) -> &str) -> Option<BTreeMap<String, String>> {
+        let pair = |item: &str| match item.split('=').collect::<Vec<_>>()[..] {
+            [key, value] if !key.trim().is_empty() => Some((key.trim().into(), tidy(value).into())),
             _ => None,
         };
         Some(self.get(key)?.split(',').filter_map(pair).collect())

@@ -90,12 +90,8 @@ pub(super) fn parse(
         })
     };
     let has_rule = |port: &&ServicePort| !annotations.is_on(&at(keys::NO_RULE, port.port));
-    service
-        .ports
-        .iter()
-        .filter(has_rule)
-        .map(listener)
-        .collect()
+    let ports = service.ports.iter().filter(has_rule);
+    ports.map(listener).collect()
 }
 
 /// The name of an annotation for one port.

@@ -14,26 +14,22 @@ use kubemoor_model::{
 
 use self::annotations::AzureAnnotations;
 pub(super) use self::{access::Access, listeners::Listener};
-use super::{
-    FAMILIES,
-    names::Names,
-    resource::Ports,
-    settings::{NODE_LABELS, Settings},
-};
+use super::{FAMILIES, membership::NODE_LABELS, names::Names, resource::Ports, settings::Settings};
+use crate::tags::tag_value;
 
 /// What can be read of any Service. A value that is invalid counts as absent.
 pub(crate) struct Basics {
     pub(super) scheme: Option<Scheme>,
     /// The resource group of its public IPs, in lower case.
     pub(super) ip_group: String,
-    /// For each family, its names and the public IP that it names.
+    /// For each IP family, the names of its resources and the name that `azure-pip-name` gives.
     pub(super) ip_names: [(Names, Option<String>); 2],
     pub(super) additional_ips: Vec<IpAddr>,
     pub(super) floating_ip: bool,
     pub(super) ports: Ports,
     /// Its node ports, if it has no floating IP.
     pub(super) node_ports: Ports,
-    /// It is `None` if its sources are refused.
+    /// Who may connect, or `None` if the Service's sources are refused.
     pub(super) access: Option<Access>,
     pub(super) asks_for_private_link: bool,
     pub(super) warning: Option<Event>,
@@ -47,7 +43,7 @@ pub(crate) struct Spec {
     pub(super) subnet_id: Option<String>,
     /// IPv4 comes first.
     pub(super) families: Vec<FamilySpec>,
-    /// An empty label asks for none.
+    /// The DNS label of its public IPs. An empty one removes the label.
     pub(super) dns_label: Option<String>,
     pub(super) tags: BTreeMap<String, String>,
     pub(super) ip_tags: Option<BTreeMap<String, String>>,
@@ -162,18 +158,16 @@ impl Spec {
                 names,
             })
         };
+        let families = families.into_iter().map(family_spec);
         let subnet_id = (settings.vnet.as_ref().filter(|_| is_internal)).zip(subnet_name);
         Ok(Self {
             scheme,
             subnet: subnet.map(str::to_owned),
             subnet_id: subnet_id.map(|(vnet, name)| format!("{vnet}/subnets/{name}")),
-            families: families
-                .into_iter()
-                .map(family_spec)
-                .collect::<Result<_, _>>()?,
+            families: families.collect::<Result<_, _>>()?,
             dns_label: annotations.get(keys::DNS_LABEL).map(|it| it.trim().into()),
-            tags: annotations.pairs(keys::TAGS).unwrap_or_default(),
-            ip_tags: annotations.pairs(keys::IP_TAGS),
+            tags: annotations.pairs(keys::TAGS, tag_value).unwrap_or_default(),
+            ip_tags: annotations.pairs(keys::IP_TAGS, str::trim),
             access,
         })
     }
@@ -190,16 +184,12 @@ impl Spec {
         basics: &Basics,
         settings: &Settings,
     ) -> AddressRequest {
-        let (owner, group) = (
-            ("owner", service.balancer_name()),
-            ("group", basics.ip_group.clone()),
-        );
+        let owner = ("owner", service.balancer_name());
+        let group = ("group", basics.ip_group.clone());
+        let subnet = ("subnet", self.subnet.clone().unwrap_or_default());
         let prefix = asked.names.prefix_id.clone();
         let (ip, traits) = match (self.scheme, &asked.ip_name, asked.address) {
-            (Scheme::Internal, _, None) => (
-                None,
-                vec![owner, ("subnet", self.subnet.clone().unwrap_or_default())],
-            ),
+            (Scheme::Internal, _, None) => (None, vec![owner, subnet]),
             (Scheme::Public, Some(name), _) => (None, vec![group, ("name", name.clone())]),
             (scheme, _, Some(ip)) if scheme == Scheme::Internal || prefix.is_none() => {
                 (Some(ip), Vec::new())

@@ -4,79 +4,80 @@ use super::*;
 
 #[tokio::test]
 async fn pools_follow_the_nodes_and_can_change_their_type() {
-    let mut site = Site::start(&BY_INTERFACE).await;
-    let backends = |site: &Site| {
+    let mut azure = AzureRig::start(&BY_INTERFACE).await;
+    let backends = |azure: &AzureRig| {
         Vec::from_iter(
-            site.cloud
-                .serving(&site.ingress("web")[0])
+            azure
+                .cloud
+                .serving(&azure.ingress("web")[0])
                 .unwrap()
                 .backends,
         )
         .join(" ")
     };
-    let abroad = site.cloud.add_vms(
+    let abroad = azure.cloud.add_vms(
         &Pool {
             group: "annex".into(),
             ..Pool::new("far", Placement::Standalone)
         },
         1,
     );
-    site.edit_nodes(|nodes| nodes.push(node(&abroad[0])));
-    site.want("web", "TCP/80");
-    site.settle().await;
-    assert_eq!(backends(&site), "flex000000 plain-0 set000000 set000001");
+    azure.edit_nodes(|nodes| nodes.push(node(&abroad[0])));
+    azure.want("web", "TCP/80");
+    azure.settle().await;
+    assert_eq!(backends(&azure), "flex000000 plain-0 set000000 set000001");
 
-    site.edit_nodes(|nodes| {
+    azure.edit_nodes(|nodes| {
         nodes[0].exclusion = Some(Exclusion::Labelled);
         nodes.remove(2);
     });
-    site.settle().await;
-    assert_eq!(backends(&site), "flex000000 set000001");
+    azure.settle().await;
+    assert_eq!(backends(&azure), "flex000000 set000001");
 
     for (pool_type, expected) in [
         ("nodeIP", "far-0 flex000000 set000001"),
         ("nodeIPConfiguration", "flex000000 set000001"),
     ] {
-        site.config["loadBalancerBackendPoolConfigurationType"] = pool_type.into();
-        site.restart();
-        site.settle().await;
-        site.assert_all_served();
-        assert_eq!(backends(&site), expected);
+        azure.config["loadBalancerBackendPoolConfigurationType"] = pool_type.into();
+        azure.restart();
+        azure.settle().await;
+        azure.assert_all_served();
+        assert_eq!(backends(&azure), expected);
     }
 }
 
 #[tokio::test]
 async fn exclusion_never_empties_a_pool() {
     for corpus in [&BY_INTERFACE, &BY_ADDRESS] {
-        let mut site = Site::start(corpus).await;
-        site.want("web", "TCP/80");
-        site.settle().await;
-        site.edit_nodes(|nodes| {
+        let mut azure = AzureRig::start(corpus).await;
+        azure.want("web", "TCP/80");
+        azure.settle().await;
+        azure.edit_nodes(|nodes| {
             nodes
                 .iter_mut()
                 .for_each(|node| node.exclusion = Some(Exclusion::Labelled))
         });
-        site.settle().await;
-        assert_eq!(site.applied, []);
+        azure.settle().await;
+        assert_eq!(azure.applied, []);
     }
 }
 
 #[tokio::test]
 async fn a_machine_that_cannot_join_holds_up_no_service() {
-    let mut site = Site::start(&BY_INTERFACE).await;
+    let mut azure = AzureRig::start(&BY_INTERFACE).await;
     let refusal = Fault::status(400)
         .on_method("PUT")
         .on_path("virtualMachineScaleSets/set");
-    site.cloud.server().inject(refusal);
-    site.want("web", "TCP/80");
+    azure.cloud.server().inject(refusal);
+    azure.want("web", "TCP/80");
     // The first pass fails on the model, the second on the instance that it had held back.
-    site.settle().await;
-    site.settle().await;
-    site.settle().await;
-    assert!(!site.errors.is_empty());
-    let backends = site
+    azure.settle().await;
+    azure.settle().await;
+    azure.settle().await;
+    assert!(!azure.errors.is_empty());
+    let backends = azure
         .cloud
-        .serving(&site.ingress("web")[0])
+        .serving(&azure.ingress("web")[0])
         .unwrap()
         .backends;
     assert_eq!(Vec::from_iter(backends), ["flex000000", "plain-0"]);
@@ -84,66 +85,69 @@ async fn a_machine_that_cannot_join_holds_up_no_service() {
 
 #[tokio::test]
 async fn machines_that_a_listing_lacks_join_before_the_address_is_published() {
-    let mut site = Site::start(&BY_INTERFACE).await;
-    let machines = site.cloud.add_machines(6);
-    site.edit_nodes(|nodes| *nodes = machines.iter().map(node).collect());
+    let mut azure = AzureRig::start(&BY_INTERFACE).await;
+    let machines = azure.cloud.add_machines(6);
+    azure.edit_nodes(|nodes| *nodes = machines.iter().map(node).collect());
     let partial = Fault::new(Effect::Partial).on_operation("VirtualMachineScaleSetVMs_List");
-    site.cloud.server().inject(partial);
-    site.want("web", "TCP/80");
-    site.settle().await;
-    let serving = site.cloud.serving(&site.ingress("web")[0]).unwrap();
+    azure.cloud.server().inject(partial);
+    azure.want("web", "TCP/80");
+    azure.settle().await;
+    let serving = azure.cloud.serving(&azure.ingress("web")[0]).unwrap();
     assert_eq!(serving.backends.len(), 6);
 }
 
 #[tokio::test]
 async fn a_service_is_told_of_a_machine_that_cannot_join() {
-    let mut site = Site::small().await;
+    let mut azure = AzureRig::small().await;
     let refusal = Fault::status(403).on_operation("NetworkInterfaces_CreateOrUpdate");
-    site.cloud.server().inject(refusal);
-    site.want("web", "TCP/80");
-    site.settle().await;
-    assert!(site.refusal("web").contains("networkInterfaces/"));
+    azure.cloud.server().inject(refusal);
+    azure.want("web", "TCP/80");
+    azure.settle().await;
+    assert!(azure.refusal("web").contains("networkInterfaces/"));
 
-    let machines = site.cloud.add_machines(1);
-    site.edit_nodes(|nodes| nodes.push(node(&machines[0])));
-    site.settle().await;
-    assert_eq!(site.backends("web").len(), 1);
-    let warning = &site.report("web").events[0];
+    let machines = azure.cloud.add_machines(1);
+    azure.edit_nodes(|nodes| nodes.push(node(&machines[0])));
+    azure.settle().await;
+    assert_eq!(azure.backends("web").len(), 1);
+    let warning = &azure.report("web").events[0];
     assert_eq!(warning.reason, EventReason::UpdateLoadBalancerFailed);
     assert!(warning.message.contains("plain-0") && warning.message.contains("403"));
 }
 
-fn put_behind_another_balancer(site: &Site, node: &str) {
+fn put_behind_another_balancer(azure: &AzureRig, node: &str) {
     let pool = format!("{ID_START}/loadBalancers/egress/backendAddressPools/outbound");
-    (site.cloud).set_resource(&format!("machine/{node}"), json!([[pool], []]));
+    (azure.cloud).set_resource(&format!("machine/{node}"), json!([[pool], []]));
 }
 
 #[tokio::test]
 async fn a_machine_behind_another_balancer_is_named_and_an_empty_pool_gets_no_address() {
-    let mut site = Site::small().await;
-    put_behind_another_balancer(&site, "plain-0");
-    site.want("web", "TCP/80");
-    site.settle().await;
+    let mut azure = AzureRig::small().await;
+    put_behind_another_balancer(&azure, "plain-0");
+    azure.want("web", "TCP/80");
+    azure.settle().await;
     let cause = "plain-0: its machine is in loadBalancers/egress/backendAddressPools/outbound";
     assert!(
-        site.refusal("web").contains(cause),
+        azure.refusal("web").contains(cause),
         "{}",
-        site.refusal("web")
+        azure.refusal("web")
     );
-    assert_eq!(site.ingress("web"), [""; 0]);
+    assert_eq!(azure.ingress("web"), [""; 0]);
 
-    let machine = site.cloud.add_machines(1).remove(0);
-    site.edit_nodes(|nodes| nodes.push(node(&machine)));
-    site.settle().await;
-    assert_eq!(site.backends("web"), [&*machine.node_name]);
-    assert!(site.report("web").events[0].message.contains(cause));
+    let machine = azure.cloud.add_machines(1).remove(0);
+    azure.edit_nodes(|nodes| nodes.push(node(&machine)));
+    azure.settle().await;
+    assert_eq!(azure.backends("web"), [&*machine.node_name]);
+    assert!(azure.report("web").events[0].message.contains(cause));
+    let (_, place) = (azure.report("web").backends.as_ref().unwrap().iter().next()).unwrap();
+    assert!(matches!(&place.membership, Membership::Blocked(why) if why.contains("egress")));
+    assert!(!place.is_member);
 
     // An address that clients know stays, though no Node is left behind it.
-    put_behind_another_balancer(&site, &machine.node_name);
-    site.settle().await;
-    site.assert_all_served();
+    put_behind_another_balancer(&azure, &machine.node_name);
+    azure.settle().await;
+    azure.assert_all_served();
     assert!(
-        site.report("web").events[0]
+        azure.report("web").events[0]
             .message
             .contains(&machine.node_name)
     );
@@ -152,17 +156,17 @@ async fn a_machine_behind_another_balancer_is_named_and_an_empty_pool_gets_no_ad
 #[tokio::test]
 async fn the_report_has_the_members_that_get_the_traffic() {
     for (corpus, expected) in [(&BY_INTERFACE, 2), (&BY_ADDRESS, 4)] {
-        let mut site = Site::start(corpus).await;
-        site.cloud.stop_machine("set000001").unwrap();
-        site.edit_nodes(|nodes| nodes[2].provider_id = None);
-        site.want("web", "TCP/80");
-        site.settle().await;
-        let report = site.report("web");
+        let mut azure = AzureRig::start(corpus).await;
+        azure.cloud.stop_machine("set000001").unwrap();
+        azure.edit_nodes(|nodes| nodes[2].provider_id = None);
+        azure.want("web", "TCP/80");
+        azure.settle().await;
+        let report = azure.report("web");
         let members = report.backends.as_ref().unwrap().members();
         let members = BTreeSet::from_iter(members.map(|node| node.name.to_string()));
-        assert_eq!(Vec::from_iter(members), site.backends("web"));
+        assert_eq!(Vec::from_iter(members), azure.backends("web"));
         assert_eq!(
-            (site.backends("web").len(), &report.events[..]),
+            (azure.backends("web").len(), &report.events[..]),
             (expected, &[][..])
         );
     }
@@ -171,15 +175,18 @@ async fn the_report_has_the_members_that_get_the_traffic() {
 #[tokio::test]
 async fn a_draining_node_is_neither_added_nor_removed() {
     for corpus in [&BY_INTERFACE, &BY_ADDRESS] {
-        let mut site = Site::start(corpus).await;
-        site.edit_nodes(|nodes| nodes[0].exclusion = Some(Exclusion::Draining));
-        site.want("web", "TCP/80 azure-disable-load-balancer-floating-ip=true");
-        site.settle().await;
-        site.edit_nodes(|nodes| nodes[1].exclusion = Some(Exclusion::Draining));
-        site.settle().await;
-        assert_eq!(site.applied, []);
-        assert_eq!(site.backends("web"), ["flex000000", "plain-0", "set000001"]);
-        let (_, place) = (site.report("web").backends.as_ref().unwrap().iter().nth(1)).unwrap();
+        let mut azure = AzureRig::start(corpus).await;
+        azure.edit_nodes(|nodes| nodes[0].exclusion = Some(Exclusion::Draining));
+        azure.want("web", "TCP/80 azure-disable-load-balancer-floating-ip=true");
+        azure.settle().await;
+        azure.edit_nodes(|nodes| nodes[1].exclusion = Some(Exclusion::Draining));
+        azure.settle().await;
+        assert_eq!(azure.applied, []);
+        assert_eq!(
+            azure.backends("web"),
+            ["flex000000", "plain-0", "set000001"]
+        );
+        let (_, place) = (azure.report("web").backends.as_ref().unwrap().iter().nth(1)).unwrap();
         assert!(place.is_member && matches!(place.membership, Membership::Keep(_)));
     }
 }
@@ -192,36 +199,36 @@ async fn new_nodes_get_the_traffic_of_a_service_that_is_refused() {
         (&BY_INTERFACE, "azure-pip-name=absent"),
         (&BY_ADDRESS, "range=office"),
     ] {
-        let mut site = Site::start(corpus).await;
-        site.want("web", words);
-        site.settle().await;
-        site.want("web", &format!("{words} {fault}"));
-        let old = format!("\"{}\"", site.intent.nodes[0].internal_ips[0]);
-        let machine = site.cloud.add_machines(1).remove(0);
-        site.edit_nodes(|nodes| *nodes = vec![node(&machine)]);
-        site.run(0).await;
-        site.refusal("web");
-        site.settle().await;
-        assert_eq!(site.backends("web"), [&*machine.node_name], "{fault}");
-        assert_eq!(site.admits("web"), [true, false], "{fault}");
-        assert!(!site.security_rules().contains(&old), "{fault}");
+        let mut azure = AzureRig::start(corpus).await;
+        azure.want("web", words);
+        azure.settle().await;
+        azure.want("web", &format!("{words} {fault}"));
+        let old = format!("\"{}\"", azure.intent.nodes[0].internal_ips[0]);
+        let machine = azure.cloud.add_machines(1).remove(0);
+        azure.edit_nodes(|nodes| *nodes = vec![node(&machine)]);
+        azure.run(0).await;
+        azure.refusal("web");
+        azure.settle().await;
+        assert_eq!(azure.backends("web"), [&*machine.node_name], "{fault}");
+        assert_eq!(azure.admits("web"), [true, false], "{fault}");
+        assert!(!azure.security_rules().contains(&old), "{fault}");
     }
 }
 
 #[tokio::test]
 async fn each_set_and_each_vm_has_a_lane_of_its_own() {
-    let mut site = Site::start(&BY_INTERFACE).await;
-    let nodes = site.intent.nodes.to_vec();
-    site.edit_nodes(|nodes| nodes.truncate(1));
-    site.want("web", "TCP/80");
-    site.want("inner", "TCP/80 internal");
-    site.want("labelled", "TCP/80");
-    site.settle().await;
-    site.edit_nodes(|all| *all = nodes);
-    site.want("web", "TCP/80 range=192.0.2.0/24");
-    site.want("inner", "TCP/81 internal");
-    site.want("labelled", "TCP/80 azure-dns-label-name=shop");
-    let stage = site.plan().await.stages.remove(0);
+    let mut azure = AzureRig::start(&BY_INTERFACE).await;
+    let nodes = azure.intent.nodes.to_vec();
+    azure.edit_nodes(|nodes| nodes.truncate(1));
+    azure.want("web", "TCP/80");
+    azure.want("inner", "TCP/80 internal");
+    azure.want("labelled", "TCP/80");
+    azure.settle().await;
+    azure.edit_nodes(|all| *all = nodes);
+    azure.want("web", "TCP/80 range=192.0.2.0/24");
+    azure.want("inner", "TCP/81 internal");
+    azure.want("labelled", "TCP/80 azure-dns-label-name=shop");
+    let stage = azure.plan().await.stages.remove(0);
     let lanes = |part| {
         Vec::from_iter(
             stage
@@ -241,4 +248,29 @@ async fn each_set_and_each_vm_has_a_lane_of_its_own() {
         );
         assert!(access[0] == lane || !access[0].waits_for(lane));
     }
+}
+
+#[tokio::test]
+async fn a_machine_that_is_slow_to_join_holds_up_no_narrowing_and_no_new_service() {
+    let mut azure = AzureRig::small().await;
+    azure.want("web", "TCP/80");
+    azure.settle().await;
+    let machine = azure.cloud.add_machines(1).remove(0);
+    azure.edit_nodes(|nodes| nodes.push(node(&machine)));
+    azure.want("web", "TCP/80 range=192.0.2.0/24");
+    azure.want("late", "TCP/80");
+    // The machine's write never lands, and each plan's other steps go if their lanes are free.
+    for _ in 0..6 {
+        let stage = azure.plan().await.stages.remove(0).into_iter();
+        let (slow, others): (Vec<_>, Vec<_>) =
+            stage.partition(|it| it.lane.part() == Part::Backends);
+        for step in others {
+            assert!(!slow.iter().any(|it| step.lane.waits_for(&it.lane)));
+            step.apply(&Permit::unlimited()).await.unwrap();
+        }
+    }
+    azure.run(0).await;
+    azure.assert_all_served();
+    assert_eq!(azure.backends("late"), ["plain-0"]);
+    assert_eq!(azure.admits("web"), [true, false]);
 }

@@ -14,9 +14,8 @@ use crate::{
 
 type Mislead = fn(&AzureBalancers, &mut Intent);
 
-impl Site {
-    /// Runs a planner that `mislead` breaks, until the checker objects as `expected`.
-    async fn run_tampered(&mut self, mislead: Mislead, expected: &str) {
+impl AzureRig {
+    fn tamper(&mut self, mislead: Mislead) {
         let text = self.config.to_string();
         let config = Config::parse("azure.json", text.as_bytes(), &|_| None).unwrap();
         let metrics = CallMetrics::register(&mut Default::default(), kubemoor_model::Cloud::Azure);
@@ -32,6 +31,11 @@ impl Site {
         let arm = Arc::new(Arm::new(caller, sign_in, config.user_agent));
         let provider = AzureBalancers::new(arm, config.balancers);
         self.balancers = Balancers::new(Tampered { provider, mislead }, None);
+    }
+
+    /// Runs a planner that `mislead` breaks, until the checker objects as `expected`.
+    async fn run_tampered(&mut self, mislead: Mislead, expected: &str) {
+        self.tamper(mislead);
         let error = self.rig.settle().await.unwrap_err().message;
         assert!(
             error.contains(OBJECTION) && error.contains(expected),
@@ -69,13 +73,13 @@ async fn a_live_address_is_not_dropped() {
         });
     };
     for (kind, mislead) in [("internal", leaves), ("internal", moves), ("", replaces)] {
-        let mut site = Site::small().await;
-        site.want("web", &format!("TCP/80 {kind}"));
-        site.want("other", &format!("TCP/80 {kind}"));
-        site.settle().await;
-        let before = site.cloud.balancer_resources();
-        site.run_tampered(mislead, "would lose its address").await;
-        site.assert_resources(&before);
+        let mut azure = AzureRig::small().await;
+        azure.want("web", &format!("TCP/80 {kind}"));
+        azure.want("other", &format!("TCP/80 {kind}"));
+        azure.settle().await;
+        let before = azure.cloud.balancer_resources();
+        azure.run_tampered(mislead, "would lose its address").await;
+        azure.assert_resources(&before);
     }
 }
 
@@ -88,36 +92,70 @@ async fn backends_are_not_dropped() {
     };
     let leaves: Mislead = |_, intent| web(intent).leaving = true;
     for corpus in [&BY_INTERFACE, &BY_ADDRESS] {
-        let mut site = Site::start(corpus).await;
-        site.want("web", "TCP/80 internal");
-        site.settle().await;
-        let before = site.cloud.balancer_resources();
-        site.run_tampered(keeps_none, "would lose its backend")
+        let mut azure = AzureRig::start(corpus).await;
+        azure.want("web", "TCP/80 internal");
+        azure.settle().await;
+        let before = azure.cloud.balancer_resources();
+        azure
+            .run_tampered(keeps_none, "would lose its backend")
             .await;
-        site.assert_resources(&before);
+        azure.assert_resources(&before);
         // Every machine would leave before the last Service's balancer goes.
-        let backends = site.backends("web");
-        site.run_tampered(leaves, "would lose its").await;
-        assert_eq!(site.backends("web"), backends);
+        let backends = azure.backends("web");
+        azure.run_tampered(leaves, "would lose its").await;
+        assert_eq!(azure.backends("web"), backends);
     }
 }
 
 #[tokio::test]
 async fn a_source_limit_is_not_dropped() {
     for kind in ["", "azure-disable-load-balancer-floating-ip=true"] {
-        let mut site = Site::small().await;
-        site.want("web", &format!("TCP/80 range=192.0.2.0/24 {kind}"));
-        site.settle().await;
-        let before = site.cloud.balancer_resources();
-        site.run_tampered(drop_ranges, "to anyone").await;
-        site.assert_resources(&before);
+        let mut azure = AzureRig::small().await;
+        azure.want("web", &format!("TCP/80 range=192.0.2.0/24 {kind}"));
+        azure.settle().await;
+        let before = azure.cloud.balancer_resources();
+        azure.run_tampered(drop_ranges, "to anyone").await;
+        azure.assert_resources(&before);
     }
 }
 
 #[tokio::test]
+async fn an_internal_service_loses_its_deny_rule_only_if_it_asks_for_that() {
+    let mut azure = AzureRig::small().await;
+    let deny = "azure-deny-all-except-load-balancer-source-ranges=true";
+    azure.want("web", &format!("TCP/80 internal range=10.1.0.0/16 {deny}"));
+    azure.settle().await;
+    let before = azure.cloud.balancer_resources();
+    azure.run_tampered(drop_ranges, "to VirtualNetwork").await;
+    azure.assert_resources(&before);
+
+    azure.restart();
+    for (words, is_denied) in [(&*format!("ip=10.224.200.9 {deny}"), true), ("", false)] {
+        azure.want("web", &format!("TCP/80 internal range=10.1.0.0/16 {words}"));
+        azure.settle().await;
+        azure.assert_all_served();
+        assert_eq!(azure.security_rules().contains("deny-all"), is_denied);
+    }
+}
+
+#[tokio::test]
+async fn the_planner_reads_only_what_was_parsed() {
+    let blanks: Mislead = |_, intent| {
+        let service = Arc::make_mut(&mut web(intent).service);
+        (service.annotations, service.ports, service.source_ranges) = Default::default();
+    };
+    let mut azure = AzureRig::small().await;
+    azure.want("web", "TCP/80 internal range=10.1.0.0/16");
+    let sound = azure.planned().await.unwrap();
+    azure.tamper(blanks);
+    assert!(!sound.is_empty());
+    assert_eq!(azure.planned().await.unwrap(), sound);
+}
+
+#[tokio::test]
 async fn a_new_service_is_not_built_without_its_source_limit() {
-    let mut site = Site::small().await;
-    site.want("web", "TCP/80 range=192.0.2.0/24");
-    site.run_tampered(drop_ranges, "to anyone").await;
-    assert_eq!(site.security_rules(), "[]");
+    let mut azure = AzureRig::small().await;
+    azure.want("web", "TCP/80 range=192.0.2.0/24");
+    azure.run_tampered(drop_ranges, "to anyone").await;
+    assert_eq!(azure.security_rules(), "[]");
 }

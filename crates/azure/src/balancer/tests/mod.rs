@@ -48,13 +48,13 @@ const FRIEND: Ipv4Addr = Ipv4Addr::new(192, 0, 2, 9);
 const OBJECTION: &str = "safety check";
 
 /// A simulated subscription, and the rig that works on it.
-struct Site {
+struct AzureRig {
     cloud: AzureCloud,
     config: Value,
     rig: Rig,
 }
 
-impl Deref for Site {
+impl Deref for AzureRig {
     type Target = Rig;
 
     fn deref(&self) -> &Rig {
@@ -62,13 +62,13 @@ impl Deref for Site {
     }
 }
 
-impl DerefMut for Site {
+impl DerefMut for AzureRig {
     fn deref_mut(&mut self) -> &mut Rig {
         &mut self.rig
     }
 }
 
-impl Site {
+impl AzureRig {
     async fn start(corpus: &Corpus) -> Self {
         let (cloud, machines, config) = corpus.start().await;
         let intent = ServiceIntent {
@@ -83,9 +83,9 @@ impl Site {
 
     /// With one Node, which saves writes.
     async fn small() -> Self {
-        let mut site = Self::start(&BY_INTERFACE).await;
-        site.edit_nodes(|nodes| nodes.retain(|node| &*node.name == "plain-0"));
-        site
+        let mut azure = Self::start(&BY_INTERFACE).await;
+        azure.edit_nodes(|nodes| nodes.retain(|node| &*node.name == "plain-0"));
+        azure
     }
 
     /// As if the write of the status had not happened yet.

@@ -7,7 +7,7 @@ use kubemoor_sim::{Balancing, CallKind, Placement, Pool};
 use serde_json::{Value, json};
 
 use super::{
-    Site,
+    AzureRig,
     corpus::{BY_ADDRESS, BY_INTERFACE, Corpus},
     node,
     peer::ID_START,
@@ -36,26 +36,26 @@ pub(super) fn fixture(corpus: &Corpus) -> (Vec<Service>, BTreeMap<String, Value>
 #[tokio::test]
 async fn what_upstream_built_is_adopted_without_a_write_and_can_be_deleted() {
     for corpus in [&BY_INTERFACE, &BY_ADDRESS] {
-        let mut site = Site::start(corpus).await;
-        let (before, (services, resources)) = (site.cloud.balancer_resources(), fixture(corpus));
+        let mut azure = AzureRig::start(corpus).await;
+        let (before, (services, resources)) = (azure.cloud.balancer_resources(), fixture(corpus));
         for (name, resource) in resources {
-            site.cloud.set_resource(&name, resource);
+            azure.cloud.set_resource(&name, resource);
         }
         services
             .iter()
-            .for_each(|service| site.put(service.clone()));
-        site.settle().await;
-        assert_eq!(site.count(CallKind::Write), 0);
-        site.assert_all_served();
-        assert!(site.count(CallKind::Read) <= 20);
+            .for_each(|service| azure.put(service.clone()));
+        azure.settle().await;
+        assert_eq!(azure.count(CallKind::Write), 0);
+        azure.assert_all_served();
+        assert!(azure.count(CallKind::Read) <= 20);
         for service in &services {
             assert_eq!(
-                site.intent.services[&service.subject()].service.ingress,
+                azure.intent.services[&service.subject()].service.ingress,
                 service.ingress
             );
         }
-        site.delete_all().await;
-        let after = site.cloud.balancer_resources();
+        azure.delete_all().await;
+        let after = azure.cloud.balancer_resources();
         assert!(after.keys().eq(before.keys()), "{:?}", after.keys());
         let rules = &after["cluster-rg/networkSecurityGroups/nsg"]["properties"]["securityRules"];
         assert_eq!(rules.as_array(), Some(&Vec::new()));
@@ -69,21 +69,23 @@ async fn a_small_cluster_of_upstreams_is_adopted_without_a_write() {
     let text = read("fixtures/small-cluster.json")
         .replace(&format!("{group}/providers/Microsoft.Network"), ID_START);
     let recorded: Value = serde_json::from_str(&text).unwrap();
-    let mut site = Site::start(&BY_INTERFACE).await;
-    let mut machines = site
+    let mut azure = AzureRig::start(&BY_INTERFACE).await;
+    let mut machines = azure
         .cloud
         .add_vms(&Pool::new("pool", Placement::Uniform), 2);
     machines.extend(
-        site.cloud
+        azure
+            .cloud
             .add_vms(&Pool::new("vm", Placement::Standalone), 1),
     );
-    site.edit_nodes(|nodes| *nodes = machines.iter().map(node).collect());
+    azure.edit_nodes(|nodes| *nodes = machines.iter().map(node).collect());
     for (id, resource) in recorded["resources"].as_object().unwrap() {
         if let Some(name) = id
             .strip_prefix(ID_START)
             .filter(|name| !name.starts_with("/networkInterfaces"))
         {
-            site.cloud
+            azure
+                .cloud
                 .set_resource(&format!("cluster-rg{name}"), resource.clone());
         }
     }
@@ -95,47 +97,47 @@ async fn a_small_cluster_of_upstreams_is_adopted_without_a_write() {
         "machine/pool000001",
         "machine/vm-0",
     ] {
-        site.cloud.set_resource(member, json!([pools, []]));
+        azure.cloud.set_resource(member, json!([pools, []]));
     }
     recorded["services"]
         .as_array()
         .unwrap()
         .iter()
-        .for_each(|object| site.put(service(object)));
-    site.settle().await;
-    site.assert_all_served();
-    assert_eq!(site.count(CallKind::Write), 0);
-    assert_eq!(site.ingress("internal"), ["10.224.0.7"]);
+        .for_each(|object| azure.put(service(object)));
+    azure.settle().await;
+    azure.assert_all_served();
+    assert_eq!(azure.count(CallKind::Write), 0);
+    assert_eq!(azure.ingress("internal"), ["10.224.0.7"]);
 }
 
 #[tokio::test]
 async fn we_build_what_upstream_builds() {
     for corpus in [&BY_INTERFACE, &BY_ADDRESS] {
-        let mut site = Site::start(corpus).await;
+        let mut azure = AzureRig::start(corpus).await;
         let (services, resources) = fixture(corpus);
         for (age, service) in (0..).zip(&services) {
             let created = jiff::Timestamp::from_second(age).ok();
-            site.put(Service {
+            azure.put(Service {
                 ingress: Vec::new(),
                 created,
                 ..service.clone()
             });
         }
-        let listed = site.planned().await.unwrap();
-        site.settle().await;
-        site.assert_all_served();
+        let listed = azure.planned().await.unwrap();
+        azure.settle().await;
+        azure.assert_all_served();
         let outline = |changes: &[Change]| {
             BTreeSet::from_iter(changes.iter().map(|change| {
                 format!("{:?} {} {}", change.action, change.resource, change.subject)
             }))
         };
-        let (listed, made) = (outline(&listed), outline(&site.applied));
+        let (listed, made) = (outline(&listed), outline(&azure.applied));
         assert_eq!(Vec::from_iter(listed.symmetric_difference(&made)), [""; 0]);
 
         let built = services
             .iter()
-            .map(|service| &*site.intent.services[&service.subject()].service);
-        let ours = facts(&site.cloud.balancer_resources(), built);
+            .map(|service| &*azure.intent.services[&service.subject()].service);
+        let ours = facts(&azure.cloud.balancer_resources(), built);
         let theirs = facts(&resources, services.iter());
         let (extra, lacking) = (
             Vec::from_iter(ours.difference(&theirs)),

@@ -11,7 +11,7 @@ use kubemoor_sim::{AzureCloud, Balancing, CallKind, Cloud, Machine};
 use serde_json::{Value, json};
 
 use super::{
-    Site,
+    AzureRig,
     corpus::{BY_ADDRESS, BY_INTERFACE, Corpus, addresses},
     service,
 };
@@ -173,30 +173,36 @@ fn in_order(cloud: &AzureCloud) -> Value {
 
 async fn hand_back(corpus: &Corpus) -> Result<()> {
     let peer = Tools::upstream("azure")?;
-    let mut site = Site::start(corpus).await;
+    let mut azure = AzureRig::start(corpus).await;
     let (lab, api) = cluster(corpus, &corpus.start().await.1).await?;
     let services = read_services(corpus, &api).await?;
-    services.iter().for_each(|object| site.put(service(object)));
-    site.settle().await;
-    site.assert_all_served();
+    services
+        .iter()
+        .for_each(|object| azure.put(service(object)));
+    azure.settle().await;
+    azure.assert_all_served();
     for name in services
         .iter()
         .filter_map(|object| object["metadata"]["name"].as_str())
     {
-        let ingress = Vec::from_iter(site.ingress(name).iter().map(|ip| json!({"ip": ip})));
+        let ingress = Vec::from_iter(azure.ingress(name).iter().map(|ip| json!({"ip": ip})));
         let patch = Patch::Merge(json!({"status": {"loadBalancer": {"ingress": ingress}}}));
         api.patch_status(name, &Default::default(), &patch).await?;
     }
-    site.restart();
-    let built = in_order(&site.cloud);
-    run_upstream(&peer, &lab, &site.cloud, &site.config, services.len()).await?;
+    azure.restart();
+    let built = in_order(&azure.cloud);
+    run_upstream(&peer, &lab, &azure.cloud, &azure.config, services.len()).await?;
     // Upstream rewrites a security group whose rules come back with empty lists. As it changes
     // nothing by that, its own restart would make the same writes.
-    ensure!(in_order(&site.cloud) == built, "upstream changed something");
-    let log = site.cloud.server().log();
-    let rewrites = log.count_of("NetworkSecurityGroups_CreateOrUpdate");
     ensure!(
-        site.count(CallKind::Write) == rewrites,
+        in_order(&azure.cloud) == built,
+        "upstream changed something"
+    );
+    let log = azure.cloud.server().log();
+    let rewrites = log.count_of("NetworkSecurityGroups_CreateOrUpdate");
+    eprintln!("upstream wrote the security group back unchanged {rewrites} times");
+    ensure!(
+        azure.count(CallKind::Write) == rewrites,
         "{:?}",
         log.summary()
     );
@@ -213,4 +219,24 @@ async fn upstream_takes_back_pools_by_interface_unchanged() -> Result<()> {
 #[tokio::test]
 async fn upstream_takes_back_pools_by_address_unchanged() -> Result<()> {
     hand_back(&BY_ADDRESS).await
+}
+
+#[needs("upstream")]
+#[tokio::test]
+async fn upstream_is_taken_over_without_a_write() -> Result<()> {
+    let peer = Tools::upstream("azure")?;
+    for corpus in [&BY_ADDRESS, &BY_INTERFACE] {
+        let mut azure = AzureRig::start(corpus).await;
+        let (lab, api) = cluster(corpus, &corpus.start().await.1).await?;
+        let count = corpus.services().len();
+        run_upstream(&peer, &lab, &azure.cloud, &azure.config, count).await?;
+        for object in read_services(corpus, &api).await? {
+            azure.put(service(&object));
+        }
+        azure.restart();
+        azure.settle().await;
+        azure.assert_all_served();
+        assert_eq!(azure.count(CallKind::Write), 0, "{:#?}", azure.applied);
+    }
+    Ok(())
 }

@@ -8,34 +8,36 @@ use super::*;
 
 #[tokio::test]
 async fn a_shared_address_outlives_its_first_service() {
-    let mut site = Site::start(&BY_INTERFACE).await;
-    let before = site.cloud.balancer_resources();
-    site.want("owner", "TCP/80");
-    site.settle().await;
-    let address = site.ingress("owner").remove(0);
-    site.want("guest", &format!("TCP/443 ip={address}"));
-    site.want("rival", &format!("TCP/80 ip={address}"));
-    site.settle().await;
-    assert_eq!(site.ports("guest"), [80, 443]);
-    assert!(site.refusal("rival").contains("port 80"));
-    site.delete("rival");
-    site.delete("owner");
-    site.settle().await;
-    assert_eq!(site.ports("guest"), [443]);
+    let mut azure = AzureRig::start(&BY_INTERFACE).await;
+    let before = azure.cloud.balancer_resources();
+    azure.want("owner", "TCP/80");
+    azure.settle().await;
+    let address = azure.ingress("owner").remove(0);
+    azure.want("guest", &format!("TCP/443 ip={address}"));
+    azure.want("rival", &format!("TCP/80 ip={address}"));
+    azure.settle().await;
+    assert_eq!(azure.ports("guest"), [80, 443]);
+    assert!(azure.refusal("rival").contains("port 80"));
+    azure.delete("rival");
+    azure.delete("owner");
+    azure.settle().await;
+    assert_eq!(azure.ports("guest"), [443]);
     assert!(
-        site.balancers
+        azure
+            .balancers
             .provider
-            .leftovers(&site.intent)
+            .leftovers(&azure.intent)
             .await
             .unwrap()
             .is_empty()
     );
     let forgotten = ServiceIntent {
         services: Default::default(),
-        ..site.intent.clone()
+        ..azure.intent.clone()
     };
     assert_eq!(
-        site.balancers
+        azure
+            .balancers
             .provider
             .leftovers(&forgotten)
             .await
@@ -43,26 +45,26 @@ async fn a_shared_address_outlives_its_first_service() {
             .len(),
         4
     );
-    site.delete_all().await;
-    site.assert_resources(&before);
+    azure.delete_all().await;
+    azure.assert_resources(&before);
 }
 
 #[tokio::test]
 async fn what_is_not_ours_survives() {
-    let mut site = Site::start(&BY_INTERFACE).await;
-    site.want("theirs", "TCP/80");
-    site.intent.cluster_name = "neighbour".into();
-    let nodes = std::mem::take(&mut site.intent.nodes);
-    site.settle().await;
-    site.intent = ServiceIntent {
+    let mut azure = AzureRig::start(&BY_INTERFACE).await;
+    azure.want("theirs", "TCP/80");
+    azure.intent.cluster_name = "neighbour".into();
+    let nodes = std::mem::take(&mut azure.intent.nodes);
+    azure.settle().await;
+    azure.intent = ServiceIntent {
         cluster_name: "kubernetes".into(),
         nodes,
         ..Default::default()
     };
-    site.want("first", "TCP/22");
-    site.settle().await;
+    azure.want("first", "TCP/22");
+    azure.settle().await;
 
-    let mut resources = site.cloud.balancer_resources();
+    let mut resources = azure.cloud.balancer_resources();
     let append = |list: &mut Value, item| list.as_array_mut().unwrap().push(item);
     let link = |path: &str| json!({"id": format!("{ID_START}/{path}")});
     let mut balancer = resources.remove(BALANCER).unwrap();
@@ -82,25 +84,25 @@ async fn what_is_not_ours_survives() {
         &mut parts["outboundRules"],
         json!({"name": "egress", "properties": outbound}),
     );
-    site.cloud.set_resource(BALANCER, balancer);
+    azure.cloud.set_resource(BALANCER, balancer);
     let mut group = resources.remove(GROUP).unwrap();
     let mut rule = group["properties"]["securityRules"][1].clone();
     (rule["name"], rule["properties"]["priority"]) = (json!("office"), json!(502));
     append(&mut group["properties"]["securityRules"], rule);
-    site.cloud.set_resource(GROUP, group);
+    azure.cloud.set_resource(GROUP, group);
 
-    let before = site.cloud.balancer_resources();
-    site.want("web", "TCP/80");
-    site.want("lodger", "TCP/443 azure-pip-name=by-name");
-    site.settle().await;
-    site.assert_all_served();
-    site.delete("web");
-    site.delete("lodger");
-    site.settle().await;
-    site.assert_resources(&before);
+    let before = azure.cloud.balancer_resources();
+    azure.want("web", "TCP/80");
+    azure.want("lodger", "TCP/443 azure-pip-name=by-name");
+    azure.settle().await;
+    azure.assert_all_served();
+    azure.delete("web");
+    azure.delete("lodger");
+    azure.settle().await;
+    azure.assert_resources(&before);
 
-    site.delete_all().await;
-    let after = site.cloud.balancer_resources();
+    azure.delete_all().await;
+    let after = azure.cloud.balancer_resources();
     assert_eq!(
         after[BALANCER]["properties"]["outboundRules"],
         before[BALANCER]["properties"]["outboundRules"]
@@ -116,38 +118,38 @@ async fn what_is_not_ours_survives() {
 
 #[tokio::test]
 async fn the_ip_of_a_namesake_in_a_cluster_of_the_same_name_is_left_alone() {
-    let mut site = Site::small().await;
+    let mut azure = AzureRig::small().await;
     let name = "ips/publicIPAddresses/far";
-    let mut ip = site.cloud.balancer_resources().remove(name).unwrap();
+    let mut ip = azure.cloud.balancer_resources().remove(name).unwrap();
     ip["tags"] =
         json!({"k8s-azure-service": "default/web", "k8s-azure-cluster-name": "kubernetes"});
     ip["properties"]["ipConfiguration"] = json!({"id": "/their/frontend"});
-    site.cloud.set_resource(name, ip);
-    let before = site.cloud.balancer_resources();
-    site.want("web", "TCP/80 azure-load-balancer-resource-group=ips");
-    site.settle().await;
-    site.delete_all().await;
-    site.assert_resources(&before);
+    azure.cloud.set_resource(name, ip);
+    let before = azure.cloud.balancer_resources();
+    azure.want("web", "TCP/80 azure-load-balancer-resource-group=ips");
+    azure.settle().await;
+    azure.delete_all().await;
+    azure.assert_resources(&before);
 }
 
 #[tokio::test]
 async fn a_port_that_changes_hands_is_never_open_to_its_old_sources() {
-    let mut site = Site::small().await;
-    let address = site.address_of("by-name");
-    site.want("a", "TCP/80 azure-pip-name=by-name");
-    site.settle().await;
-    site.want("a", "TCP/81 azure-pip-name=by-name");
-    site.want("b", "TCP/80 azure-pip-name=by-name range=192.0.2.0/24");
-    let has_rule = |site: &Site| {
-        let base = site.intent.services[&subject("b")].service.balancer_name();
-        let balancer = &site.cloud.balancer_resources()["cluster-rg/loadBalancers/kubernetes"];
+    let mut azure = AzureRig::small().await;
+    let address = azure.address_of("by-name");
+    azure.want("a", "TCP/80 azure-pip-name=by-name");
+    azure.settle().await;
+    azure.want("a", "TCP/81 azure-pip-name=by-name");
+    azure.want("b", "TCP/80 azure-pip-name=by-name range=192.0.2.0/24");
+    let has_rule = |azure: &AzureRig| {
+        let base = azure.intent.services[&subject("b")].service.balancer_name();
+        let balancer = &azure.cloud.balancer_resources()["cluster-rg/loadBalancers/kubernetes"];
         balancer.to_string().contains(&format!("{base}-TCP-80"))
     };
-    while !site.run(1).await {
-        assert!(!(has_rule(&site) && site.cloud.admits(STRANGER, &address, 80)));
+    while !azure.run(1).await {
+        assert!(!(has_rule(&azure) && azure.cloud.admits(STRANGER, &address, 80)));
     }
-    site.assert_all_served();
-    assert!(site.cloud.admits(FRIEND, &address, 80) && site.cloud.admits(STRANGER, &address, 81));
+    azure.assert_all_served();
+    assert!(azure.cloud.admits(FRIEND, &address, 80) && azure.cloud.admits(STRANGER, &address, 81));
 }
 
 const NAMES: [&str; 4] = ["open-0", "open-1", "guarded-0", "guarded-1"];
@@ -172,14 +174,14 @@ const RANGES: [&str; 2] = ["range=192.0.2.0/24", "range=198.51.100.0/24"];
 
 /// Services change at random, half-way through their writes.
 #[tokio::test]
-async fn no_history_opens_a_guarded_service_or_leaves_anything() {
+async fn no_history_opens_a_limited_service_or_leaves_anything() {
     futures::future::join_all((0..6).map(walk)).await;
 }
 
 async fn walk(seed: u64) {
-    let (mut site, mut random) = (Site::small().await, Rng::with_seed(seed));
-    site.cloud.server().keep_answers();
-    let (mut story, mut theirs) = (format!("seed {seed}:"), site.cloud.belongings());
+    let (mut azure, mut random) = (AzureRig::small().await, Rng::with_seed(seed));
+    azure.cloud.server().keep_answers();
+    let (mut story, mut theirs) = (format!("seed {seed}:"), azure.cloud.belongings());
     for _ in 0..40 {
         let (name, choice) = (random.choice(NAMES).unwrap(), random.u8(..10));
         story += &format!("\n{choice} {name} ");
@@ -192,15 +194,15 @@ async fn walk(seed: u64) {
                 };
                 let words = [&PLACES[..], &PORTS, &EXTRAS, ranges];
                 let words = words.map(|list| *random.choice(list).unwrap()).join(" ");
-                site.want(name, &words);
+                azure.want(name, &words);
                 story += &words;
             }
-            5 if site.intent.services.contains_key(&subject(name)) => site.delete(name),
-            6 => site.restart(),
+            5 if azure.intent.services.contains_key(&subject(name)) => azure.delete(name),
+            6 => azure.restart(),
             7 => {
-                assert_eq!(site.cloud.belongings(), theirs, "{story}");
-                story += &site.cloud.meddle(random.u64(..));
-                theirs = site.cloud.belongings();
+                assert_eq!(azure.cloud.belongings(), theirs, "{story}");
+                story += &azure.cloud.meddle(random.u64(..));
+                theirs = azure.cloud.belongings();
             }
             8 => {
                 let stale = Effect::Stale(Duration::from_secs(60));
@@ -212,25 +214,25 @@ async fn walk(seed: u64) {
                 story += &format!("{effect:?}");
                 let times = if kind == CallKind::Read { 20 } else { 1 };
                 let fault = Fault::new(effect).on_kind(kind).times(times);
-                site.cloud.server().inject(fault);
+                azure.cloud.server().inject(fault);
             }
             _ => {}
         }
         for _ in 0..random.u8(..4) {
-            site.run(1).await;
-            story.extend(site.applied.iter().map(|change| format!("\n    {change}")));
-            assert_eq!(exposed(&site), [""; 0], "{story}");
+            azure.run(1).await;
+            story.extend(azure.applied.iter().map(|change| format!("\n    {change}")));
+            assert_eq!(exposed(&azure), [""; 0], "{story}");
         }
     }
-    site.cloud.server().clear_faults();
-    site.settle().await;
-    site.settle().await;
+    azure.cloud.server().clear_faults();
+    azure.settle().await;
+    azure.settle().await;
     assert_eq!(
-        (site.applied.len(), &site.errors[..]),
+        (azure.applied.len(), &azure.errors[..]),
         (0, &[][..]),
         "{story}"
     );
-    for status in site.reports.values().map(|report| &report.status) {
+    for status in azure.reports.values().map(|report| &report.status) {
         let is_clash =
             matches!(status, ServiceStatus::Refused(why) if why.message.contains("is taken"));
         assert!(
@@ -238,19 +240,19 @@ async fn walk(seed: u64) {
             "{status:?} {story}"
         );
     }
-    site.delete_all().await;
-    assert_eq!(site.cloud.held_for_services(), [""; 0], "{story}");
-    assert_eq!(site.cloud.belongings(), theirs, "{story}");
+    azure.delete_all().await;
+    assert_eq!(azure.cloud.held_for_services(), [""; 0], "{story}");
+    assert_eq!(azure.cloud.belongings(), theirs, "{story}");
 }
 
-/// The rules of guarded Services that a stranger can reach.
-fn exposed(site: &Site) -> Vec<String> {
-    let resources = site.cloud.balancer_resources();
+/// The rules of source-limited Services that a stranger can reach.
+fn exposed(azure: &AzureRig) -> Vec<String> {
+    let resources = azure.cloud.balancer_resources();
     let Some(balancer) = resources.get("cluster-rg/loadBalancers/kubernetes") else {
         return Vec::new();
     };
     let parts = |kind: &str| balancer["properties"][kind].as_array().unwrap().iter();
-    let guarded = [NAMES[2], NAMES[3]].map(|name| format!("{:x}", md5::compute(name)));
+    let limited = [NAMES[2], NAMES[3]].map(|name| format!("{:x}", md5::compute(name)));
     let is_exposed = |rule: &&serde_json::Value| {
         let (name, rule) = (rule["name"].as_str().unwrap(), &rule["properties"]);
         let link = rule["frontendIPConfiguration"]["id"].as_str().unwrap();
@@ -261,8 +263,8 @@ fn exposed(site: &Site) -> Vec<String> {
         let ip = &resources[&format!("{}/publicIPAddresses/{}", ip[4], ip[8])];
         let address = ip["properties"]["ipAddress"].as_str().unwrap();
         let port = rule["frontendPort"].as_u64().unwrap() as u16;
-        guarded.iter().any(|uid| name.contains(&uid[..31]))
-            && site.cloud.admits(STRANGER, address, port)
+        limited.iter().any(|uid| name.contains(&uid[..31]))
+            && azure.cloud.admits(STRANGER, address, port)
     };
     let rules = parts("loadBalancingRules").filter(is_exposed);
     rules.map(|rule| rule["name"].to_string()).collect()

@@ -1,6 +1,8 @@
 //! The plans and the writes for the recorded corpora, as stored in `fixtures/snapshots/`. With
 //! `KUBEMOOR_RECORD` set, the test rewrites them.
 
+use kubemoor_rig::Snapshot;
+
 use super::{oracle::fixture, *};
 
 /// The simulator, or the order of writes, decides these fields.
@@ -9,44 +11,35 @@ const UNSTABLE: [&str; 4] = ["etag", "provisioningState", "priority", "resourceG
 #[tokio::test]
 async fn plans_and_writes_are_as_stored() {
     for corpus in [&BY_INTERFACE, &BY_ADDRESS] {
-        let mut site = Site::start(corpus).await;
+        let mut azure = AzureRig::start(corpus).await;
         for (age, service) in (0..).zip(fixture(corpus).0) {
-            site.put(Service {
+            azure.put(Service {
                 ingress: Vec::new(),
                 created: jiff::Timestamp::from_second(age).ok(),
                 ..service
             });
         }
-        let listed = site.planned().await.unwrap();
-        site.settle().await;
-        site.assert_all_served();
-        let aliases = Aliases::of(&site);
+        let listed = azure.planned().await.unwrap();
+        azure.settle().await;
+        azure.assert_all_served();
+        let aliases = Aliases::of(&azure);
         compare(corpus, "build-plan", plan(&listed, &aliases));
-        compare(corpus, "build-writes", writes(&site.cloud, &aliases));
-        site.cloud.server().log().reset();
-        site.rig.delete_all();
-        let listed = site.planned().await.unwrap();
-        site.delete_all().await;
+        compare(corpus, "build-writes", writes(&azure.cloud, &aliases));
+        azure.cloud.server().log().reset();
+        azure.rig.delete_all();
+        let listed = azure.planned().await.unwrap();
+        azure.delete_all().await;
         compare(corpus, "delete-plan", plan(&listed, &aliases));
-        compare(corpus, "delete-writes", writes(&site.cloud, &aliases));
+        compare(corpus, "delete-writes", writes(&azure.cloud, &aliases));
     }
 }
 
 fn compare(corpus: &Corpus, name: &str, lines: BTreeSet<String>) {
-    let folder = concat!(env!("CARGO_MANIFEST_DIR"), "/fixtures/snapshots");
-    let path = format!("{folder}/{}-{name}.txt", corpus.name);
-    if std::env::var_os("KUBEMOOR_RECORD").is_some() {
-        let text = String::from_iter(lines.iter().map(|line| format!("{line}\n")));
-        std::fs::write(&path, text).unwrap();
-    }
-    let stored = std::fs::read_to_string(&path).unwrap();
-    let stored: BTreeSet<_> = stored.lines().map(str::to_owned).collect();
-    let new = Vec::from_iter(lines.difference(&stored));
-    let lost = Vec::from_iter(stored.difference(&lines));
-    assert!(
-        new.is_empty() && lost.is_empty(),
-        "{path}\nnew: {new:#?}\nlost: {lost:#?}"
+    let (snapshot, name) = (
+        Snapshot::from_iter(lines),
+        format!("{}-{name}.txt", corpus.name),
     );
+    (snapshot.assert_pinned(env!("CARGO_MANIFEST_DIR"), &name)).unwrap();
 }
 
 /// Readable stand-ins for the addresses that the simulator picks, and for names made from UIDs.
@@ -56,9 +49,9 @@ struct Aliases {
 }
 
 impl Aliases {
-    fn of(site: &Site) -> Self {
+    fn of(azure: &AzureRig) -> Self {
         let (mut addresses, mut names) = (BTreeMap::new(), Vec::new());
-        for Wanted { service, .. } in site.intent.services.values() {
+        for Wanted { service, .. } in azure.intent.services.values() {
             for address in service.ingress.iter().map(ToString::to_string) {
                 let family = if address.contains(':') { 6 } else { 4 };
                 let alias = format!("IPv{family} of {}", service.name);

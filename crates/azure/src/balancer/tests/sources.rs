@@ -1,64 +1,66 @@
 //! The security group lets in whom a Service allows, and nobody else.
 
+use kubemoor_model::services::Scheme;
+
 use super::*;
 
 #[tokio::test]
 async fn sources_are_shut_out_even_if_the_balancer_cannot_be_written() {
-    let mut site = Site::small().await;
-    site.want("web", "TCP/80");
-    site.settle().await;
+    let mut azure = AzureRig::small().await;
+    azure.want("web", "TCP/80");
+    azure.settle().await;
     let refusal = Fault::status(400).on_operation("LoadBalancers_CreateOrUpdate");
-    site.cloud.server().inject(refusal);
-    site.want("web", "TCP/80 TCP/443 range=192.0.2.0/24");
-    site.settle().await;
-    let admits = |source| site.cloud.admits(source, &site.ingress("web")[0], 80);
+    azure.cloud.server().inject(refusal);
+    azure.want("web", "TCP/80 TCP/443 range=192.0.2.0/24");
+    azure.settle().await;
+    let admits = |source| azure.cloud.admits(source, &azure.ingress("web")[0], 80);
     assert_eq!([FRIEND, STRANGER].map(admits), [true, false]);
 }
 
 #[tokio::test]
 async fn an_internal_service_forwards_only_once_others_are_denied() {
-    let mut site = Site::small().await;
+    let mut azure = AzureRig::small().await;
     let deny = "azure-deny-all-except-load-balancer-source-ranges=true";
-    site.want(
+    azure.want(
         "web",
         &format!("TCP/80 internal ip=10.224.200.9 range=10.1.0.0/16 {deny}"),
     );
-    while !site.run(1).await {
-        let ports = site.cloud.serving("10.224.200.9").unwrap().ports;
-        assert!(ports.is_empty() || site.security_rules().contains("deny-all"));
+    while !azure.run(1).await {
+        let ports = azure.cloud.serving("10.224.200.9").unwrap().ports;
+        assert!(ports.is_empty() || azure.security_rules().contains("deny-all"));
     }
-    assert_eq!(site.ports("web"), [80]);
+    assert_eq!(azure.ports("web"), [80]);
 }
 
 #[tokio::test]
 async fn a_nodes_old_address_leaves_the_security_group() {
-    let mut site = Site::small().await;
-    site.want("web", "TCP/80 azure-disable-load-balancer-floating-ip=true");
-    site.settle().await;
-    let old = format!("\"{}\"", site.intent.nodes[0].internal_ips[0]);
-    assert!(site.security_rules().contains(&old));
-    site.edit_nodes(|nodes| nodes[0].internal_ips[0] = [10, 224, 9, 9].into());
-    site.settle().await;
-    let rules = site.security_rules();
+    let mut azure = AzureRig::small().await;
+    azure.want("web", "TCP/80 azure-disable-load-balancer-floating-ip=true");
+    azure.settle().await;
+    let old = format!("\"{}\"", azure.intent.nodes[0].internal_ips[0]);
+    assert!(azure.security_rules().contains(&old));
+    azure.edit_nodes(|nodes| nodes[0].internal_ips[0] = [10, 224, 9, 9].into());
+    azure.settle().await;
+    let rules = azure.security_rules();
     assert!(rules.contains("10.224.9.9") && !rules.contains(&old));
 }
 
 #[tokio::test]
 async fn an_unknown_address_leaves_the_security_group_only_once_nothing_has_it() {
-    let mut site = Site::small().await;
-    site.want("web", "TCP/80 azure-disable-load-balancer-floating-ip=true");
-    site.settle().await;
-    let node = site.intent.nodes[0].clone();
+    let mut azure = AzureRig::small().await;
+    azure.want("web", "TCP/80 azure-disable-load-balancer-floating-ip=true");
+    azure.settle().await;
+    let node = azure.intent.nodes[0].clone();
     let address = format!("\"{}\"", node.internal_ips[0]);
-    site.edit_nodes(|nodes| drop(nodes.remove(0)));
-    site.restart();
-    site.settle().await;
-    assert!(site.security_rules().contains(&address));
+    azure.edit_nodes(|nodes| drop(nodes.remove(0)));
+    azure.restart();
+    azure.settle().await;
+    assert!(azure.security_rules().contains(&address));
 
-    site.cloud.delete_machine(&node.name).unwrap();
-    site.restart();
-    site.settle().await;
-    assert!(!site.security_rules().contains(&address));
+    azure.cloud.delete_machine(&node.name).unwrap();
+    azure.restart();
+    azure.settle().await;
+    assert!(!azure.security_rules().contains(&address));
 }
 
 #[tokio::test]
@@ -72,80 +74,118 @@ async fn a_service_that_is_refused_is_narrowed_and_never_widened() {
         ),
         (to_nodes, "azure-load-balancer-internal=True"),
     ] {
-        let mut site = Site::small().await;
-        site.want("web", &format!("TCP/80 {kind}"));
-        site.settle().await;
-        assert_eq!(site.admits("web"), [true, true]);
+        let mut azure = AzureRig::small().await;
+        azure.want("web", &format!("TCP/80 {kind}"));
+        azure.settle().await;
+        assert_eq!(azure.admits("web"), [true, true]);
         for (ranges, expected) in [
             ("range=203.0.113.0/24", [false, true]),
             ("range=192.0.2.0/24", [true, false]),
             ("", [true, false]),
         ] {
-            site.want("web", &format!("TCP/80 TCP/81 {kind} {fault} {ranges}"));
-            site.settle().await;
-            site.refusal("web");
-            assert_eq!(site.admits("web"), expected, "{fault} {ranges}");
-            assert_eq!(site.ports("web"), [80]);
-            assert!(!site.security_rules().contains("Internet"));
+            azure.want("web", &format!("TCP/80 TCP/81 {kind} {fault} {ranges}"));
+            azure.settle().await;
+            azure.refusal("web");
+            assert_eq!(azure.admits("web"), expected, "{fault} {ranges}");
+            assert_eq!(azure.ports("web"), [80]);
+            assert!(!azure.security_rules().contains("Internet"));
         }
     }
 }
 
 #[tokio::test]
 async fn a_refused_internal_service_gets_the_deny_rule_that_it_asks_for() {
-    let mut site = Site::small().await;
-    let sources = |site: &Site| {
-        site.report("web")
+    let mut azure = AzureRig::small().await;
+    let sources = |azure: &AzureRig| {
+        azure
+            .report("web")
             .exposure
             .clone()
             .unwrap()
             .sources
             .to_string()
     };
-    site.want("web", "TCP/80 internal");
-    site.settle().await;
-    assert_eq!(sources(&site), "VirtualNetwork");
+    azure.want("web", "TCP/80 internal");
+    azure.settle().await;
+    assert_eq!(sources(&azure), "VirtualNetwork");
     let deny = "azure-deny-all-except-load-balancer-source-ranges=true";
-    site.want(
+    azure.want(
         "web",
         &format!("TCP/80 internal range=10.1.0.0/16 {deny} azure-pls-create=true"),
     );
-    site.settle().await;
-    assert_eq!(sources(&site), "10.1.0.0/16");
-    assert!(site.security_rules().contains("deny-all"));
+    azure.settle().await;
+    assert_eq!(sources(&azure), "10.1.0.0/16");
+    assert!(azure.security_rules().contains("deny-all"));
 }
 
 #[tokio::test]
 async fn sources_are_shut_out_even_if_the_ip_cannot_be_written() {
-    let mut site = Site::small().await;
-    site.want("web", "TCP/80");
-    site.settle().await;
-    site.want(
+    let mut azure = AzureRig::small().await;
+    azure.want("web", "TCP/80");
+    azure.settle().await;
+    azure.want(
         "web",
         "TCP/80 range=192.0.2.0/24 azure-dns-label-name=No_Good",
     );
-    site.settle().await;
-    assert_eq!((site.errors.len(), site.admits("web")), (1, [true, false]));
+    azure.settle().await;
+    assert_eq!(
+        (azure.errors.len(), azure.admits("web")),
+        (1, [true, false])
+    );
 }
 
 #[tokio::test]
 async fn the_report_counts_the_rules_that_someone_else_wrote() {
-    let mut site = Site::small().await;
-    site.want("web", "TCP/80 range=192.0.2.0/24");
-    site.settle().await;
+    let mut azure = AzureRig::small().await;
+    azure.want("web", "TCP/80 range=192.0.2.0/24");
+    azure.settle().await;
     for (priority, access, source, expected) in [
         (300, "Allow", "*", [true, true]),
         (200, "Deny", "*", [false, false]),
         (100, "Allow", "203.0.113.9", [false, true]),
     ] {
-        let mut group = site.cloud.balancer_resources().remove(GROUP).unwrap();
+        let mut group = azure.cloud.balancer_resources().remove(GROUP).unwrap();
         let rule = json!({"name": format!("office-{priority}"), "properties": {
             "priority": priority, "access": access, "direction": "Inbound", "protocol": "*",
             "sourceAddressPrefix": source, "destinationAddressPrefix": "*", "destinationPortRange": "1-1024",
         }});
         (group["properties"]["securityRules"].as_array_mut().unwrap()).push(rule);
-        site.cloud.set_resource(GROUP, group);
-        site.settle().await;
-        assert_eq!(site.admits("web"), expected);
+        azure.cloud.set_resource(GROUP, group);
+        azure.settle().await;
+        assert_eq!(azure.admits("web"), expected);
+    }
+}
+
+#[tokio::test]
+async fn each_report_of_the_corpus_says_what_the_simulator_lets_through() {
+    for corpus in [&BY_INTERFACE, &BY_ADDRESS] {
+        let (mut azure, (services, _)) = (AzureRig::start(corpus).await, oracle::fixture(corpus));
+        for service in &services {
+            azure.put(Service {
+                ingress: Vec::new(),
+                ..service.clone()
+            });
+        }
+        azure.settle().await;
+        let mut verdicts = BTreeSet::new();
+        for service in &services {
+            let (name, report) = (&service.name, azure.report(&service.name));
+            let members = report.backends.as_ref().unwrap().members();
+            let members = BTreeSet::from_iter(members.map(|node| node.name.to_string()));
+            assert_eq!(Vec::from_iter(members), azure.backends(name), "{name}");
+            // The simulator's clients use TCP over IPv4, and come from the Internet.
+            let is_tcp_80 = |it: &ServicePort| (it.protocol, it.port) == (Protocol::Tcp, 80);
+            if report.exposure.as_ref().unwrap().scheme == Scheme::Public
+                && service.families == [IpFamily::V4]
+                && service.ports.iter().any(is_tcp_80)
+                && azure.ports(name).contains(&80)
+            {
+                verdicts.insert(azure.admits(name));
+            }
+        }
+        assert_eq!(
+            Vec::from_iter(verdicts),
+            [[false, false], [true, false], [true, true]]
+        );
     }
 }

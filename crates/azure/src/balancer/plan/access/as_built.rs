@@ -97,12 +97,8 @@ impl<'a> Planner<'a> {
             if ports.remove(&("*", 0)) {
                 ports.extend(&access.ports);
             }
-            desired.add(
-                input,
-                access.rules(flow.family, &ports),
-                &addresses,
-                !flow.floats,
-            );
+            let rules = access.rules(flow.family, &ports);
+            desired.add(input, rules, &addresses, !flow.floats);
         }
         for rule in present {
             let is_too_wide = is_too_wide(rule);

@@ -28,7 +28,7 @@ pub(super) struct Desired<'a> {
 pub(super) struct DesiredRule<'a> {
     pub(super) properties: Value,
     pub(super) destinations: BTreeMap<String, Vec<&'a ServiceInput<'a>>>,
-    /// It is for a Service without floating IP, so any backend may stay in it.
+    /// The rule serves a Service without floating IP, so any backend's address may stay in it.
     pub(super) admits_nodes: bool,
 }
 
@@ -57,10 +57,7 @@ impl<'a> Desired<'a> {
 impl<'a> Planner<'a> {
     pub(super) fn desired(&self, states: &[&ServiceState<'a>], owners: &Owners) -> Desired<'a> {
         let mut desired = Desired::default();
-        for ServiceState {
-            input, families, ..
-        } in states
-        {
+        for (input, families) in states.iter().map(|it| (it.input, &it.families)) {
             let Some(spec) = input.spec else { continue };
             for family in FAMILIES {
                 let own = families.iter().filter(|it| it.asked.family == family);
@@ -78,11 +75,7 @@ impl<'a> Planner<'a> {
             }
         }
         let deciding = BTreeSet::from_iter(states.iter().map(|state| state.input.subject));
-        for input in self
-            .inputs
-            .iter()
-            .filter(|it| !deciding.contains(it.subject))
-        {
+        for input in (self.inputs.iter()).filter(|it| !deciding.contains(it.subject)) {
             self.follow_as_built(input, owners, &mut desired);
         }
         desired
@@ -126,7 +119,7 @@ impl<'a> DesiredRule<'a> {
         changes.into_values().collect()
     }
 
-    /// Makes a rule say what its name stands for, and has it written again if that failed.
+    /// Undoes someone's edit of a rule, or has the rule written again if the last write failed.
     pub(super) fn repair(&self, id: &str, rule: &mut Value, group: Progress) -> Option<Change> {
         let differences = conform(rule, &self.properties);
         if !differences.is_empty() {

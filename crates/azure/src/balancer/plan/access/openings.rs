@@ -44,17 +44,13 @@ impl<'a> Openings<'a> {
     ) -> Option<Blocker> {
         let spec = input.spec.filter(|spec| spec.access.is_limited())?;
         if self.is_being_written {
-            return Some(Blocker::Waiting(
-                "the security group is being written".into(),
-            ));
+            let why = "the security group is being written";
+            return Some(Blocker::Waiting(why.into()));
         }
-        let mut present = self
-            .rules
-            .iter()
-            .filter(|rule| match input.basics.floating_ip {
-                true => address.is_some_and(|address| rule.destinations.contains(address)),
-                false => !rule.destinations.is_disjoint(&self.node_addresses),
-            });
+        let mut present = (self.rules.iter()).filter(|rule| match input.basics.floating_ip {
+            true => address.is_some_and(|address| rule.destinations.contains(address)),
+            false => !rule.destinations.is_disjoint(&self.node_addresses),
+        });
         // By default a group lets in the whole virtual network.
         let deny = deny_rule(family);
         if (spec.scheme == Scheme::Internal
@@ -64,10 +60,8 @@ impl<'a> Openings<'a> {
         {
             return Some(Blocker::Waiting(format!("{deny} lacks its address")));
         }
-        let (rule, wanted) = (
-            &listener.properties,
-            spec.access.rules(family, &spec.access.ports),
-        );
+        let rule = &listener.properties;
+        let wanted = spec.access.rules(family, &spec.access.ports);
         let port = rule["backendPort"].as_u64().filter(|port| *port != 0)?;
         let ports = Ports::from([(transport(rule["protocol"].text()), port)]);
         let is_unwanted = |rule: &SecurityRule| wanted.iter().all(|(name, _)| name != rule.name);

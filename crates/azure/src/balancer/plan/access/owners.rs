@@ -24,8 +24,8 @@ pub(super) struct Owners<'a> {
     /// The owners of each address that a Service has or had.
     by_address: BTreeMap<String, RuleOwners<'a>>,
     on_nodes: RuleOwners<'a>,
-    /// The Node at each address, and whether it may be a backend. One that is long gone is named
-    /// for its address, and one that is held is `None`.
+    /// The Node at each address, and whether it may be a backend. A free address stands for its
+    /// unknown Node. A Node that is backing off is `None`, so that its entries stay.
     nodes: BTreeMap<String, (Option<Subject>, bool)>,
 }
 
@@ -33,19 +33,13 @@ impl<'a> Planner<'a> {
     pub(super) fn owners(&self, states: &[&ServiceState<'a>]) -> Owners<'a> {
         let (mut owners, held_by) = (Owners::default(), self.ips_by_holder());
         let both_ends = |it: &Forwarding| [(it.protocol, it.frontend_port), (it.protocol, it.port)];
-        for ServiceState {
-            input, families, ..
-        } in states
-        {
+        for (input, families) in states.iter().map(|it| (it.input, &it.families)) {
             let (service, basics) = (input.service, input.basics);
             let mut own = BTreeSet::from_iter(published(service));
             own.extend(families.iter().filter_map(|family| family.address.clone()));
             own.extend(basics.additional_ips.iter().map(ToString::to_string));
-            let held = held_by
-                .get(&*service.qualified_name())
-                .into_iter()
-                .flatten();
-            own.extend(held.filter_map(|ip| ip.address("ipAddress")));
+            let held = held_by.get(&*service.qualified_name()).into_iter();
+            own.extend(held.flatten().filter_map(|ip| ip.address("ipAddress")));
             let frontends = (self.cloud.balancers.values()).flat_map(|it| it.frontends_of(service));
             own.extend(frontends.filter_map(|frontend| self.cloud.address_of(frontend)));
             let (mut ports, mut node_ports) = (basics.ports.clone(), basics.node_ports.clone());
@@ -111,8 +105,8 @@ impl<'a> Owners<'a> {
         self.nodes.get(address).is_some_and(|(_, stays)| !stays)
     }
 
-    /// On whose behalf an entry goes that no Service wants: those whose ports it opens, else the
-    /// Node at that address, else all who have the address. With none, it stays.
+    /// The subjects on whose behalf an unwanted entry is removed: the Services whose ports it opens,
+    /// else the Node at that address, else all Services at it. With none, the entry stays.
     pub(super) fn of_unwanted(
         &self,
         rule: &SecurityRule,

@@ -12,7 +12,8 @@ use crate::balancer::{
 };
 
 impl Planner<'_> {
-    /// The IP for one family, which may have to be created. `None` while its namesake must go first.
+    /// The IP for one family, which may have to be created. It is `None` while an old IP must
+    /// be deleted first, because the Service asks for other IP tags.
     pub(super) fn choose_ip(
         &self,
         input: &ServiceInput,

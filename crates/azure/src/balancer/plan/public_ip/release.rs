@@ -17,10 +17,7 @@ impl Planner<'_> {
         let (held_by, mut edits) = (self.ips_by_holder(), Edits::new());
         let frontends = (self.cloud.balancers.values()).flat_map(|it| it.all(FRONTENDS));
         let in_use = BTreeSet::from_iter(frontends.map(Json::public_ip));
-        for ServiceState {
-            input, families, ..
-        } in states
-        {
+        for (input, families) in states.iter().map(|it| (it.input, &it.families)) {
             let name = input.service.qualified_name();
             let is_spare =
                 |ip: &&&Value| (families.iter().flat_map(|it| &it.ip)).all(|id| !ip["id"].is(id));

@@ -1,0 +1,165 @@
+//! Each Node's place in each pool: who is a member, who is to become one, and who can't.
+
+use std::{
+    collections::{BTreeMap, BTreeSet},
+    sync::Arc,
+};
+
+use kubemoor_model::{
+    ErrorClass, IpFamily, Subject,
+    services::{BackendNode, Backends, Membership, Scheme},
+};
+
+use super::{Planner, ServiceState, Step, published};
+use crate::balancer::{
+    FAMILIES,
+    names::pool_name,
+    resource::{Balancer, Json, POOLS, ResourceId, listed_addresses, member_ids, short_id},
+};
+
+/// One of the cluster's pools that is in use, or about to go.
+pub(super) struct Pool {
+    pub(super) scheme: Scheme,
+    pub(super) family: IpFamily,
+    pub(super) id: String,
+    /// What is written for each Node.
+    pub(super) decided: Backends,
+    /// What is reported for each Node: as `decided`, but blocked if Azure refuses its write.
+    pub(super) backends: Arc<Backends>,
+    /// Whether a new Service's address must wait for Nodes to join.
+    pub(super) is_filling: bool,
+    /// A write that Azure refuses, if no blocked Node tells of it.
+    pub(super) failure: Option<String>,
+    /// Whether its members may be written in this stage.
+    pub(super) is_writable: bool,
+    /// The Service on whose behalf its load balancer is about to be deleted.
+    pub(super) deleted_for: Option<Subject>,
+}
+
+impl Planner<'_> {
+    pub(super) fn pools(&self, states: &[ServiceState], balancer_steps: &[Step]) -> Vec<Pool> {
+        let (mut used, mut live) = (BTreeSet::new(), BTreeSet::new());
+        for wanted in self.intent.services.values().filter(|it| !it.leaving) {
+            for rule in self.cloud.forwardings(&wanted.service.balancer_name()) {
+                used.insert((rule.scheme, rule.family));
+                if published(&wanted.service).any(|address| Some(address) == rule.address) {
+                    live.insert((rule.scheme, rule.family));
+                }
+            }
+        }
+        for spec in states.iter().filter_map(|state| state.input.spec) {
+            used.extend(spec.families.iter().map(|it| (spec.scheme, it.family)));
+        }
+        // A change of members moves a balancer's ETag, and a machine can join all new pools in one
+        // write. So a pool that carries no traffic yet waits for the balancers' writes.
+        let is_quiet = balancer_steps.iter().all(|step| step.write.body.is_none())
+            && !(self.cloud.balancers.values()).any(Balancer::is_being_written);
+        let mut pools = Vec::new();
+        for balancer in self.cloud.balancers.values() {
+            let is_deletion = |it: &&Step| it.write.id == balancer.id && it.write.body.is_none();
+            let deletion =
+                (balancer_steps.iter().find(is_deletion)).and_then(|it| it.changes.last());
+            for family in FAMILIES {
+                let key = (balancer.scheme, family);
+                if (used.contains(&key) || deletion.is_some())
+                    && let Some(mut pool) = self.pool(balancer, family)
+                {
+                    let is_live = live.contains(&key);
+                    pool.is_writable &= is_quiet || is_live;
+                    // A pool that carries traffic can take a new Service while a Node is joining.
+                    pool.is_filling &= !is_live || pool.decided.members().next().is_none();
+                    pool.deleted_for = deletion.map(|change| change.subject.clone());
+                    pools.push(pool);
+                }
+            }
+        }
+        pools
+    }
+
+    /// Notes who is a member of a pool, and who can't become one.
+    fn pool(&self, balancer: &Balancer, family: IpFamily) -> Option<Pool> {
+        let name = pool_name(&self.intent.cluster_name, family);
+        let (document, id) = (balancer.get(POOLS, &name)?, balancer.part_id(POOLS, &name));
+        let (key, ids) = (ResourceId::new(&id), member_ids(document));
+        let listed = BTreeSet::from_iter(listed_addresses(document).map(|(_, ip)| ip));
+        let is_writable = !self.settings.preconfigured.contains(&balancer.scheme)
+            || self.cloud.own_pools.contains(&key);
+        let mut decided = Backends::clone(self.backends);
+        for (node, place) in decided.iter_mut() {
+            let machine = self.cloud.machine_of(node).map(|it| &it.member);
+            let member = machine.and_then(|id| self.cloud.members.get(id));
+            place.is_member = match member {
+                Some(member) => member.pools().contains(&key),
+                None => machine.is_some_and(|id| ids.contains(id)),
+            } || (node.internal_ips.iter())
+                .any(|ip| listed.contains(&ip.to_string()));
+            let obstacle = match member {
+                _ if !is_writable => Some(Membership::Keep("the pool is preconfigured".into())),
+                _ if place.is_member || place.membership != Membership::Add => None,
+                _ if self.settings.by_address => (address_of(node, family).is_none()).then(|| {
+                    Membership::Blocked("it has no InternalIP of the pool's family".into())
+                }),
+                Some(member) => member.joinable(&id, family).err(),
+                None => Some(Membership::Keep("its machine was not found".into())),
+            };
+            if let Some(obstacle) = obstacle {
+                place.membership = obstacle;
+            }
+        }
+        let (backends, failure) = self.with_refusals(&decided, &key);
+        // A pool with members does not wait for a Node whose write has failed.
+        let has_members = decided.members().next().is_some();
+        let is_filling = backends.iter().any(|(node, place)| {
+            let has_failed = self
+                .cloud
+                .failing
+                .contains_key(self.written_for(node, &key));
+            place.membership == Membership::Add && !place.is_member && !(has_members && has_failed)
+        });
+        Some(Pool {
+            scheme: balancer.scheme,
+            family,
+            id,
+            decided,
+            backends: Arc::new(backends),
+            is_filling,
+            failure,
+            is_writable,
+            deleted_for: None,
+        })
+    }
+
+    /// The resource whose write makes `node` a member of `pool`.
+    fn written_for<'r>(&'r self, node: &BackendNode, pool: &'r ResourceId) -> &'r ResourceId {
+        let machine = (self.cloud.machine_of(node)).filter(|_| !self.settings.by_address);
+        machine.map_or(pool, |machine| &machine.member)
+    }
+
+    /// Marks as blocked each Node whose write Azure refuses. With none, it names any other refusal.
+    fn with_refusals(&self, decided: &Backends, pool: &ResourceId) -> (Backends, Option<String>) {
+        let refusals = (self.cloud.failing.iter())
+            .filter(|(_, error)| matches!(error.class, ErrorClass::Invalid | ErrorClass::Denied))
+            .map(|(id, error)| {
+                let spelled = (self.cloud.members.get(id)).map_or(&**id, |it| it.document.id());
+                let name = short_id(spelled);
+                (id, format!("{name} cannot be written: {error}"))
+            });
+        let mut refusals = BTreeMap::from_iter(refusals);
+        refusals.retain(|id, _| *id == pool || self.cloud.members.contains_key(id));
+        let (mut backends, mut other) = (decided.clone(), refusals.values().next());
+        for (node, place) in backends.iter_mut() {
+            if (&place.membership, place.is_member) == (&Membership::Add, false)
+                && let Some(why) = refusals.get(self.written_for(node, pool))
+            {
+                (place.membership, other) = (Membership::Blocked(why.clone().into()), None);
+            }
+        }
+        let failure = other.map(|why| format!("A backend pool lacks a change, as {why}"));
+        (backends, failure)
+    }
+}
+
+pub(super) fn address_of(node: &BackendNode, family: IpFamily) -> Option<String> {
+    let mut addresses = node.internal_ips.iter();
+    (addresses.find(|ip| IpFamily::of(**ip) == family)).map(ToString::to_string)
+}

@@ -1,0 +1,45 @@
+//! What the cloud would be after a write, from which the later stages are planned.
+
+use kubemoor_model::services::Scheme;
+use serde_json::Value;
+
+use crate::balancer::{
+    observe::Observed,
+    resource::{Balancer, FRONTENDS, Json, POOLS, last_segment},
+    write::{Kind, Write},
+};
+
+pub(super) fn simulate(write: &Write, cloud: &mut Observed) {
+    let id = write.key();
+    let Some(mut document) = write.body.clone() else {
+        cloud.ips.remove(&id);
+        cloud.balancers.remove(&id);
+        cloud.unwanted.remove(&id);
+        return;
+    };
+    let placeholder = |name: &str| format!("(the address of {name})").into();
+    let properties = document.properties();
+    properties.remove("provisioningState");
+    match write.kind {
+        Kind::PublicIp => {
+            (properties.entry("ipAddress")).or_insert(placeholder(last_segment(&write.id)));
+            cloud.ips.insert(id, document);
+        }
+        Kind::Balancer(scheme) => {
+            if let (Scheme::Internal, Some(Value::Array(all))) =
+                (scheme, properties.get_mut(FRONTENDS))
+            {
+                for frontend in all {
+                    let address = placeholder(frontend.name());
+                    (frontend.properties().entry("privateIPAddress")).or_insert(address);
+                }
+            }
+            (cloud.balancers).insert(id, Balancer::new(&write.id, scheme, document));
+        }
+        Kind::SecurityGroup => cloud.security_group = Some(document),
+        Kind::Pool => {
+            drop((cloud.balancers.entry(id.owner())).and_modify(|it| it.put(POOLS, document)))
+        }
+        Kind::Member(_) => drop((cloud.members.entry(id)).and_modify(|it| it.document = document)),
+    }
+}
