@@ -56,6 +56,7 @@ pub enum EventReason {
     ILBOptionsIgnored,
     IgnoredAnnotation,
     ImmutableSetting,
+    InvalidSourceRanges,
     LoadBalancerManualChange,
     SourceRangesIgnored,
     SourceRangesNotEnforced,
@@ -145,6 +146,9 @@ impl EventReason {
             }
             Self::SyncLoadBalancerFailed | Self::DeleteLoadBalancerFailed => {
                 "Correct the field, annotation or cloud setting that the message names; the controller retries by itself"
+            }
+            Self::DoubtfulAnnotation | Self::IgnoredAnnotation | Self::InvalidSourceRanges => {
+                "Correct or remove the annotation or range that the message names"
             }
             Self::SafetyCheck => "Report this as a bug: kubemoor's planner and checker disagree",
             _ => "Remove the cause that the message names; the controller retries by itself",

@@ -28,7 +28,7 @@ mod text;
 mod verdict;
 
 pub use account::Account;
-pub use address::{Address, AddressKind, IpFamily};
+pub use address::{Address, AddressKind, IpFamily, parse_cidr};
 pub use change::{Action, Change, Difference, Subject};
 pub use cidr_set::CidrSet;
 pub use cloud::Cloud;

@@ -1,12 +1,13 @@
 //! Looking without acting: `plan`, `--dry-run`, `explain` and `doctor`.
 //!
 //! All four start from one [`dry_run`](mod@dry_run), in which the controllers' own code runs against a copy of the
-//! cluster and only reads the clouds. Nothing here ever holds a permit.
+//! cluster and only reads the clouds. Only `prune --yes`, which starts there too, holds a permit.
 
 mod advice;
 mod doctor;
 mod dry_run;
 mod explain;
+mod leftovers;
 mod rights;
 mod watching;
 
@@ -20,6 +21,7 @@ use self::dry_run::Report;
 pub use self::{
     doctor::{Check, Health},
     explain::{Explanation, NodeExplanation, ServiceExplanation},
+    leftovers::{AccountLeftover, Pruning},
     watching::{DryRunMetrics, dry_run},
 };
 pub use crate::preview::{Obstacle, Planned, Preview, Unknown};
@@ -71,6 +73,11 @@ impl Inspector {
     /// What is being read, to show progress by.
     pub fn stage(&self) -> watch::Receiver<&'static str> {
         self.stage.subscribe()
+    }
+
+    /// Whether the flags let the controller serve Services.
+    pub fn has_service_controller(&self) -> bool {
+        self.settings.services.is_some()
     }
 
     /// Every change that the controller would make now.

@@ -75,6 +75,8 @@ pub(crate) struct Worker<'a, I: Intent> {
 struct Turns {
     any: Semaphore,
     routine: Semaphore,
+    /// For urgent rounds alone, so that no number of other scopes can delay one.
+    urgent: Semaphore,
 }
 
 impl<I: Intent> Worker<'_, I> {
@@ -87,6 +89,7 @@ impl<I: Intent> Worker<'_, I> {
             .clamp(1, Semaphore::MAX_PERMITS);
         let turns = Turns {
             any: Semaphore::new(rounds),
+            urgent: Semaphore::new(rounds),
             routine: Semaphore::new(PARALLEL_ROUTINE_ROUNDS.min(rounds)),
         };
         let mut served = BTreeSet::new();
@@ -128,7 +131,18 @@ impl<I: Intent> Worker<'_, I> {
                 turn = turns.routine.acquire() => Some(turn),
                 () = marks.changed(revision) => None,
             };
-            let turn = (routine_turn, turns.any.acquire().await);
+            let urgent_turn = async {
+                while !self.source.is_urgent(&scope) {
+                    marks.changed(revision).await;
+                    marks.catch_up(revision());
+                }
+                turns.urgent.acquire().await
+            };
+            let turn = tokio::select! {
+                biased;
+                turn = turns.any.acquire() => (routine_turn, turn),
+                turn = urgent_turn => (None, turn),
+            };
             marks.catch_up(revision());
             if !self.is_wanted(&scope) {
                 return scope;

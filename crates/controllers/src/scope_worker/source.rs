@@ -41,6 +41,11 @@ pub(crate) trait Source<I: Intent>: Send + Sync {
         false
     }
 
+    /// Whether `scope` has sources to shut out, so that it must not queue behind other work.
+    fn is_urgent(&self, _scope: &Scope) -> bool {
+        false
+    }
+
     /// Whether `scope` waits for the cloud, and should be read again well before the drift pass.
     fn expects_progress(&self, _scope: &Scope) -> bool {
         false

@@ -1,7 +1,7 @@
 //! One account's load balancers: its intent, its worker, and what the worker found.
 
 use std::{
-    collections::{BTreeMap, BTreeSet, HashMap},
+    collections::{BTreeMap, BTreeSet, HashMap, HashSet},
     sync::Arc,
 };
 
@@ -39,6 +39,8 @@ struct State {
     results: HashMap<Subject, (u64, Arc<SyncResult>)>,
     /// The scope that last reported on each Service.
     scopes: HashMap<Subject, Scope>,
+    /// The Services whose sources have narrowed, and that have not been served since.
+    narrowed: HashSet<Subject>,
     last_revision: u64,
     /// Why the worker can't start.
     start_error: Option<String>,
@@ -155,12 +157,17 @@ impl AccountWorker {
             let is_same =
                 |old: &&Wanted| old.leaving == leaving && Service::is_same_spec(&old.service, &service);
             let same = before.get(&subject).filter(is_same);
+            let narrows = |old: &Wanted| self.balancers.provider.narrows(&old.service, &service);
+            if same.is_none() && before.get(&subject).is_some_and(narrows) {
+                state.narrowed.insert(subject.clone());
+            }
             state.last_revision += u64::from(same.is_none());
             let revision = same.map_or(state.last_revision, |old| old.revision);
             now.insert(subject, Wanted::new(service, leaving, revision));
         }
         state.results.retain(|subject, _| now.contains_key(subject));
         state.scopes.retain(|subject, _| now.contains_key(subject));
+        state.narrowed.retain(|subject| now.contains_key(subject));
         let changed = state.last_revision != revision_before || now.len() != before.len();
         (self.intent).send_modify(|intent| intent.services = Arc::new(now));
         changed
@@ -260,6 +267,10 @@ impl Source<ServiceIntent> for AccountWorker {
         (scope.service().and_then(|own| services.get(own))).is_some_and(has_address)
     }
 
+    fn is_urgent(&self, scope: &Scope) -> bool {
+        (scope.service()).is_some_and(|own| self.state.lock().narrowed.contains(own))
+    }
+
     fn expects_progress(&self, scope: &Scope) -> bool {
         let state = self.state.lock();
         let is_unsettled = |subject: &Subject| {
@@ -296,12 +307,16 @@ impl Source<ServiceIntent> for AccountWorker {
         let metrics = &self.shared.context.metrics.services;
         metrics.read();
         let has_newest_nodes = intent.nodes_revision == self.intent.borrow().nodes_revision;
-        let mut state = self.state.lock();
+        let (newest, mut state) = (self.services(), self.state.lock());
         for (subject, result) in state.results_of(scope, intent, read) {
             if let Some(sync) = state.node_sync.as_mut().filter(|_| has_newest_nodes) {
                 sync.note(&subject, &result, metrics);
             }
             if let Some(wanted) = intent.services.get(&subject) {
+                let is_newest = newest.get(&subject).is_some_and(|it| it.revision == wanted.revision);
+                if is_newest && result.report.status.is_settled() {
+                    state.narrowed.remove(&subject);
+                }
                 (state.results).insert(subject, (wanted.revision, Arc::new(result)));
             }
         }

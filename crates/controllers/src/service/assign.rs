@@ -107,7 +107,7 @@ mod tests {
 
     use kubemoor_model::{
         CloudError,
-        services::{Service, ServiceIntent},
+        services::{Leftover, Service, ServiceIntent},
     };
     use serde_json::{Value, json};
 
@@ -121,11 +121,15 @@ mod tests {
             service.annotation("theirs").map(str::to_owned)
         }
 
+        fn narrows(&self, _: &Service, _: &Service) -> bool {
+            false
+        }
+
         fn watched_labels(&self, _: &ServiceIntent) -> BTreeSet<String> {
             BTreeSet::new()
         }
 
-        async fn leftovers(&self, _: &ServiceIntent) -> Result<Vec<String>, CloudError> {
+        async fn leftovers(&self, _: &ServiceIntent) -> Result<Vec<Leftover>, CloudError> {
             Ok(Vec::new())
         }
     }

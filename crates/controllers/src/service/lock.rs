@@ -18,14 +18,14 @@ const PREVIOUS_HOLDER: &str = "aks-managed-resource-locker-previous-holder";
 const DURATION_SECONDS: i32 = 900;
 
 /// Held while any Azure account has a write in flight.
-pub(super) struct ResourceLock {
+pub(crate) struct ResourceLock {
     cluster: Cluster,
     /// How many rounds hold it, and the Lease as we wrote it.
     held: Mutex<(usize, Option<Lease>)>,
 }
 
 impl ResourceLock {
-    pub(super) fn new(cluster: Cluster) -> Self {
+    pub(crate) fn new(cluster: Cluster) -> Self {
         Self {
             cluster,
             held: Mutex::default(),
@@ -33,7 +33,7 @@ impl ResourceLock {
     }
 
     /// Takes the Lease, or renews it. After a success, call [`Self::release`].
-    pub(super) async fn acquire(&self) -> Result<(), String> {
+    pub(crate) async fn acquire(&self) -> Result<(), String> {
         let (holders, written) = &mut *self.held.lock().await;
         let failed =
             |error: ClusterError| format!("cannot take the Lease {NAMESPACE}/{NAME}: {error}");
@@ -66,7 +66,7 @@ impl ResourceLock {
         Ok(())
     }
 
-    pub(super) async fn release(&self) {
+    pub(crate) async fn release(&self) {
         let (holders, written) = &mut *self.held.lock().await;
         *holders = holders.saturating_sub(1);
         let Some(mut lease) = written.take_if(|_| *holders == 0) else {

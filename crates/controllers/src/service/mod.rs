@@ -18,6 +18,7 @@ mod edit;
 pub(crate) mod index;
 pub(crate) mod lock;
 mod node_sync;
+pub(crate) mod prune;
 pub(crate) mod record;
 mod status;
 pub(crate) mod wire;

@@ -8,6 +8,7 @@ mod identify;
 mod kubelet;
 mod node;
 mod plan;
+mod prune;
 mod render;
 mod static_pods;
 
@@ -23,6 +24,8 @@ pub(crate) enum Command {
     Explain(Box<explain::Explain>),
     /// Check config, credentials, permissions and the cluster
     Doctor(Box<doctor::Doctor>),
+    /// Show what load balancers of deleted Services have left, and with --yes delete it
+    Prune(Box<prune::Prune>),
     /// Look after this machine's Node, in place of cloud-node-manager
     Node(Box<node::Flags>),
     /// Show what this machine's Node gets, from instance metadata
@@ -45,6 +48,7 @@ impl Command {
             Self::Plan(command) => command.run(),
             Self::Explain(command) => command.run(),
             Self::Doctor(command) => command.run(),
+            Self::Prune(command) => command.run(),
             Self::Completions(command) => command.run(),
             Self::Node(command) => command.run(),
             Self::Identify(command) => command.run(),

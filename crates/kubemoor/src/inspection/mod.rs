@@ -1,4 +1,4 @@
-//! What `plan`, `explain` and `doctor` share: the controller's flags, and a way in that can't write.
+//! What `plan`, `explain`, `doctor` and `prune` share: the controller's flags, and a way in that can't write.
 
 pub(crate) mod text;
 

@@ -9,8 +9,8 @@ use async_trait::async_trait;
 use parking_lot::Mutex;
 
 use super::{
-    BalancerProvider, ParsedIntent, ParsedService, Service, ServiceIntent, ServicePlan,
-    ServiceStatus, Step, Wanted, check::Checker, report::BackendTrouble,
+    BalancerProvider, Catalog, Leftover, Parsed, ParsedIntent, ParsedService, Service, ServiceIntent, ServicePlan,
+    ServiceReport, ServiceStatus, Step, Wanted, check::Checker, report::BackendTrouble,
 };
 use crate::{AnyReconciler, Change, CloudError, Lane, Permit, Reconciler, Scope, Subject};
 
@@ -34,6 +34,7 @@ impl Balancers {
     /// Puts the frame around `provider`.
     pub fn new<P: BalancerProvider>(provider: P, account_key: Option<String>) -> Self {
         let adapter = Arc::new(Adapter {
+            catalog: provider.catalog(),
             provider,
             parsed: Mutex::default(),
         });
@@ -52,17 +53,21 @@ pub trait AnyProvider: Send + Sync {
     /// See [`BalancerProvider::other_controller`].
     fn other_controller(&self, service: &Service) -> Option<String>;
 
+    /// Whether `new` shuts out a source that `old` allowed.
+    fn narrows(&self, old: &Service, new: &Service) -> bool;
+
     /// The Node labels on which the backends of any Service of `intent` depend.
     fn watched_labels(&self, intent: &ServiceIntent) -> BTreeSet<String>;
 
     /// See [`BalancerProvider::leftovers`].
-    async fn leftovers(&self, intent: &ServiceIntent) -> Result<Vec<String>, CloudError>;
+    async fn leftovers(&self, intent: &ServiceIntent) -> Result<Vec<Leftover>, CloudError>;
 }
 
 type Services<W> = Arc<BTreeMap<Subject, W>>;
 
 struct Adapter<P: BalancerProvider> {
     provider: P,
+    catalog: Catalog,
     /// The newest Services that were seen, and what they were parsed to.
     parsed: Mutex<(Services<Wanted>, Services<ParsedService<P>>)>,
 }
@@ -75,19 +80,34 @@ struct Read<P: BalancerProvider> {
 }
 
 impl<P: BalancerProvider> Adapter<P> {
-    /// Parses only the Services whose specs are new.
+    /// With `fail_closed`, a restriction that would not hold refuses the Service.
+    fn parse_one(&self, service: &Service, fail_closed: bool) -> Arc<Parsed<P::Basics, P::Spec>> {
+        let (mut parsed, review) = (self.provider.parse(service), self.catalog.review(service));
+        parsed.warnings.extend(review.ignored);
+        if let Some(slip) = review.slip {
+            parsed.warnings.extend(parsed.unenforced.replace(slip));
+        }
+        if fail_closed {
+            parsed.refuse_if_unenforced();
+        }
+        Arc::new(parsed)
+    }
+
+    /// Parses only the Services whose specs are new, or that have gained or lost their address.
     fn parse(&self, intent: &ServiceIntent) -> ParsedIntent<P> {
         let (given, parsed) = &mut *self.parsed.lock();
         if !Arc::ptr_eq(given, &intent.services) {
             let parse = |(subject, wanted): (&Subject, &Wanted)| {
+                let is_new = wanted.service.ingress.is_empty();
                 let known = (parsed.get(subject))
+                    .filter(|known| known.service.ingress.is_empty() == is_new)
                     .filter(|known| Service::is_same_spec(&known.service, &wanted.service));
                 let wanted = Wanted {
                     service: wanted.service.clone(),
                     leaving: wanted.leaving,
                     revision: wanted.revision,
                     parsed: known.map_or_else(
-                        || Arc::new(self.provider.parse(&wanted.service)),
+                        || self.parse_one(&wanted.service, is_new),
                         |known| known.parsed.clone(),
                     ),
                 };
@@ -103,6 +123,34 @@ impl<P: BalancerProvider> Adapter<P> {
             nodes: intent.nodes.clone(),
             nodes_revision: intent.nodes_revision,
         }
+    }
+
+    /// The provider's plan. A served Service whose restriction would not hold is refused as soon as
+    /// its spec would open it wider, since that may be just the slip's doing.
+    fn plan_closed(
+        &self,
+        intent: &ParsedIntent<P>,
+        wanted: &ParsedService<P>,
+        seen: &P::Observed,
+        held: &BTreeSet<Subject>,
+    ) -> ServicePlan<P::Write> {
+        let plan = self.provider.plan(intent, wanted, seen, held);
+        let would_widen = |(subject, report): (&Subject, &ServiceReport)| {
+            let it = intent.services.get(subject).filter(|it| it.parsed.unenforced.is_some())?;
+            let is_wider = it.parsed.is_wider_than(report.exposure.as_ref()?);
+            (is_wider && !it.leaving && !report.status.is_settled()).then_some(it)
+        };
+        let widening = Vec::from_iter(plan.reports.iter().filter_map(would_widen));
+        if widening.is_empty() {
+            return plan;
+        }
+        let mut closed = intent.clone();
+        for it in widening {
+            let parsed = self.parse_one(&it.service, true);
+            Arc::make_mut(&mut closed.services).insert(it.service.subject(), Wanted { parsed, ..it.clone() });
+        }
+        let wanted = closed.services.get(&wanted.service.subject()).unwrap_or(wanted);
+        self.provider.plan(&closed, wanted, seen, held)
     }
 
     fn wanted_in<'a>(
@@ -168,14 +216,14 @@ impl<P: BalancerProvider> Reconciler for Adapter<P> {
         };
         let version = |it: &ParsedService<P>| (it.revision, it.leaving, it.service.uid.clone());
         match read.scope.service() {
-            None => plan = self.provider.plan(intent, wanted, &read.seen, held),
+            None => plan = self.plan_closed(intent, wanted, &read.seen, held),
             Some(own) if version(wanted) != version(&read.wanted) => {
                 let why = "the Service has changed since the cloud was read".into();
                 let report = ServiceStatus::Waiting(why).into();
                 plan.reports.insert(own.clone(), report);
             }
             Some(_) => {
-                plan = (self.provider).plan(intent, wanted, &read.seen, &BTreeSet::new());
+                plan = self.plan_closed(intent, wanted, &read.seen, &BTreeSet::new());
                 // Whoever is held in a Service's own scope is held for one of its steps.
                 plan.stages.retain(|_| held.is_empty());
             }
@@ -187,6 +235,11 @@ impl<P: BalancerProvider> Reconciler for Adapter<P> {
                 let scheme = report.exposure.as_ref().map(|exposure| exposure.scheme);
                 wanted.parsed.asks_beyond(&wanted.service.ingress, scheme)
             });
+            if let Some(Wanted { parsed, .. }) = staying
+                && !matches!(report.status, ServiceStatus::LeftToOthers(_))
+            {
+                (report.events).extend(parsed.warnings.iter().chain(&parsed.unenforced).cloned());
+            }
             if let Some((wanted, backends)) = staying.zip(report.backends.clone()) {
                 let trouble = troubles.entry(Arc::as_ptr(&backends));
                 (trouble.or_insert_with(|| BackendTrouble::of(&backends)))
@@ -235,13 +288,18 @@ impl<P: BalancerProvider> AnyProvider for Adapter<P> {
         self.provider.other_controller(service)
     }
 
+    fn narrows(&self, old: &Service, new: &Service) -> bool {
+        let [old, new] = [old, new].map(|service| self.provider.parse(service).sources);
+        new.first_outside(&old).is_some()
+    }
+
     fn watched_labels(&self, intent: &ServiceIntent) -> BTreeSet<String> {
         let services = self.parse(intent).services;
         let labels = services.values().flat_map(|it| &it.parsed.watched_labels);
         BTreeSet::from_iter(labels).into_iter().cloned().collect()
     }
 
-    async fn leftovers(&self, intent: &ServiceIntent) -> Result<Vec<String>, CloudError> {
+    async fn leftovers(&self, intent: &ServiceIntent) -> Result<Vec<Leftover>, CloudError> {
         self.provider.leftovers(&self.parse(intent)).await
     }
 }

@@ -1,6 +1,6 @@
 //! The one rule for which Nodes are added to a load balancer, kept in it and removed from it.
 
-use std::{borrow::Cow, net::IpAddr, sync::Arc};
+use std::{borrow::Cow, collections::HashSet, net::IpAddr, sync::Arc};
 
 use crate::{ProviderId, labels::Pairs};
 
@@ -110,9 +110,26 @@ impl Backends {
             membership: Membership::of(node, || cloud_rule(node)),
             is_member: false,
         };
-        Self {
+        let mut backends = Self {
             nodes: nodes.clone(),
             places: nodes.iter().map(place).collect(),
+        };
+        backends.keep_shared_machines();
+        backends
+    }
+
+    /// A stale or lying Node that names a live Node's machine must not take it out.
+    fn keep_shared_machines(&mut self) {
+        let machine = |node: &BackendNode| node.provider_id.as_ref().map(ProviderId::key);
+        let removed = self.iter().filter(|(_, place)| !place.membership.stays());
+        let removed: HashSet<_> = removed.filter_map(|(node, _)| machine(node)).collect();
+        let staying = self.iter().filter(|(_, place)| !removed.is_empty() && place.membership.stays());
+        let shared = staying.filter_map(|(node, _)| machine(node));
+        let shared: HashSet<_> = shared.filter(|key| removed.contains(key)).collect();
+        for (node, place) in self.iter_mut().filter(|(_, place)| !place.membership.stays()) {
+            if machine(node).is_some_and(|key| shared.contains(&key)) {
+                place.membership = Membership::Keep("another Node has the same machine".into());
+            }
         }
     }
 

@@ -118,9 +118,8 @@ impl<B, S> Checker<'_, B, S> {
         if reached.iter().any(|wanted| !wanted.leaving) {
             reached.retain(|wanted| !wanted.leaving);
         }
-        let nobody = Sources::default();
         reached.into_iter().try_for_each(|wanted| {
-            let allowed = wanted.parsed.sources.as_ref().unwrap_or(&nobody);
+            let allowed = &wanted.parsed.sources;
             allowed.first_outside(sources).map_or(Ok(()), |source| {
                 let subject = wanted.service.subject();
                 Err(format!(

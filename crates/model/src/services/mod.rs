@@ -14,9 +14,11 @@
 
 mod adapter;
 mod backends;
+mod catalog;
 mod check;
 mod effect;
 mod intent;
+mod leftover;
 mod provider;
 mod report;
 mod request;
@@ -26,11 +28,13 @@ mod sources;
 pub use self::{
     adapter::{AnyProvider, Balancers},
     backends::{Backend, BackendNode, Backends, Exclusion, Membership, Reason},
+    catalog::Catalog,
     effect::{Effect, HeldAddress, Target},
     intent::{ServiceIntent, Wanted},
+    leftover::Leftover,
     provider::{BalancerProvider, ParsedIntent, ParsedService, ServicePlan, Step},
     report::{Exposure, ServiceReport, ServiceStatus},
     request::{AddressRequest, Annotations, Parsed, Refusal, RefusalKind, Scheme},
     service::{Ingress, Protocol, Service, ServicePort},
-    sources::{Source, Sources},
+    sources::{RangeReader, SOURCE_RANGES, Source, SourceRanges, Sources},
 };

@@ -5,7 +5,7 @@ use std::{collections::BTreeSet, sync::Arc};
 use async_trait::async_trait;
 
 use super::{
-    BackendNode, Effect, Membership, Parsed, Service, ServiceIntent, ServiceReport, Wanted,
+    BackendNode, Catalog, Effect, Leftover, Membership, Parsed, Service, ServiceIntent, ServiceReport, Wanted,
 };
 use crate::{Change, CloudError, Lane, Permit, Plan, Scope, Subject};
 
@@ -47,6 +47,9 @@ pub trait BalancerProvider: Sized + Send + Sync + 'static {
 
     /// The cloud's own finalizers. They go with the common one, once nothing is left.
     const FINALIZERS: &'static [&'static str];
+
+    /// The annotations that the cloud knows. The frame reports any other that seems meant for it.
+    fn catalog(&self) -> Catalog;
 
     /// Why another controller serves `service`, if its spec says so. It is then never claimed.
     fn other_controller(&self, service: &Service) -> Option<String>;
@@ -110,7 +113,6 @@ pub trait BalancerProvider: Sized + Send + Sync + 'static {
     /// Whether `error` says that a shared scope has no room, so that any addition would fail.
     fn means_full(&self, error: &CloudError) -> bool;
 
-    /// Names each resource that is marked as this cluster's and serves none of `intent`'s
-    /// Services. It is reported, never deleted.
-    async fn leftovers(&self, intent: &ParsedIntent<Self>) -> Result<Vec<String>, CloudError>;
+    /// Each resource that may be this cluster's, and was made for none of `intent`'s Services.
+    async fn leftovers(&self, intent: &ParsedIntent<Self>) -> Result<Vec<Leftover>, CloudError>;
 }

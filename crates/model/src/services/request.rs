@@ -2,26 +2,44 @@
 
 use std::{net::IpAddr, ops::RangeInclusive};
 
-use super::{Ingress, Protocol, Service, Sources};
-use crate::{IpFamily, go_bool, quoted};
+use super::{Exposure, Ingress, Protocol, Service, Sources};
+use crate::{Event, IpFamily, go_bool, quoted};
 
 /// A Service in three parts that go on apart. A refusal of the rest stops neither of the others.
 pub struct Parsed<Basics, Spec> {
-    /// Who may connect.
-    pub sources: Result<Sources, Refusal>,
+    /// Who may connect. It is never refused: what can't be read admits nobody.
+    pub sources: Sources,
     /// What can be read of any Service, refused or leaving: its kind of load balancer, the Nodes
     /// that it selects, and where its resources are to be sought.
     pub basics: Basics,
-    /// The rest. It is refused too if `sources` is.
+    /// The rest.
     pub spec: Result<Spec, Refusal>,
     /// The addresses that the spec asks for. The checker lets a published address go only if it
     /// fits none of them, so with an empty list, or a refused spec, it never does.
     pub addresses: Vec<AddressRequest>,
     /// The Node labels on which its backends depend. A change of any other starts no round.
     pub watched_labels: Vec<String>,
+    /// What its owner should know about the spec. The frame adds these to each report.
+    pub warnings: Vec<Event>,
+    /// Why a restriction that it asks for, or seems to, would not hold. The frame then refuses a new
+    /// Service. It keeps serving one that has an address, with this warning, and never opens it wider.
+    pub unenforced: Option<Event>,
 }
 
 impl<Basics, Spec> Parsed<Basics, Spec> {
+    /// Refuses the rest, if a restriction would not hold.
+    pub(super) fn refuse_if_unenforced(&mut self) {
+        if let Some(event) = self.unenforced.take_if(|_| self.spec.is_ok()) {
+            self.spec = Err(event.message.into());
+        }
+    }
+
+    /// Whether the spec asks to be reached from further than `exposure` allows now.
+    pub(super) fn is_wider_than(&self, exposure: &Exposure) -> bool {
+        let turns_public = |request: &AddressRequest| request.scheme < exposure.scheme;
+        self.addresses.iter().any(turns_public) || exposure.sources.first_outside(&self.sources).is_some() && !exposure.sources.is_open()
+    }
+
     /// Whether the spec asks for an address that is none of `published`, whose scheme is given.
     pub(super) fn asks_beyond(&self, published: &[Ingress], scheme: Option<Scheme>) -> bool {
         let is_met = |request: &AddressRequest| {

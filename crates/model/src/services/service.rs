@@ -9,8 +9,8 @@ use crate::{IpFamily, Subject};
 
 /// Planning compares items with each other, and one Service must not hold up the rest. No cloud
 /// takes as many.
-const RANGE_LIMIT: usize = 10_000;
-const ITEM_LIMIT: usize = 1000;
+pub(super) const RANGE_LIMIT: usize = 10_000;
+pub(super) const ITEM_LIMIT: usize = 1000;
 
 /// A Service. Texts are as its owner wrote them, so each cloud checks what it reads.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]

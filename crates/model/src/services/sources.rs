@@ -4,10 +4,11 @@ use std::{collections::BTreeSet, fmt};
 
 use ipnet::{IpNet, Ipv4Net};
 
-use super::{Refusal, Service};
-use crate::quoted;
+use super::{Service, service::RANGE_LIMIT};
+use crate::{Event, EventReason, parse_cidr, quoted, some_of};
 
-pub(super) const SOURCE_RANGES: &str = "service.beta.kubernetes.io/load-balancer-source-ranges";
+/// The annotation for source ranges that every cloud reads.
+pub const SOURCE_RANGES: &str = "service.beta.kubernetes.io/load-balancer-source-ranges";
 pub(super) const SOURCE_RANGES_FIELD: &str = "spec.loadBalancerSourceRanges";
 
 /// Where connections come from.
@@ -31,27 +32,6 @@ impl Sources {
         Self::from_iter([Source::Anyone])
     }
 
-    /// The ranges of the spec, or else of the common annotation, or else anyone.
-    ///
-    /// One bad range is an error, since leaving it out could open the Service to everybody.
-    pub fn requested_by(service: &Service) -> Result<Self, Refusal> {
-        service.check_lists()?;
-        let annotated = (service.annotation(SOURCE_RANGES)).filter(|list| !list.trim().is_empty());
-        let (place, ranges): (_, Vec<&str>) = match (annotated, &service.source_ranges[..]) {
-            (None, []) => return Ok(Self::anyone()),
-            (Some(list), []) => (SOURCE_RANGES, list.split(',').collect()),
-            (_, ranges) => (
-                SOURCE_RANGES_FIELD,
-                ranges.iter().map(String::as_str).collect(),
-            ),
-        };
-        let parse = |range: &str| match range.trim().parse::<IpNet>() {
-            Ok(net) => Ok(Source::Range(net.trunc())),
-            Err(_) => Err(format!("{place}: {} is not a CIDR", quoted(range)).into()),
-        };
-        ranges.into_iter().map(parse).collect()
-    }
-
     /// Each source.
     pub fn iter(&self) -> impl Iterator<Item = &Source> {
         self.0.iter()
@@ -73,14 +53,6 @@ impl Sources {
         all.map(|range| range.to_string()).collect()
     }
 
-    /// Refuses a Service whose ranges would leave a load balancer with only IPv4 unreachable.
-    pub fn require_ipv4(&self) -> Result<(), Refusal> {
-        match self.ipv4_ranges().is_empty() {
-            true => Err("all source ranges are IPv6, but the load balancer has only IPv4".into()),
-            false => Ok(()),
-        }
-    }
-
     /// Whether every IPv4 client is among them.
     pub fn is_open(&self) -> bool {
         self.0.contains(&Source::Anyone) || self.ranges().any(|net| net == IpNet::default())
@@ -97,6 +69,70 @@ impl Sources {
             Source::Range(range) => !merged.iter().any(|ours| ours.contains(range)),
             Source::Anyone | Source::Tag(_) => true,
         })
+    }
+}
+
+/// How a cloud reads a source range. An error says why the range can't be used.
+pub type RangeReader = fn(&str) -> Result<IpNet, &'static str>;
+
+/// The source ranges that a Service asks for, as far as they can be used.
+///
+/// A slip must not leave a Service open, so a range that can't be used is left out and the rest
+/// apply. If none is left, nobody is admitted.
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+pub struct SourceRanges {
+    /// The usable ranges, or `None` if the Service names no range at all.
+    pub usable: Option<Vec<IpNet>>,
+    /// A warning for each place that has others.
+    pub left_out: Vec<Event>,
+}
+
+impl SourceRanges {
+    /// Reads the spec's ranges, or else those of the common annotation.
+    pub fn of(service: &Service, read: RangeReader) -> Self {
+        let mut ranges = Self::default();
+        match &service.source_ranges[..] {
+            [] => ranges.add_annotation(service, SOURCE_RANGES, read),
+            texts => ranges.add(SOURCE_RANGES_FIELD, texts.iter().map(String::as_str).collect(), read),
+        }
+        ranges
+    }
+
+    /// Adds the ranges between the commas of the annotation `key`. An empty one is absent.
+    pub fn add_annotation(&mut self, service: &Service, key: &str, read: RangeReader) {
+        if let Some(list) = service.annotation(key).filter(|list| !list.trim().is_empty()) {
+            self.add(key, list.split(',').collect(), read);
+        }
+    }
+
+    fn add(&mut self, place: &str, texts: Vec<&str>, read: RangeReader) {
+        let (usable, mut faults) = (self.usable.get_or_insert_default(), Vec::new());
+        if texts.len() > RANGE_LIMIT {
+            faults.push(format!("all, as they are over the limit of {RANGE_LIMIT}"));
+        }
+        for text in texts.iter().take_while(|_| texts.len() <= RANGE_LIMIT) {
+            match read(text.trim()) {
+                Ok(range) => usable.push(range),
+                Err(why) => faults.push(format!("{}, which {why}", quoted(text.trim()))),
+            }
+        }
+        if !faults.is_empty() {
+            let message = format!("{place}: these ranges admit nobody: {}", some_of(&faults));
+            self.left_out.push(EventReason::InvalidSourceRanges.because(message));
+        }
+    }
+
+    /// Whom they admit.
+    pub fn sources(&self) -> Sources {
+        match &self.usable {
+            Some(ranges) => ranges.iter().copied().map(Source::Range).collect(),
+            None => Sources::anyone(),
+        }
+    }
+
+    /// Reads a range as Kubernetes does: host bits and leading zeros are allowed.
+    pub fn lenient(text: &str) -> Result<IpNet, &'static str> {
+        (parse_cidr(text).map(|range| range.trunc())).ok_or("is not a CIDR")
     }
 }
 
@@ -147,17 +183,21 @@ mod tests {
     }
 
     #[test]
-    fn the_spec_beats_the_annotation_and_a_bad_range_is_never_dropped() {
-        let mut service = Service::default();
-        assert_eq!(Sources::requested_by(&service), Ok(Sources::anyone()));
-        service.annotations = [(SOURCE_RANGES.into(), "192.0.2.0/24, office".into())].into();
-        let refusal = Sources::requested_by(&service).unwrap_err();
-        assert!(refusal.message.contains("office"));
-        service.source_ranges = vec![" 10.1.2.3/8".into()];
-        assert_eq!(
-            Sources::requested_by(&service),
-            Ok(sources(&["10.0.0.0/8"]))
-        );
+    fn the_spec_beats_the_annotation_and_a_bad_range_opens_nothing() {
+        let read = |in_spec: &[&str], annotated: &str| {
+            let service = Service {
+                annotations: [(SOURCE_RANGES.into(), annotated.into())].into(),
+                source_ranges: in_spec.iter().map(|it| it.to_string()).collect(),
+                ..Service::default()
+            };
+            let ranges = SourceRanges::of(&service, SourceRanges::lenient);
+            (ranges.sources().to_string(), ranges.left_out.len())
+        };
+        assert_eq!(read(&[], " "), ("anyone".into(), 0));
+        assert_eq!(read(&[], "192.0.2.0/24, office"), ("192.0.2.0/24".into(), 1));
+        assert_eq!(read(&[], "office,"), ("nobody".into(), 1));
+        assert_eq!(read(&[" 010.1.2.3/8"], "office"), ("10.0.0.0/8".into(), 0));
+        assert_eq!(read(&["10.0.0.0/8"; RANGE_LIMIT + 1], ""), ("nobody".into(), 1));
     }
 
     #[test]

@@ -5,10 +5,8 @@ mod cluster;
 
 use std::{collections::BTreeMap, sync::Arc};
 
-use futures::future::join_all;
 use kube::Client;
-use kubemoor_model::{EventReason, Subject, some_of};
-use tokio::time::timeout;
+use kubemoor_model::{EventReason, Subject, services::Leftover, some_of};
 
 pub use self::check::{Check, Health};
 use super::{Inspector, Report, dry_run};
@@ -120,46 +118,28 @@ impl Inspector {
         Check::not_ok(Health::Failed, "kubelets", detail, fix)
     }
 
+    /// One check for each leftover.
     async fn check_leftovers(&self, report: &Report) -> Vec<Check> {
-        self.stage.send_replace("the leftovers");
-        let searches = self.accounts.iter().map(|(id, inventory)| async move {
-            let check = format!("leftovers in {}", inventory.account.name);
-            let (balancers, intent) = (
-                inventory.account.balancers.as_ref()?,
-                report.balancers.with_every_service(id)?,
-            );
-            let unknown = |cause: String| {
-                Check::not_ok(
-                    Health::Unknown,
-                    &check,
-                    cause,
-                    "Run doctor again with access to list load balancers",
-                )
+        let mut checks = Vec::new();
+        for search in self.search_leftovers(report).await {
+            let check = format!("leftovers in {}", search.inventory.account.name);
+            let warning = |it: Leftover| {
+                let fix = match it.departed {
+                    Some(_) => "Run `kubemoor prune`",
+                    None => "Delete it by hand if it is this cluster's, and nothing uses it",
+                };
+                Check::not_ok(Health::Warning, &check, it.to_string(), fix)
             };
-            // Without every Service, all that the cloud holds would look left over.
-            if !report.preview.unknown.is_empty() {
-                return Some(unknown("not sought, as other reads failed".into()));
+            match search.found {
+                Ok(found) if found.is_empty() => checks.push(Check::ok(&check, "no load balancer resource outlives its Service")),
+                Ok(found) => checks.extend(found.into_iter().map(warning)),
+                Err(error) => {
+                    let fix = "Run doctor again with access to list load balancers";
+                    checks.push(Check::not_ok(Health::Unknown, &check, error.to_string(), fix));
+                }
             }
-            Some(
-                match timeout(self.timeout, balancers.provider.leftovers(&intent)).await {
-                    Ok(Ok(found)) if found.is_empty() => {
-                        Check::ok(&check, "no load balancer resource outlives its Service")
-                    }
-                    Ok(Ok(found)) => {
-                        let detail = format!("their Service is gone: {}", found.join(", "));
-                        Check::not_ok(
-                            Health::Warning,
-                            &check,
-                            detail,
-                            "Delete them by hand if nothing uses them; kubemoor never will",
-                        )
-                    }
-                    Ok(Err(error)) => unknown(error.to_string()),
-                    Err(_) => unknown("no answer in time".into()),
-                },
-            )
-        });
-        join_all(searches).await.into_iter().flatten().collect()
+        }
+        checks
     }
 
     fn unchecked_writes(&self, own_accounts: bool) -> Check {

@@ -37,11 +37,13 @@ fn passes(effect: &Effect, edit: impl FnOnce(&mut Case)) -> bool {
         ..Service::default()
     });
     let parsed = Parsed {
-        sources: Ok(Sources::from_iter([Source::from("10.0.0.0/8")])),
+        sources: Sources::from_iter([Source::from("10.0.0.0/8")]),
         basics: (),
         spec: case.is_valid.then_some(()).ok_or("invalid".into()),
         addresses: vec![case.request],
         watched_labels: Vec::new(),
+        warnings: Vec::new(),
+        unenforced: None,
     };
     let wanted = Wanted {
         service,
