@@ -14,7 +14,8 @@ use crate::{
     arm::Expected,
     balancer::{
         SCHEMES,
-        resource::Balancer,
+        observe::Observed,
+        resource::{Balancer, Member},
         write::{Kind, Write},
     },
 };
@@ -112,7 +113,9 @@ impl<'a> Planner<'a> {
         let narrowing = narrowing(&states, &building, access_step.as_ref());
         balancer_steps.retain(|step| {
             let is_locked = is_locked && step.write.kind == Kind::Balancer(Scheme::Public);
-            !(is_locked || narrowing.share(step) || awaits_backends(step, &pools, &steps))
+            !(is_locked
+                || narrowing.share(step)
+                || awaits_backends(step, &pools, &steps, self.cloud))
         });
         // A frontend that is still being removed holds its IP.
         let is_busy = (self.cloud.balancer(Scheme::Public)).is_some_and(Balancer::is_being_written);
@@ -145,9 +148,19 @@ fn narrowing(states: &[ServiceState], building: &Subjects, access_step: Option<&
 }
 
 /// Whether a balancer's write must wait for writes of its pools or their members.
-fn awaits_backends(step: &Step, pools: &[Pool], backend_steps: &[Step]) -> bool {
+fn awaits_backends(step: &Step, pools: &[Pool], backend_steps: &[Step], cloud: &Observed) -> bool {
     let shares_etag = |other: &Step| other.write.key().owner() == step.write.key();
     let is_waiting = |it: &Pool| step.write.kind == Kind::Balancer(it.scheme) && !it.is_writable;
-    let has_members = pools.iter().any(is_waiting) || Subjects::of_steps(backend_steps).share(step);
-    backend_steps.iter().any(shares_etag) || (step.write.body.is_none() && has_members)
+    // An instance has no step while its set's model is written, perhaps for the other balancer.
+    let is_linked = |it: &Member| {
+        it.pools()
+            .iter()
+            .any(|pool| pool.owner() == step.write.key())
+    };
+    let has_members = || {
+        pools.iter().any(is_waiting)
+            || Subjects::of_steps(backend_steps).share(step)
+            || (!backend_steps.is_empty() && cloud.members.values().any(is_linked))
+    };
+    backend_steps.iter().any(shares_etag) || (step.write.body.is_none() && has_members())
 }

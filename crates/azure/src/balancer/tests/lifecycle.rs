@@ -217,3 +217,18 @@ async fn a_tag_with_the_reserved_value_keeps_its_spaces() {
     let tagged = resources.values().find(|it| it["tags"]["a"] == "b");
     assert_eq!(tagged.unwrap()["tags"]["z"], "Null ");
 }
+
+#[tokio::test]
+async fn both_balancers_go_without_a_rejected_write() {
+    let mut azure = AzureRig::start(&BY_INTERFACE).await;
+    azure.want("public", "TCP/80");
+    azure.want("private", "TCP/80 internal");
+    azure.settle().await;
+    azure.delete("public");
+    azure.delete("private");
+    assert!(azure.run(usize::MAX).await);
+    assert!(azure.intent.services.is_empty());
+    let is_conflict =
+        |it: &kubemoor_model::CloudError| it.class == kubemoor_model::ErrorClass::Conflict;
+    assert!(azure.errors.iter().all(is_conflict), "{:?}", azure.errors);
+}
