@@ -110,7 +110,7 @@ impl ServiceController {
         let is_ours = |it: &Assigned| !matches!(it.assignment, Assignment::Ignore(_));
         if self.node_changes.is_none() && all.iter().any(is_ours) {
             self.shared.needed.send_replace(true);
-            self.node_changes = Some(self.shared.context.index.subscribe());
+            self.follow_nodes();
         }
         self.hand_out_nodes();
         self.hand_out_services(&records, &all);
@@ -118,6 +118,10 @@ impl ServiceController {
         let uid = |it: &Assigned| it.record.service.uid.as_str().into();
         (self.events).forget_departed(|| all.iter().map(uid).collect());
         all.len()
+    }
+
+    pub(super) fn follow_nodes(&mut self) {
+        self.node_changes = Some(self.shared.context.index.subscribe());
     }
 
     pub(super) fn assign<'a>(&self, records: &'a Records) -> Vec<Assigned<'a>> {
@@ -146,7 +150,11 @@ impl ServiceController {
             return;
         };
         // Whose a Node is may become clear when an account learns its own key.
-        let keys = self.workers.iter().filter_map(|it| it.account().key).count();
+        let keys = self
+            .workers
+            .iter()
+            .filter_map(|it| it.account().key)
+            .count();
         let is_stale = std::mem::take(&mut self.nodes_are_stale)
             | (std::mem::replace(&mut self.keys_known, keys) != keys)
             | changes.next().now_or_never().is_some();
@@ -228,7 +236,12 @@ impl ServiceController {
         Ok(())
     }
 
-    fn response(&self, Assigned { record, assignment, .. }: &Assigned) -> Option<Response> {
+    fn response(
+        &self,
+        Assigned {
+            record, assignment, ..
+        }: &Assigned,
+    ) -> Option<Response> {
         match assignment {
             Assignment::Ignore(_) => None,
             Assignment::Claim { account_key } => Some(Response::claim(record, account_key)),

@@ -63,6 +63,8 @@ pub(crate) async fn run(
     for worker in workers.iter().filter(|it| it.account().key.is_none()) {
         worker.set_start_error(Some("it could not be read".into()));
     }
+    // Leftovers are known by the Nodes that they lead to, even where no Service is left.
+    controller.follow_nodes();
     // The first sync claims the new Services, and the second hands them to their workers.
     controller.sync().await;
     controller.sync().await;
@@ -222,7 +224,7 @@ impl Findings {
         if let Some(finding) = self.services.get_mut(&subject) {
             (finding.report, finding.last_error) = (report.clone(), last_error.clone());
         }
-        if has_writes && is_waiting && last_error.is_none() {
+        if is_waiting && last_error.is_none() {
             report.status = match (record.wants_balancer(), report.awaits_address) {
                 (false, _) => ServiceStatus::Removed,
                 (true, true) => ServiceStatus::Served(vec![Ingress::Hostname(NEW_ADDRESS.into())]),

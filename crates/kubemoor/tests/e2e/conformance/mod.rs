@@ -24,8 +24,9 @@ macro_rules! play {
 async fn conforms(cloud: impl Dialect) -> Result<()> {
     let mut scene = Scene::start(&cloud).await?;
     play!(scene:
-        previews::the_plan_is_what_the_controller_then_does,
+        // This gives the cluster its random ID, which no plan could foretell.
         previews::explain_says_what_the_cloud_lets_through,
+        previews::the_plan_is_what_the_controller_then_does,
         previews::the_plan_lists_conditions_and_warnings,
         previews::a_failed_write_shows_in_explain_and_doctor,
         previews::a_served_service_that_would_be_refused_fails_the_plan,

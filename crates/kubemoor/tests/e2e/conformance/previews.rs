@@ -22,7 +22,8 @@ fn text(value: &Value) -> &str {
 }
 
 fn has_obstacle(result: &Value, reason: &str, said: &str) -> bool {
-    items(&result["obstacles"]).any(|it| it["reason"] == reason && text(&it["message"]).contains(said))
+    items(&result["obstacles"])
+        .any(|it| it["reason"] == reason && text(&it["message"]).contains(said))
 }
 
 pub(super) async fn the_plan_is_what_the_controller_then_does<C: Dialect>(
@@ -54,22 +55,39 @@ async fn compare_plan_and_deeds<C: Dialect>(scene: &mut Scene<'_, C>) -> Result<
     scene.wait_empty_plan().await?;
     let (log, after) = (scene.pause().await?, scene.lab.service("planned").await?);
 
-    let in_cluster = |it: &&Value| ["Service ", "ConfigMap "].iter().any(|kind| text(&it["resource"]).starts_with(kind));
+    let in_cluster = |it: &&Value| {
+        ["Service ", "ConfigMap "]
+            .iter()
+            .any(|kind| text(&it["resource"]).starts_with(kind))
+    };
     let (on_objects, in_cloud): (Vec<_>, Vec<_>) = items(&plan["changes"]).partition(in_cluster);
     let name = |it: &&Value| format!("{} {}", text(&it["action"]), text(&it["resource"]));
     let planned = BTreeSet::from_iter(in_cloud.iter().map(name));
-    let writes = log.lines().filter_map(|line| Some(line.split_once("INFO ")?.1.split_once(" for ")?.0));
-    let is_write = |line: &&str| ["create ", "update ", "delete "].iter().any(|it| line.starts_with(it));
+    let writes = log
+        .lines()
+        .filter_map(|line| Some(line.split_once("INFO ")?.1.split_once(" for ")?.0));
+    let is_write = |line: &&str| {
+        ["create ", "update ", "delete "]
+            .iter()
+            .any(|it| line.starts_with(it))
+    };
     let done = BTreeSet::from_iter(writes.filter(is_write).map(str::to_owned));
     ensure!(planned == done, "planned {planned:#?}, and did {done:#?}");
 
     let differences = on_objects.iter().flat_map(|it| items(&it["differences"]));
     let planned = BTreeSet::from_iter(differences.map(|it| text(&it["field"])));
     let edited = [
-        ("metadata.finalizers", before.finalizers() != after.finalizers()),
+        (
+            "metadata.finalizers",
+            before.finalizers() != after.finalizers(),
+        ),
         ("status.loadBalancer.ingress", before.status != after.status),
     ];
-    let done = BTreeSet::from_iter(edited.into_iter().filter_map(|(field, is)| is.then_some(field)));
+    let done = BTreeSet::from_iter(
+        edited
+            .into_iter()
+            .filter_map(|(field, is)| is.then_some(field)),
+    );
     ensure!(planned == done, "planned {planned:?}, and edited {done:?}");
     Ok(())
 }
@@ -109,7 +127,10 @@ async fn compare_explain_and_cloud<C: Dialect>(
     let serving = scene.cloud.serving(address).context("nothing serves it")?;
     let backends = BTreeSet::from_iter(items(&said["backends"]).map(|it| text(it).to_owned()));
     ensure!(backends == serving.backends, "{serving:?}, but {said:#}");
-    ensure!(said["reachableFrom"] == format!("{sources}, on a public address"), "{said:#}");
+    ensure!(
+        said["reachableFrom"] == format!("{sources}, on a public address"),
+        "{said:#}"
+    );
     ensure!(scene.cloud.admits(IN_OFFICE, address, 80));
     ensure!(scene.cloud.admits(STRANGER, address, 80) == (sources == "anyone"));
     Ok(())
@@ -121,11 +142,17 @@ pub(super) async fn the_plan_lists_conditions_and_warnings<C: Dialect>(
     scene.pause().await?;
     scene.leave(0).await?;
     scene.leave(1).await?;
-    scene.lab.create_service(ServiceFixture::new("lonely")).await?;
+    scene
+        .lab
+        .create_service(ServiceFixture::new("lonely"))
+        .await?;
     let mixed = ServiceFixture::new("mixed").port("TCP", 53).port("UDP", 53);
     scene.lab.create_service(mixed).await?;
     let (_, plan) = scene.json(&["plan"]).await?;
-    ensure!(has_obstacle(&plan, "UnAvailableLoadBalancer", "No Node"), "{plan:#}");
+    ensure!(
+        has_obstacle(&plan, "UnAvailableLoadBalancer", "No Node"),
+        "{plan:#}"
+    );
     let mut differences = items(&plan["changes"]).flat_map(|it| items(&it["differences"]));
     let has_condition = differences.any(|it| text(&it["field"]).contains("LoadBalancerPortsError"));
     ensure!(has_condition != C::MIXES_PROTOCOLS, "{plan:#}");
@@ -135,7 +162,12 @@ pub(super) async fn the_plan_lists_conditions_and_warnings<C: Dialect>(
         let name = text(&obstacle["for"]).trim_start_matches("service/default/");
         (scene.wait_event(name, text(&obstacle["reason"]), text(&obstacle["message"]))).await?;
     }
-    let conditions = scene.lab.service("mixed").await?.status.and_then(|it| it.conditions);
+    let conditions = scene
+        .lab
+        .service("mixed")
+        .await?
+        .status
+        .and_then(|it| it.conditions);
     ensure!(conditions.is_some() == has_condition, "{conditions:?}");
     Ok(())
 }
@@ -143,20 +175,45 @@ pub(super) async fn the_plan_lists_conditions_and_warnings<C: Dialect>(
 pub(super) async fn a_failed_write_shows_in_explain_and_doctor<C: Dialect>(
     scene: &mut Scene<'_, C>,
 ) -> Result<()> {
-    scene.cloud.server().inject(Fault::status(403).on_kind(CallKind::Write));
-    scene.lab.create_service(ServiceFixture::new("denied")).await?;
-    scene.wait_event("denied", "SyncLoadBalancerFailed", "403").await?;
+    scene
+        .cloud
+        .server()
+        .inject(Fault::status(403).on_kind(CallKind::Write));
+    scene
+        .lab
+        .create_service(ServiceFixture::new("denied"))
+        .await?;
+    scene
+        .wait_event("denied", "SyncLoadBalancerFailed", "403")
+        .await?;
     let said = scene.explain("denied").await?;
-    ensure!(has_obstacle(&said, "SyncLoadBalancerFailed", "403"), "{said:#}");
-    ensure!(text(&said["state"]).contains("403") && said["resources"] == json!([]), "{said:#}");
+    ensure!(
+        has_obstacle(&said, "SyncLoadBalancerFailed", "403"),
+        "{said:#}"
+    );
+    ensure!(
+        text(&said["state"]).contains("403") && said["resources"] == json!([]),
+        "{said:#}"
+    );
     let doctor = scene.run(&["doctor"]).await?;
-    ensure!(doctor.code == Some(1) && doctor.stdout.contains("403"), "{doctor:?}");
+    ensure!(
+        doctor.code == Some(1) && doctor.stdout.contains("403"),
+        "{doctor:?}"
+    );
 
     scene.cloud.server().clear_faults();
     scene.lab.wait_address("denied").await?;
     scene.wait_empty_plan().await?;
-    let conditions = scene.lab.service("denied").await?.status.and_then(|it| it.conditions);
-    ensure!(conditions.as_ref().is_none_or(Vec::is_empty), "{conditions:?}");
+    let conditions = scene
+        .lab
+        .service("denied")
+        .await?
+        .status
+        .and_then(|it| it.conditions);
+    ensure!(
+        conditions.as_ref().is_none_or(Vec::is_empty),
+        "{conditions:?}"
+    );
     Ok(())
 }
 
@@ -170,7 +227,10 @@ pub(super) async fn a_served_service_that_would_be_refused_fails_the_plan<C: Dia
     scene.lab.edit_service("inherited", spoilt).await?;
     let plan = scene.run(&["plan"]).await?;
     let last_line = plan.stdout.lines().last().unwrap_or_default();
-    ensure!(plan.code == Some(4) && last_line.contains("service/default/inherited"), "{plan:?}");
+    ensure!(
+        plan.code == Some(4) && last_line.contains("service/default/inherited"),
+        "{plan:?}"
+    );
     Ok(())
 }
 
@@ -182,27 +242,47 @@ pub(super) async fn a_node_that_gets_no_traffic_is_named<C: Dialect>(
     scene.leave(0).await?;
     scene.leave(1).await?;
     scene.join(unfit).await?;
-    scene.lab.create_service(ServiceFixture::new("hopeless")).await?;
+    scene
+        .lab
+        .create_service(ServiceFixture::new("hopeless"))
+        .await?;
     eventually("an Event that names the Node", async || {
         let events = scene.lab.events("Service", "hopeless").await?;
-        ensure!(events.iter().filter_map(|it| it.message.as_ref()).any(|it| it.contains(node)));
+        ensure!(
+            events
+                .iter()
+                .filter_map(|it| it.message.as_ref())
+                .any(|it| it.contains(node))
+        );
         Ok(())
     })
     .await?;
     let said = scene.explain("hopeless").await?;
-    ensure!(said["ingress"] == json!([]) && said["backends"] == json!([]), "{said:#}");
+    ensure!(
+        said["ingress"] == json!([]) && said["backends"] == json!([]),
+        "{said:#}"
+    );
 
     scene.join(0).await?;
     let address = scene.lab.wait_address("hopeless").await?;
     scene.wait_backends(&address, &[80], &[0]).await?;
-    scene.wait_event("hopeless", "UpdateLoadBalancerFailed", node).await?;
+    scene
+        .wait_event("hopeless", "UpdateLoadBalancerFailed", node)
+        .await?;
     let said = scene.explain("hopeless").await?;
-    ensure!(has_obstacle(&said, "UpdateLoadBalancerFailed", node), "{said:#}");
-    ensure!(items(&said["leftOut"]).any(|it| text(it).starts_with(node)), "{said:#}");
+    ensure!(
+        has_obstacle(&said, "UpdateLoadBalancerFailed", node),
+        "{said:#}"
+    );
+    ensure!(
+        items(&said["leftOut"]).any(|it| text(it).starts_with(node)),
+        "{said:#}"
+    );
 
     // The last Node that gets traffic goes, and the address stays.
     scene.leave(0).await?;
-    scene.wait_backends(&address, &[80], &[]).await?;
+    scene.wait_empty_plan().await?;
+    compare_explain_and_cloud(scene, "hopeless", &address, "anyone").await?;
     ensure!(scene.explain("hopeless").await?["ingress"] == json!([address]));
     Ok(())
 }
