@@ -248,7 +248,7 @@ impl Inventory {
             .map(|(id, error)| (id.key(), error))
             .collect();
         let mut known = self.known();
-        known.take_in(survey.seen, began);
+        known.merge(survey.seen, began);
         for (key, lookups) in waiting {
             let answer = match (
                 known.cache.get(&key, detail, Some(began)),
@@ -276,7 +276,7 @@ impl Inventory {
             let (queries, replies): (Vec<_>, Vec<_>) = waiting.into_iter().unzip();
             let began = Instant::now();
             let search = self.account.machines.search(&queries).await;
-            self.known().take_in(search.seen, began);
+            self.known().merge(search.seen, began);
             for (found, replies) in search.matches.into_iter().zip(replies) {
                 for reply in replies {
                     let _ = reply.send(found.clone());
@@ -291,7 +291,7 @@ impl Inventory {
 }
 
 impl Known {
-    fn take_in(&mut self, seen: Vec<Sighting>, read: Instant) {
+    fn merge(&mut self, seen: Vec<Sighting>, read: Instant) {
         if let Some(identity) = seen.iter().find_map(|sighting| sighting.account.as_deref()) {
             self.identity = Some(identity.into());
         }

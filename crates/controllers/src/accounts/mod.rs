@@ -60,11 +60,11 @@ impl Accounts {
     /// Whose `node` is. Makes no call.
     pub(crate) fn owner(&self, node: &NodeRecord) -> Owner {
         owner::decide(node, |id| {
-            let stance = |inventory: &Arc<Inventory>| owner::Stance {
+            let found = |inventory: &Arc<Inventory>| owner::AccountMatch {
                 claim: inventory.account.machines.claim(id),
                 identity: inventory.identity(),
             };
-            self.0.iter().map(stance).collect()
+            self.0.iter().map(found).collect()
         })
     }
 

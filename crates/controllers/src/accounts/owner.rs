@@ -34,13 +34,16 @@ impl Owner {
 }
 
 /// What one account makes of a provider ID.
-pub(super) struct Stance {
+pub(super) struct AccountMatch {
     pub(super) claim: Claim,
     /// What the account calls itself in a Node's record, once a reply has told.
     pub(super) identity: Option<Arc<str>>,
 }
 
-pub(super) fn decide(node: &NodeRecord, stances: impl FnOnce(&ProviderId) -> Vec<Stance>) -> Owner {
+pub(super) fn decide(
+    node: &NodeRecord,
+    matches: impl FnOnce(&ProviderId) -> Vec<AccountMatch>,
+) -> Owner {
     if node.is_unmanaged() {
         return Owner::Unmanaged;
     }
@@ -49,10 +52,10 @@ pub(super) fn decide(node: &NodeRecord, stances: impl FnOnce(&ProviderId) -> Vec
     };
     let mut possible = Vec::new();
     let mut objections = Vec::new();
-    for (account_id, stance) in (0..).map(AccountId).zip(stances(id)) {
+    for (account_id, found) in (0..).map(AccountId).zip(matches(id)) {
         match (
-            stance.claim,
-            node.recorded_account().zip(stance.identity.as_deref()),
+            found.claim,
+            node.recorded_account().zip(found.identity.as_deref()),
         ) {
             (Claim::Ours, _) => return Owner::Managed(account_id),
             (Claim::Possible, Some((recorded, ours))) if recorded == ours => {
@@ -78,14 +81,14 @@ mod tests {
 
     use super::*;
 
-    fn owner(metadata: Value, stances: &[(Claim, Option<&str>)]) -> Owner {
+    fn owner(metadata: Value, matches: &[(Claim, Option<&str>)]) -> Owner {
         let node =
             NodeRecord::from_json(json!({"metadata": metadata, "spec": {"providerID": "x"}}));
-        let stance = |(claim, identity): &(Claim, Option<&str>)| Stance {
+        let found = |(claim, identity): &(Claim, Option<&str>)| AccountMatch {
             claim: claim.clone(),
             identity: identity.map(Arc::from),
         };
-        decide(&node, |_| stances.iter().map(stance).collect())
+        decide(&node, |_| matches.iter().map(found).collect())
     }
 
     #[test]

@@ -183,7 +183,7 @@ impl Cluster {
             self.write(|| self.nodes.patch(&node.name, &params, &patch))
                 .await
         };
-        self.take_in(node, written)
+        self.learn_reply(node, written)
     }
 
     /// Reads this very Node past the index.
@@ -192,7 +192,7 @@ impl Cluster {
         node: &NodeRecord,
     ) -> Result<Arc<NodeRecord>, ClusterError> {
         let found = within_timeout(self.nodes.get(&node.name)).await?;
-        self.take_in(node, found.map_err(ClusterError::from))
+        self.learn_reply(node, found.map_err(ClusterError::from))
     }
 
     /// Deletes the Node only if it is still exactly as in `node`: not a successor, nor Ready again.
@@ -273,7 +273,7 @@ impl Cluster {
         Api::namespaced(self.client.clone(), namespace)
     }
 
-    fn take_in(
+    fn learn_reply(
         &self,
         asked: &NodeRecord,
         reply: Result<WireNode, ClusterError>,

@@ -94,7 +94,7 @@ impl NodeIndex {
             None => watcher::Config::default().page_size(super::watch::PAGE_SIZE),
         };
         let mut relisted = Records::new();
-        let take_in = |event: Event<WireNode>| match event {
+        let on_event = |event: Event<WireNode>| match event {
             Event::Init => relisted.clear(),
             Event::InitApply(node) => {
                 relisted.insert(node.record.name.clone(), Arc::new(node.record));
@@ -103,7 +103,7 @@ impl NodeIndex {
             Event::Apply(node) => self.state().put(Arc::new(node.record)),
             Event::Delete(node) => self.forget(&node.record),
         };
-        super::watch::follow(Api::all(client), config, server, take_in).await;
+        super::watch::follow(Api::all(client), config, server, on_event).await;
     }
 
     /// Waits for the first full list.

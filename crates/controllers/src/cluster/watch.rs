@@ -33,12 +33,12 @@ const POLL_PERIOD: Duration = Duration::from_secs(30);
 const LONGEST_DELAY: Duration = Duration::from_secs(5);
 const GONE: u16 = 410;
 
-/// Gives every event to `take_in`, for ever. `server` is the API server's address, for messages.
+/// Gives every event to `on_event`, for ever. `server` is the API server's address, for messages.
 pub(crate) async fn follow<K>(
     api: Api<K>,
     config: watcher::Config,
     server: &str,
-    mut take_in: impl FnMut(Event<K>),
+    mut on_event: impl FnMut(Event<K>),
 ) where
     K: Resource<DynamicType = ()> + Clone + DeserializeOwned + Debug + Send + 'static,
 {
@@ -60,8 +60,8 @@ pub(crate) async fn follow<K>(
     };
     loop {
         let outcome = match reflector.version.clone() {
-            None => reflector.list(&mut take_in).await,
-            Some(version) => reflector.watch(&version, &mut take_in).await,
+            None => reflector.list(&mut on_event).await,
+            Some(version) => reflector.watch(&version, &mut on_event).await,
         };
         if reflector.failing_since.is_none() {
             delays = backoff.build();
@@ -104,7 +104,7 @@ impl<K> Reflector<'_, K>
 where
     K: Resource<DynamicType = ()> + Clone + DeserializeOwned + Debug + Send + 'static,
 {
-    async fn list(&mut self, take_in: &mut impl FnMut(Event<K>)) -> Result<(), Failure> {
+    async fn list(&mut self, on_event: &mut impl FnMut(Event<K>)) -> Result<(), Failure> {
         let mut params = ListParams {
             field_selector: self.config.field_selector.clone(),
             limit: self.config.page_size,
@@ -113,18 +113,18 @@ where
         if self.config.list_semantic == ListSemantic::Any {
             params = params.match_any();
         }
-        take_in(Event::Init);
+        on_event(Event::Init);
         loop {
             let page = answer(self.patience, self.api.list(&params)).await?;
             for object in page.items {
-                take_in(Event::InitApply(object));
+                on_event(Event::InitApply(object));
             }
             params.continue_token = page.metadata.continue_.filter(|token| !token.is_empty());
             if params.continue_token.is_none() {
                 let version = page.metadata.resource_version.filter(|v| !v.is_empty());
                 self.version = Some(version.ok_or(Failure::Unversioned)?);
                 self.listed = Instant::now();
-                take_in(Event::InitDone);
+                on_event(Event::InitDone);
                 return Ok(());
             }
         }
@@ -133,7 +133,7 @@ where
     async fn watch(
         &mut self,
         from: &str,
-        take_in: &mut impl FnMut(Event<K>),
+        on_event: &mut impl FnMut(Event<K>),
     ) -> Result<(), Failure> {
         let seconds = match self.failing_since {
             Some(_) => PROBE_SECONDS,
@@ -172,7 +172,7 @@ where
             };
             self.version = version.filter(|v| !v.is_empty()).or(self.version.take());
             self.worked();
-            event.into_iter().for_each(&mut *take_in);
+            event.into_iter().for_each(&mut *on_event);
         }
         if began.elapsed() < Duration::from_secs(1) && self.version.as_deref() == Some(from) {
             return Err(Failure::Closed);

@@ -93,7 +93,7 @@ impl Candidate {
     pub(super) async fn acquire(&mut self) -> Instant {
         let lease = self.title();
         let mut known_rival = None;
-        let mut complained: Option<Instant> = None;
+        let mut failure_logged: Option<Instant> = None;
         loop {
             let outcome = self
                 .attempt(YieldTo::LiveClaim, self.settings.renew_deadline)
@@ -115,13 +115,13 @@ impl Candidate {
                         tracing::info!(lease, leader = rival, "standing by");
                     }
                     known_rival = Some(rival);
-                    complained = None;
+                    failure_logged = None;
                     next = next.min(until);
                 }
                 Outcome::Failed(cause) => {
-                    if complained.is_none_or(|at| at.elapsed() > REPEAT_COMPLAINT_AFTER) {
+                    if failure_logged.is_none_or(|at| at.elapsed() > REPEAT_COMPLAINT_AFTER) {
                         tracing::warn!(lease, "waiting to take the Lease: {cause}");
-                        complained = Some(Instant::now());
+                        failure_logged = Some(Instant::now());
                     }
                 }
                 Outcome::Ours(_) | Outcome::Raced => {}

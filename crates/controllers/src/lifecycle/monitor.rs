@@ -9,7 +9,7 @@ use tokio::time::Instant;
 use super::{
     Lifecycle,
     effects::WRITERS,
-    plan::{self, AccountCheck, Case, Ruling},
+    plan::{self, AccountCheck, Decision, DeletionInput},
 };
 use crate::{
     accounts::{AccountId, Answer, Inventory, Need, Owner},
@@ -21,7 +21,7 @@ use crate::{
 const BATCH: usize = 100;
 /// How long a Node that we decided to keep, or could not place, is left before we ask again.
 const REST: Duration = Duration::from_secs(30);
-const COMPLAIN_EVERY: Duration = Duration::from_secs(60);
+const LOG_FAILURE_EVERY: Duration = Duration::from_secs(60);
 
 type Nodes = Vec<Arc<NodeRecord>>;
 
@@ -33,7 +33,7 @@ pub(crate) struct Monitor {
     suspects: HashMap<Arc<str>, Suspicion>,
     /// By UID, when this account last failed to show the machine of an unproven, Ready Node.
     unplaced: HashMap<Arc<str>, Instant>,
-    complained: Option<Instant>,
+    failure_logged: Option<Instant>,
 }
 
 struct Suspicion {
@@ -55,7 +55,7 @@ impl Monitor {
             inventory,
             suspects,
             unplaced,
-            complained: None,
+            failure_logged: None,
         }
     }
 
@@ -139,7 +139,7 @@ impl Monitor {
                 Answer::Seen(sighting) if sighting.power == Power::Stopped => stopped.push(node),
                 Answer::Seen(_) => {}
                 Answer::Failed(error) if error.class != ErrorClass::NotFound => {
-                    self.complain(&error)
+                    self.log_failure(&error)
                 }
                 Answer::Missing | Answer::Failed(_) => missing.push(node),
             }
@@ -201,7 +201,7 @@ impl Monitor {
             })
     }
 
-    /// Asks directly. A first "gone" starts the grace period, and a second leads to a ruling.
+    /// Asks directly. A first "gone" starts the grace period, and a second leads to a decision.
     async fn verify(&mut self, nodes: &[Arc<NodeRecord>]) {
         let mut check = None;
         if nodes
@@ -245,7 +245,7 @@ impl Monitor {
                         .mark_stopped(node, self.out_of_service())
                         .await;
                 }
-                (Verdict::Unknown(error), _) => self.complain(&error),
+                (Verdict::Unknown(error), _) => self.log_failure(&error),
             }
         }
         let Some(mut check) = check.filter(|_| !confirmed.is_empty()) else {
@@ -277,9 +277,9 @@ impl Monitor {
         let decide = |(node, evidence, apart): (Arc<NodeRecord>, Evidence, Duration)| async move {
             let node = lifecycle.context.index.latest(&node)?;
             let owner = &lifecycle.context.accounts.owner(&node);
-            match plan::rule(
+            match plan::decide(
                 &node,
-                &Case {
+                &DeletionInput {
                     owner,
                     account,
                     evidence: &evidence,
@@ -287,12 +287,12 @@ impl Monitor {
                     check,
                 },
             ) {
-                Ruling::Delete(why) => lifecycle.delete(&node, why).await,
-                Ruling::Keep(why) => {
+                Decision::Delete(why) => lifecycle.delete(&node, why).await,
+                Decision::Keep(why) => {
                     lifecycle.events.record(&node, why);
                     return Some(node.uid.clone());
                 }
-                Ruling::Dismiss => {}
+                Decision::Dismiss => {}
             }
             None
         };
@@ -308,12 +308,12 @@ impl Monitor {
         }
     }
 
-    fn complain(&mut self, error: &CloudError) {
+    fn log_failure(&mut self, error: &CloudError) {
         if self
-            .complained
-            .is_none_or(|at| at.elapsed() > COMPLAIN_EVERY)
+            .failure_logged
+            .is_none_or(|at| at.elapsed() > LOG_FAILURE_EVERY)
         {
-            self.complained = Some(Instant::now());
+            self.failure_logged = Some(Instant::now());
             let account = &self.inventory.account.name;
             tracing::warn!(account, %error, "cannot tell whether machines exist; their Nodes are kept");
         }

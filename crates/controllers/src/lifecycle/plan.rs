@@ -48,7 +48,7 @@ impl AccountCheck {
 }
 
 /// All that is known against a Node whose machine two direct reads have called gone.
-pub(super) struct Case<'a> {
+pub(super) struct DeletionInput<'a> {
     pub(super) owner: &'a Owner,
     /// The ID and name of the account that was asked.
     pub(super) account: (AccountId, &'a str),
@@ -61,30 +61,30 @@ pub(super) struct Case<'a> {
 
 /// What to do with a Node, and the Event that says why.
 #[derive(Debug, PartialEq, Eq)]
-pub(super) enum Ruling {
+pub(super) enum Decision {
     Delete(Event),
     Keep(Event),
     /// It is Ready again, or no longer ours to judge.
     Dismiss,
 }
 
-pub(super) fn rule(node: &NodeRecord, case: &Case<'_>) -> Ruling {
-    let (account_id, account) = case.account;
-    let Case {
+pub(super) fn decide(node: &NodeRecord, input: &DeletionInput<'_>) -> Decision {
+    let (account_id, account) = input.account;
+    let DeletionInput {
         evidence: Evidence {
             statement,
             remains_listed,
         },
         apart,
         ..
-    } = case;
+    } = input;
     let keep = |reason: EventReason, why: String| {
         let message =
             format!("The machine can't be found ({statement}), but the Node is kept: {why}");
-        Ruling::Keep(reason.because(message))
+        Decision::Keep(reason.because(message))
     };
-    match case.owner {
-        _ if node.ready || node.deleting => return Ruling::Dismiss,
+    match input.owner {
+        _ if node.ready || node.deleting => return Decision::Dismiss,
         Owner::Managed(owner) if *owner == account_id => {}
         Owner::Unproven(_) if *remains_listed => {}
         Owner::Unproven(_) => {
@@ -95,11 +95,11 @@ pub(super) fn rule(node: &NodeRecord, case: &Case<'_>) -> Ruling {
             return keep(EventReason::MachineNeverSeen, why);
         }
         Owner::Foreign(reason) => return keep(EventReason::MachineInOtherAccount, reason.clone()),
-        Owner::Managed(_) | Owner::Unmanaged | Owner::Unidentified => return Ruling::Dismiss,
+        Owner::Managed(_) | Owner::Unmanaged | Owner::Unidentified => return Decision::Dismiss,
     }
-    match case.check.trust(account) {
+    match input.check.trust(account) {
         Err(doubt) => keep(EventReason::DeletionBlocked, doubt),
-        Ok(trust) => Ruling::Delete(EventReason::DeletingNode.because(format!(
+        Ok(trust) => Decision::Delete(EventReason::DeletingNode.because(format!(
             "Deleting Node {}: it is not Ready, and two direct reads {}s apart say that its \
                  machine is gone ({statement}); {trust}",
             node.name,
@@ -178,22 +178,22 @@ mod tests {
         )
     }
 
-    fn ruling(ready: &str, owner: Owner, remains_listed: bool, check: AccountCheck) -> String {
+    fn decision(ready: &str, owner: Owner, remains_listed: bool, check: AccountCheck) -> String {
         let evidence = Evidence {
             statement: "404".into(),
             remains_listed,
         };
         let apart = Duration::from_secs(30);
-        let case = Case {
+        let input = DeletionInput {
             owner: &owner,
             account: (AccountId(0), "A"),
             evidence: &evidence,
             apart,
             check: &check,
         };
-        match rule(&node(ready, json!([])), &case) {
-            Ruling::Delete(event) | Ruling::Keep(event) => event.reason.to_string(),
-            Ruling::Dismiss => "dismissed".into(),
+        match decide(&node(ready, json!([])), &input) {
+            Decision::Delete(event) | Decision::Keep(event) => event.reason.to_string(),
+            Decision::Dismiss => "dismissed".into(),
         }
     }
 
@@ -202,27 +202,27 @@ mod tests {
         use AccountCheck::{Blind, Readable, Unreadable};
         let denied = Unreadable(CloudError::new(ErrorClass::Denied, "403"));
         assert_eq!(
-            ruling("Unknown", Owner::Managed(AccountId(0)), false, Readable),
+            decision("Unknown", Owner::Managed(AccountId(0)), false, Readable),
             "DeletingNode"
         );
         assert_eq!(
-            ruling("True", Owner::Managed(AccountId(0)), false, Readable),
+            decision("True", Owner::Managed(AccountId(0)), false, Readable),
             "dismissed"
         );
         assert_eq!(
-            ruling("False", Owner::Managed(AccountId(1)), false, Readable),
+            decision("False", Owner::Managed(AccountId(1)), false, Readable),
             "dismissed"
         );
         assert_eq!(
-            ruling("False", Owner::Unmanaged, false, Readable),
+            decision("False", Owner::Unmanaged, false, Readable),
             "dismissed"
         );
         assert_eq!(
-            ruling("False", Owner::Foreign("x".into()), true, Readable),
+            decision("False", Owner::Foreign("x".into()), true, Readable),
             "MachineInOtherAccount"
         );
         assert_eq!(
-            ruling(
+            decision(
                 "False",
                 Owner::Managed(AccountId(0)),
                 false,
@@ -231,7 +231,7 @@ mod tests {
             "DeletionBlocked"
         );
         assert_eq!(
-            ruling("False", Owner::Managed(AccountId(0)), false, denied),
+            decision("False", Owner::Managed(AccountId(0)), false, denied),
             "DeletionBlocked"
         );
     }
@@ -240,11 +240,11 @@ mod tests {
     fn absence_proves_nothing_in_an_account_that_never_showed_the_machine() {
         let unproven = || Owner::Unproven(vec![AccountId(0)]);
         assert_eq!(
-            ruling("False", unproven(), false, AccountCheck::Readable),
+            decision("False", unproven(), false, AccountCheck::Readable),
             "MachineNeverSeen"
         );
         assert_eq!(
-            ruling("False", unproven(), true, AccountCheck::Readable),
+            decision("False", unproven(), true, AccountCheck::Readable),
             "DeletingNode"
         );
     }

@@ -9,7 +9,7 @@ use kubemoor_model::{Account, Claim, Machine, Permit};
 use tokio::{task::JoinSet, time::Instant};
 
 use super::{
-    LONGEST_RETRY_DELAY, Setback, jittered,
+    InitError, LONGEST_RETRY_DELAY, jittered,
     notices::Notices,
     plan::{self, Leading, Writer},
     retry_delays,
@@ -157,12 +157,12 @@ impl Agent {
                     };
                     (Trigger::of(&written), pause)
                 }
-                Err(setback) => {
+                Err(error) => {
                     failures += 1;
-                    self.report(&node, &setback, failures);
-                    let pause = match setback {
+                    self.report(&node, &error, failures);
+                    let pause = match error {
                         // Only a new Node cures that, and one wakes us.
-                        Setback::Refused(plan::Refusal::OtherMachine { .. }) => None,
+                        InitError::Refused(plan::Refusal::OtherMachine { .. }) => None,
                         _ => Some(delays.next().unwrap_or(LONGEST_RETRY_DELAY)),
                     };
                     (
@@ -187,7 +187,7 @@ impl Agent {
     async fn bring_up_to_date(
         &self,
         node: &NodeRecord,
-    ) -> Result<(Arc<NodeRecord>, Completeness), Setback> {
+    ) -> Result<(Arc<NodeRecord>, Completeness), InitError> {
         let has_nothing_to_refresh =
             matches!(self.source, Source::NoCloud) && !node.is_uninitialized();
         if node.is_unmanaged() || has_nothing_to_refresh {
@@ -208,7 +208,7 @@ impl Agent {
             beta_labels,
         };
         let describe =
-            |node: &NodeRecord| plan::describe(node, &machine, writer).map_err(Setback::from);
+            |node: &NodeRecord| plan::describe(node, &machine, writer).map_err(InitError::from);
         let mut written = self.cluster.edit_node(node, describe).await?;
         if node.is_uninitialized() {
             tracing::info!(node = &*node.name, provider_id = %machine.provider_id, "initialised the Node");
@@ -222,11 +222,11 @@ impl Agent {
         Ok((written, completeness))
     }
 
-    async fn read_machine(&self, node: &NodeRecord) -> Result<(Machine, Completeness), Setback> {
+    async fn read_machine(&self, node: &NodeRecord) -> Result<(Machine, Completeness), InitError> {
         match &self.source {
             Source::Metadata(metadata) => ask_metadata(metadata, node).await,
             Source::Api(inventory) => Ok((ask_api(inventory, node).await?, Completeness::Whole)),
-            Source::NoCloud => Err(Setback::Unreadable(
+            Source::NoCloud => Err(InitError::Unreadable(
                 "this machine is on no known cloud: set --cloud-provider, or label the Node \
                  kubemoor.io/managed=false"
                     .into(),
@@ -234,12 +234,12 @@ impl Agent {
         }
     }
 
-    fn report(&self, node: &NodeRecord, setback: &Setback, failures: u32) {
-        let Some(event) = setback.event(node.is_uninitialized()) else {
+    fn report(&self, node: &NodeRecord, error: &InitError, failures: u32) {
+        let Some(event) = error.event(node.is_uninitialized()) else {
             return;
         };
         tracing::warn!(node = &*node.name, failures, "{}", event.message);
-        if failures > QUIET_FAILURES || matches!(setback, Setback::Refused(_)) {
+        if failures > QUIET_FAILURES || matches!(error, InitError::Refused(_)) {
             self.events.record(node, event);
         }
     }
@@ -248,12 +248,12 @@ impl Agent {
 async fn ask_metadata(
     metadata: &Metadata,
     node: &NodeRecord,
-) -> Result<(Machine, Completeness), Setback> {
+) -> Result<(Machine, Completeness), InitError> {
     let reading = match node.is_uninitialized() {
         true => metadata.machine(&node.name).await,
         false => metadata.machine_again(&node.name).await,
     };
-    let reading = reading.map_err(|error| Setback::Unreadable(error.to_string()))?;
+    let reading = reading.map_err(|error| InitError::Unreadable(error.to_string()))?;
     for Gap { error, .. } in &reading.gaps {
         tracing::warn!(node = &*node.name, %error, "an optional item can't be read; the Node keeps what it has of it");
     }
@@ -264,15 +264,15 @@ async fn ask_metadata(
     Ok((reading.keeping(&node.addresses), completeness))
 }
 
-async fn ask_api(inventory: &Inventory, node: &NodeRecord) -> Result<Machine, Setback> {
+async fn ask_api(inventory: &Inventory, node: &NodeRecord) -> Result<Machine, InitError> {
     // Long enough for what a search showed to answer the lookup that follows it.
     let need = Need::to_update(node, Duration::from_millis(500));
     let answer = match &node.provider_id {
         Some(id) => match inventory.account.machines.claim(id) {
-            Claim::Foreign(reason) => return Err(Setback::Unreadable(reason)),
+            Claim::Foreign(reason) => return Err(InitError::Unreadable(reason)),
             Claim::Ours | Claim::Possible => inventory.look_up(id, need).await,
         },
         None => inventory.find_by_name(node, need).await,
     };
-    super::sighting_or_setback(node, answer).map(|sighting| sighting.machine.clone())
+    super::require_sighting(node, answer).map(|sighting| sighting.machine.clone())
 }

@@ -17,9 +17,9 @@ use tokio::{
 };
 
 use super::{
-    LONGEST_RETRY_DELAY, Setback,
+    InitError, LONGEST_RETRY_DELAY,
     plan::{self, Leading, Writer},
-    retry_delays, sighting_or_setback,
+    require_sighting, retry_delays,
 };
 use crate::{
     accounts::{Need, Owner},
@@ -85,11 +85,11 @@ impl Initialiser {
             for name in names {
                 if let Some(changed) = running.get(&name) {
                     changed.notify_one();
-                } else if self.needy(&name).is_some() {
+                } else if self.needs_init(&name).is_some() {
                     let changed = Arc::new(Notify::new());
                     running.insert(name.clone(), changed.clone());
                     self.context.joining.names().insert(name.clone());
-                    tasks.spawn(self.clone().see_through(name, changed));
+                    tasks.spawn(self.clone().retry_until_done(name, changed));
                 }
             }
         }
@@ -102,7 +102,7 @@ impl Initialiser {
             .index
             .snapshot()
             .iter()
-            .filter_map(|node| self.needy(&node.name))
+            .filter_map(|node| self.needs_init(&node.name))
             .collect();
         let attempts: Vec<_> = nodes
             .iter()
@@ -111,7 +111,7 @@ impl Initialiser {
         for (node, outcome) in nodes.iter().zip(join_all(attempts).await) {
             if let Some(event) = outcome
                 .err()
-                .and_then(|setback| setback.event(node.is_uninitialized()))
+                .and_then(|error| error.event(node.is_uninitialized()))
             {
                 self.events.record(node, event);
             }
@@ -119,30 +119,30 @@ impl Initialiser {
     }
 
     /// The Node of that name, if there is something to do for it.
-    fn needy(&self, name: &str) -> Option<Arc<NodeRecord>> {
+    fn needs_init(&self, name: &str) -> Option<Arc<NodeRecord>> {
         let node = self.context.index.get(name)?;
         let wants = node.is_uninitialized() || plan::align_twins(&node, Leading::Beta).is_some();
         (wants && !matches!(self.context.accounts.owner(&node), Owner::Foreign(_))).then_some(node)
     }
 
-    async fn see_through(self: Arc<Self>, name: Arc<str>, changed: Arc<Notify>) -> Arc<str> {
+    async fn retry_until_done(self: Arc<Self>, name: Arc<str>, changed: Arc<Notify>) -> Arc<str> {
         let (mut delays, mut failures) = (retry_delays().build(), 0);
-        while let Some(node) = self.needy(&name) {
+        while let Some(node) = self.needs_init(&name) {
             let may_share = failures == 0 && !self.context.index.is_successor(&node);
             let max_age = if may_share { SHARED_FOR } else { FRESH };
             let outcome = self.attempt(&node, max_age).await;
             self.context.joining.names().remove(&name);
-            let Err(setback) = outcome else { break };
+            let Err(error) = outcome else { break };
             failures += 1;
             self.context.metrics.node_queue.retried();
             // A new machine may not be visible yet, and old facts may have caused the first failure.
             if failures > 1
-                && let Some(event) = setback.event(node.is_uninitialized())
+                && let Some(event) = error.event(node.is_uninitialized())
             {
                 self.events.record(&node, event);
             }
-            let pause = match setback {
-                Setback::NoMachine(_) if failures > EAGER_ATTEMPTS => SLOW_RETRY,
+            let pause = match error {
+                InitError::NoMachine(_) if failures > EAGER_ATTEMPTS => SLOW_RETRY,
                 _ => delays.next().unwrap_or(LONGEST_RETRY_DELAY),
             };
             let unchanged = || {
@@ -162,7 +162,7 @@ impl Initialiser {
         name
     }
 
-    async fn attempt(&self, node: &NodeRecord, max_age: Duration) -> Result<(), Setback> {
+    async fn attempt(&self, node: &NodeRecord, max_age: Duration) -> Result<(), InitError> {
         let queued = self.context.metrics.node_queue.enqueue();
         let accounts = &self.context.accounts;
         let need = Need {
@@ -179,7 +179,7 @@ impl Initialiser {
             None => Some(Box::pin(accounts.locate_by_name(node, need)).await),
         };
         let sighting = answer
-            .map(|answer| sighting_or_setback(node, answer))
+            .map(|answer| require_sighting(node, answer))
             .transpose()?;
         let _turn = self.writers.acquire().await;
         let _working = queued.start();
@@ -188,7 +188,7 @@ impl Initialiser {
                 let writer = Writer::Controller {
                     account: seen.account.as_deref(),
                 };
-                plan::describe(node, &seen.machine, writer).map_err(Setback::from)
+                plan::describe(node, &seen.machine, writer).map_err(InitError::from)
             }
             None if node.is_unmanaged() => Ok(plan::release(node).into_iter().collect()),
             None => Ok(plan::align_twins(node, Leading::Beta).into_iter().collect()),

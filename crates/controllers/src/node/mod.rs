@@ -24,7 +24,7 @@ use crate::{
 
 /// Why a Node was not brought up to date.
 #[derive(Debug, thiserror::Error)]
-enum Setback {
+enum InitError {
     #[error("{0}")]
     Unreadable(String),
     #[error(
@@ -38,7 +38,7 @@ enum Setback {
     Cluster(#[from] ClusterError),
 }
 
-impl Setback {
+impl InitError {
     /// What to tell the operator, unless the Node is gone.
     fn event(&self, still_tainted: bool) -> Option<Event> {
         let reason = match self {
@@ -58,13 +58,13 @@ impl Setback {
     }
 }
 
-fn sighting_or_setback(node: &NodeRecord, answer: Answer) -> Result<Arc<Sighting>, Setback> {
+fn require_sighting(node: &NodeRecord, answer: Answer) -> Result<Arc<Sighting>, InitError> {
     match (answer, &node.provider_id, node.group_hint()) {
         (Answer::Seen(sighting), ..) => Ok(sighting),
-        (Answer::Failed(error), ..) => Err(Setback::Unreadable(error.to_string())),
-        (Answer::Missing, Some(id), _) => Err(Setback::NoMachine(id.to_string())),
-        (Answer::Missing, None, None) => Err(Setback::NoMachine(format!("named {}", node.name))),
-        (Answer::Missing, None, Some(group)) => Err(Setback::NoMachine(format!(
+        (Answer::Failed(error), ..) => Err(InitError::Unreadable(error.to_string())),
+        (Answer::Missing, Some(id), _) => Err(InitError::NoMachine(id.to_string())),
+        (Answer::Missing, None, None) => Err(InitError::NoMachine(format!("named {}", node.name))),
+        (Answer::Missing, None, Some(group)) => Err(InitError::NoMachine(format!(
             "named {} (its label {} says {group})",
             node.name,
             crate::keys::GROUP_HINT_LABEL

@@ -7,7 +7,7 @@ use jiff::SignedDuration;
 use kubemoor_model::{Detail, Event, EventReason, ProviderId, Sighting};
 
 use super::{
-    Setback, jittered,
+    InitError, jittered,
     labeller::Labeller,
     plan::{self, Writer},
 };
@@ -149,15 +149,15 @@ impl Refresh {
                 return Ok(Vec::new());
             }
             let writer = Writer::Controller { account: None };
-            plan::describe(node, &sighting.machine, writer).map_err(Setback::from)
+            plan::describe(node, &sighting.machine, writer).map_err(InitError::from)
         };
         match self.cluster.edit_node(&node, describe).await {
             Ok(written) if written.addresses != node.addresses => {
                 tracing::info!(node = &*node.name, "the Node's addresses changed");
             }
             Ok(_) => {}
-            Err(setback) => {
-                if let Some(event) = setback.event(false) {
+            Err(error) => {
+                if let Some(event) = error.event(false) {
                     events.record(&node, event);
                 }
             }

@@ -27,8 +27,12 @@ pub(crate) async fn run(
     settings: &RouteSettings,
     max_age: Duration,
 ) -> Findings {
-    let reachable = context.accounts.iter().filter(|(_, it)| it.outage().is_none());
-    let all = Vec::from_iter(reachable.filter_map(|(id, it)| Routes::new(context, id, it, settings)));
+    let reachable = context
+        .accounts
+        .iter()
+        .filter(|(_, it)| it.outage().is_none());
+    let all =
+        Vec::from_iter(reachable.filter_map(|(id, it)| Routes::new(context, id, it, settings)));
     let each = all.iter().map(|it| it.dry_run(cluster, recorder, max_age));
     let findings = join_all(each).await.into_iter().flatten().collect();
     for node in context.index.snapshot() {
@@ -42,7 +46,8 @@ impl Routes {
     async fn dry_run(&self, cluster: &Cluster, recorder: &Recorder, max_age: Duration) -> Findings {
         self.locator.start(max_age).await;
         let (intent, mut findings) = (self.intent(), Findings::new());
-        for (scope, mut plan) in plan_once(&self.reconciler, &intent, &self.account, recorder).await {
+        for (scope, mut plan) in plan_once(&self.reconciler, &intent, &self.account, recorder).await
+        {
             let written_for = recorder.steps(plan.stages);
             for (subject, status) in &mut plan.reports {
                 findings.insert(subject.clone(), (scope.clone(), status.clone()));
@@ -59,7 +64,7 @@ impl Routes {
         }
         let events = Events::new(cluster.clone(), "route_controller");
         for node in self.context.index.snapshot() {
-            self.tell_node(cluster, &events, node).await;
+            self.report_to_node(cluster, &events, node).await;
         }
         findings
     }

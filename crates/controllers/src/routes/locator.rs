@@ -91,7 +91,7 @@ impl Locator {
     /// Looks up every Node, before the first round.
     pub(super) async fn start(&self, max_age: Duration) {
         let (unlocated, _) =
-            self.take_in(self.context.index.snapshot().iter().map(|n| n.name.clone()));
+            self.merge(self.context.index.snapshot().iter().map(|n| n.name.clone()));
         self.look_up(unlocated, max_age).await;
     }
 
@@ -112,7 +112,7 @@ impl Locator {
             let wake = retry.map_or(refresh, |retry| retry.min(refresh));
             let names = timeout_at(wake, changes.next()).await.unwrap_or_default();
 
-            let (mut unlocated, changed) = self.take_in(names);
+            let (mut unlocated, changed) = self.merge(names);
             let now = Instant::now();
             unlocated.extend(self.nodes_where(|entry| entry.retry.is_some_and(|due| due <= now)));
             if !unlocated.is_empty() {
@@ -131,7 +131,7 @@ impl Locator {
             if refresh <= now {
                 // An account can learn that a Node is or isn't its own with no change to the Node.
                 let known = Vec::from_iter(self.entries().keys().cloned());
-                self.take_in(known);
+                self.merge(known);
                 self.look_up(
                     self.nodes_where(|entry| entry.retry.is_none()),
                     refresh_period / 2,
@@ -188,7 +188,7 @@ impl Locator {
 
     /// Brings the entries of `names` up to date. Returns the Nodes to look up, and whether any
     /// change bears on routes.
-    fn take_in(&self, names: impl IntoIterator<Item = Arc<str>>) -> (Vec<Arc<NodeRecord>>, bool) {
+    fn merge(&self, names: impl IntoIterator<Item = Arc<str>>) -> (Vec<Arc<NodeRecord>>, bool) {
         let (mut unlocated, mut changed) = (Vec::new(), false);
         for name in names {
             let Some(node) = self

@@ -111,12 +111,12 @@ impl Routes {
         tokio::join!(
             self.locator.follow(&dirty, drift_period),
             worker.run(),
-            self.tell_nodes(cluster)
+            self.report_to_nodes(cluster)
         );
     }
 
     /// Runs beside the worker, so that a slow API server holds up no route.
-    async fn tell_nodes(&self, cluster: Cluster) {
+    async fn report_to_nodes(&self, cluster: Cluster) {
         let events = Events::new(cluster.clone(), "route_controller");
         let mut findings = self.findings.subscribe();
         while findings.changed().await.is_ok() {
@@ -129,14 +129,14 @@ impl Routes {
                 .metrics
                 .network
                 .set_unrouted_nodes(&self.account, unrouted.count());
-            let tell = |node| self.tell_node(&cluster, &events, node);
+            let tell = |node| self.report_to_node(&cluster, &events, node);
             stream::iter(nodes)
                 .for_each_concurrent(DEFAULT_WRITERS, tell)
                 .await;
         }
     }
 
-    async fn tell_node(&self, cluster: &Cluster, events: &Events, node: Arc<NodeRecord>) {
+    async fn report_to_node(&self, cluster: &Cluster, events: &Events, node: Arc<NodeRecord>) {
         let plan = |node: &NodeRecord| {
             let proven = matches!(self.context.accounts.owner(node), Owner::Managed(_));
             condition::plan(

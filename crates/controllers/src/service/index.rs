@@ -33,7 +33,7 @@ impl ServiceIndex {
 
     pub(crate) async fn follow(&self, client: Client, server: &str) {
         let mut relisted = Records::new();
-        let take_in = |event: Event<WireService>| match event {
+        let on_event = |event: Event<WireService>| match event {
             Event::Init => relisted.clear(),
             Event::InitApply(service) => {
                 put(&mut relisted, service.record);
@@ -57,7 +57,7 @@ impl ServiceIndex {
             Api::all(client),
             watcher::Config::default(),
             server,
-            take_in,
+            on_event,
         )
         .await;
     }

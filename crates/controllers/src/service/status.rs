@@ -37,7 +37,7 @@ impl Response {
         // Taking over a Service that upstream has settled is no news.
         if record.service.ingress.is_empty() {
             let message = format!("Ensuring load balancer in {account_key}");
-            response.tell(EventReason::EnsuringLoadBalancer.because(message));
+            response.record(EventReason::EnsuringLoadBalancer.because(message));
         }
         response
     }
@@ -75,7 +75,8 @@ impl Response {
                     response.edit(ServicePatch::Ingress(Vec::new()), why);
                 }
                 if report.events.is_empty() {
-                    response.tell(EventReason::DeletedLoadBalancer.because("Deleted load balancer"));
+                    response
+                        .record(EventReason::DeletedLoadBalancer.because("Deleted load balancer"));
                 }
             }
             // The other controller has a finalizer of its own.
@@ -83,15 +84,19 @@ impl Response {
             (ServiceStatus::Refused(refusal), _) => {
                 if refusal.kind == RefusalKind::MixedProtocols && !record.ports_error {
                     let patch = ServicePatch::PortsError(Some(refusal.message.clone()));
-                    response.edit(patch, "Kubernetes asks for a condition when protocols can't be mixed");
+                    response.edit(
+                        patch,
+                        "Kubernetes asks for a condition when protocols can't be mixed",
+                    );
                 }
-                response.tell(failure(record, &refusal.message));
+                response.record(failure(record, &refusal.message));
             }
             (ServiceStatus::Unknown(why), _) if last_error.is_none() => {
-                response.tell(failure(record, why));
+                response.record(failure(record, why));
             }
             (ServiceStatus::Waiting(_), false) if last_error.is_none() => {
-                response.tell(EventReason::DeletingLoadBalancer.because("Deleting load balancer"));
+                response
+                    .record(EventReason::DeletingLoadBalancer.because("Deleting load balancer"));
             }
             _ => {}
         }
@@ -109,7 +114,7 @@ impl Response {
             self.edit(ServicePatch::Ingress(ingress.to_vec()), why);
             let addresses = Vec::from_iter(ingress.iter().map(Ingress::as_str)).join(", ");
             let message = format!("Ensured load balancer at {addresses}");
-            self.tell(EventReason::EnsuredLoadBalancer.because(message));
+            self.record(EventReason::EnsuredLoadBalancer.because(message));
         }
         if record.ports_error {
             self.edit(ServicePatch::PortsError(None), "it is served");
@@ -118,23 +123,35 @@ impl Response {
 
     fn release(&mut self, record: &ServiceRecord, cloud_finalizers: &[&'static str]) {
         let all = [cloud_finalizers, &[FINALIZER]].concat();
-        self.remove_finalizers(record, &all, "its finalizer goes once nothing of it is left");
+        self.remove_finalizers(
+            record,
+            &all,
+            "its finalizer goes once nothing of it is left",
+        );
         if record.pin.is_some() {
             self.edit(ServicePatch::Pin(None), "no account has anything of it");
         }
     }
 
-    /// A preview makes no write, so only this condition can tell it that one fails.
-    fn note_write_failure(&mut self, record: &ServiceRecord, error: Option<&str>, is_settled: bool) {
+    /// A preview makes no write, so only this condition can record it that one fails.
+    fn note_write_failure(
+        &mut self,
+        record: &ServiceRecord,
+        error: Option<&str>,
+        is_settled: bool,
+    ) {
         if let Some(error) = error {
             let event = failure(record, error);
             if record.write_failure.as_deref() != Some(error) {
                 let patch = ServicePatch::WriteFailed(Some(event.reason.because(error)));
                 self.edit(patch, "records the last failed write");
             }
-            self.tell(event);
+            self.record(event);
         } else if is_settled && record.write_failure.is_some() {
-            self.edit(ServicePatch::WriteFailed(None), "no write for it fails any more");
+            self.edit(
+                ServicePatch::WriteFailed(None),
+                "no write for it fails any more",
+            );
         }
     }
 
@@ -146,7 +163,12 @@ impl Response {
         }
     }
 
-    fn remove_finalizers(&mut self, record: &ServiceRecord, names: &[&'static str], why: &'static str) {
+    fn remove_finalizers(
+        &mut self,
+        record: &ServiceRecord,
+        names: &[&'static str],
+        why: &'static str,
+    ) {
         let present = Vec::from_iter(names.iter().copied().filter(|it| record.has_finalizer(it)));
         if !present.is_empty() {
             self.edit(ServicePatch::RemoveFinalizers(present), why);
@@ -157,7 +179,7 @@ impl Response {
         self.edits.push(Edit::new(patch, reason));
     }
 
-    fn tell(&mut self, event: Event) {
+    fn record(&mut self, event: Event) {
         self.events.push(event);
     }
 }
@@ -177,7 +199,11 @@ mod tests {
 
     use super::*;
 
-    fn patches(record: &ServiceRecord, status: ServiceStatus, error: Option<&str>) -> Vec<ServicePatch> {
+    fn patches(
+        record: &ServiceRecord,
+        status: ServiceStatus,
+        error: Option<&str>,
+    ) -> Vec<ServicePatch> {
         let result = SyncResult {
             report: status.into(),
             last_error: error.map(str::to_owned),
@@ -190,8 +216,14 @@ mod tests {
     fn the_finalizers_go_only_when_nothing_is_left() {
         let metadata = json!({"finalizers": [FINALIZER, "own", "anothers"]});
         let leaving = ServiceRecord::from_json(metadata, json!({"type": "ClusterIP"}));
-        assert_eq!(patches(&leaving, ServiceStatus::Waiting("an address".into()), None), []);
-        assert_eq!(patches(&leaving, ServiceStatus::Unknown("403".into()), None), []);
+        assert_eq!(
+            patches(&leaving, ServiceStatus::Waiting("an address".into()), None),
+            []
+        );
+        assert_eq!(
+            patches(&leaving, ServiceStatus::Unknown("403".into()), None),
+            []
+        );
         assert_eq!(
             patches(&leaving, ServiceStatus::Removed, None),
             [ServicePatch::RemoveFinalizers(vec!["own", FINALIZER])]
@@ -203,11 +235,16 @@ mod tests {
         let mut record = ServiceRecord::from_json(json!({}), json!({"type": "LoadBalancer"}));
         let waiting = || ServiceStatus::Waiting("a listener".into());
         let recorded = patches(&record, waiting(), Some("denied"));
-        assert!(matches!(&recorded[..], [ServicePatch::WriteFailed(Some(it))] if it.message == "denied"));
+        assert!(
+            matches!(&recorded[..], [ServicePatch::WriteFailed(Some(it))] if it.message == "denied")
+        );
         record.write_failure = Some("denied".into());
         assert_eq!(patches(&record, waiting(), Some("denied")), []);
         assert_eq!(patches(&record, waiting(), None), []);
         let served = ServiceStatus::Served(Vec::new());
-        assert_eq!(patches(&record, served, None), [ServicePatch::WriteFailed(None)]);
+        assert_eq!(
+            patches(&record, served, None),
+            [ServicePatch::WriteFailed(None)]
+        );
     }
 }

@@ -91,26 +91,17 @@ fn usable(name: Option<String>) -> Result<String, String> {
 ///
 /// Their pods may be reached all the same, by an alias range, so they aren't declared cut off.
 fn doubts(intent: &RouteIntent, table: &Table) -> Vec<(Subject, String)> {
-    let complaints: HashMap<_, _> = (table.routes.iter())
-        .filter_map(|route| {
-            Some((
-                route.destination,
-                (route, table.complaints.get(&route.name)?),
-            ))
-        })
+    let warnings: HashMap<_, _> = (table.routes.iter())
+        .filter_map(|route| Some((route.destination, (route, table.warnings.get(&route.name)?))))
         .collect();
     let mut doubts = Vec::new();
     for node in &intent.nodes {
-        for (route, complaint) in node
-            .pod_cidrs
-            .iter()
-            .filter_map(|cidr| complaints.get(cidr))
-        {
+        for (route, warning) in node.pod_cidrs.iter().filter_map(|cidr| warnings.get(cidr)) {
             if let (Target::Machine(machine, _), NextHop::Machine(hop)) =
                 (&node.target, &route.next_hop)
                 && hop.names_same_machine(&machine.provider_id)
             {
-                let doubt = format!("GCE says of route {}: {complaint}", route.name);
+                let doubt = format!("GCE says of route {}: {warning}", route.name);
                 doubts.push((Subject::Node(node.name.clone()), doubt));
             }
         }

@@ -52,7 +52,7 @@ pub(crate) struct Table {
     /// Names are unique in the project, whatever the network.
     pub(super) taken: HashSet<String>,
     /// What GCE holds against a route's instance, by the route's name.
-    pub(super) complaints: HashMap<String, String>,
+    pub(super) warnings: HashMap<String, String>,
 }
 
 impl Table {
@@ -61,7 +61,7 @@ impl Table {
             network,
             routes: Vec::new(),
             taken: listed.iter().map(|route| route.name.clone()).collect(),
-            complaints: HashMap::new(),
+            warnings: HashMap::new(),
         };
         for route in listed {
             let is_the_clusters = route.name.starts_with(prefix)
@@ -75,8 +75,8 @@ impl Table {
             if let Some(Warning { code, message }) =
                 warnings.find(|warning| UNFIT_INSTANCE.contains(&warning.code.as_str()))
             {
-                let complaint = excerpt(&format!("{code} {message}"));
-                table.complaints.insert(route.name.clone(), complaint);
+                let warning = excerpt(&format!("{code} {message}"));
+                table.warnings.insert(route.name.clone(), warning);
             }
             table.routes.push(Route {
                 next_hop: route.next_hop(project, &table.network.project, prefix),

@@ -7,7 +7,7 @@ use std::time::Duration;
 use kubemoor_metadata::{Metadata, delays};
 use tokio::time::sleep;
 
-use super::{Setback, jittered, plan::Refusal};
+use super::{InitError, jittered, plan::Refusal};
 use crate::cluster::{Cluster, Events, NodeIndex, NodeRecord};
 
 /// The shortest notice is about 30 seconds.
@@ -31,7 +31,7 @@ impl Notices<'_> {
                 None => Ok(()),
             };
             let mut pause = jittered(PERIOD);
-            let cause = outcome.err().map(|setback| setback.to_string());
+            let cause = outcome.err().map(|error| error.to_string());
             match &cause {
                 Some(cause) => {
                     if last_error.as_ref() != Some(cause) {
@@ -49,7 +49,7 @@ impl Notices<'_> {
         }
     }
 
-    async fn bring_up_to_date(&self, node: &NodeRecord) -> Result<(), Setback> {
+    async fn bring_up_to_date(&self, node: &NodeRecord) -> Result<(), InitError> {
         let notices = match node.is_unmanaged() {
             true => Vec::new(),
             false => self.metadata.notices().await.map_err(unreadable)?,
@@ -61,14 +61,14 @@ impl Notices<'_> {
         if !node.is_unmanaged() {
             self.check_machine(node).await?;
         }
-        let write = |node: &NodeRecord| Ok::<_, Setback>(writes(node));
+        let write = |node: &NodeRecord| Ok::<_, InitError>(writes(node));
         self.cluster.edit_node(node, write).await?;
         self.events.record_all(node, &plan::events(node, &notices));
         Ok(())
     }
 
     /// A Node that another machine left behind under our name is not ours to mark or clear.
-    async fn check_machine(&self, node: &NodeRecord) -> Result<(), Setback> {
+    async fn check_machine(&self, node: &NodeRecord) -> Result<(), InitError> {
         let Some(on_node) = &node.provider_id else {
             return Ok(());
         };
@@ -89,6 +89,6 @@ impl Notices<'_> {
     }
 }
 
-fn unreadable(error: kubemoor_metadata::MetadataError) -> Setback {
-    Setback::Unreadable(error.to_string())
+fn unreadable(error: kubemoor_metadata::MetadataError) -> InitError {
+    InitError::Unreadable(error.to_string())
 }
