@@ -133,7 +133,7 @@ impl Response {
         }
     }
 
-    /// A preview makes no write, so only this condition can record it that one fails.
+    /// A preview makes no write, so only this condition can tell it that one fails.
     fn note_write_failure(
         &mut self,
         record: &ServiceRecord,
