@@ -99,3 +99,13 @@ impl FromStr for IpFamily {
         }
     }
 }
+
+/// Reads a CIDR as the API server does, which takes numbers with leading zeros for decimal.
+pub fn parse_cidr(text: &str) -> Option<ipnet::IpNet> {
+    let plain = |part: &str| part.parse::<u8>().map_or(part.into(), |n| n.to_string());
+    let (address, length) = text.split_once('/')?;
+    let parts: Vec<_> = address.split('.').map(plain).collect();
+    format!("{}/{}", parts.join("."), plain(length))
+        .parse()
+        .ok()
+}
