@@ -58,11 +58,12 @@ impl Planner<'_> {
         let present = (pool.decided.iter()).map(|(node, place)| (node, &place.membership));
         let has_backends = (pool.decided.iter()).any(|(_, it)| it.membership == Membership::Add);
         let mut places = Places::new();
+        // Excluding every Node must not empty a pool.
+        let present = present.filter(|(_, membership)| has_backends || membership.stays());
         for (node, membership) in present.chain(self.cloud.departed.iter().map(|it| (it, GONE))) {
-            // Excluding every Node must not empty a pool.
-            let machine =
-                (self.cloud.machine_of(node)).filter(|_| has_backends || membership.stays());
-            let Some(machine) = machine else { continue };
+            let Some(machine) = self.cloud.machine_of(node) else {
+                continue;
+            };
             places.entry(&machine.member).or_insert((node, membership));
             if let (Membership::Add, Some(set)) = (membership, &machine.set) {
                 places.insert(set, (node, membership));

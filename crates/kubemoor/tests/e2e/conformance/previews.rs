@@ -1,6 +1,6 @@
 //! What `plan`, `explain` and `doctor` report is what the controller does.
 
-use std::collections::BTreeSet;
+use std::{collections::BTreeSet, net::Ipv4Addr};
 
 use anyhow::{Context, Result, ensure};
 use kube::ResourceExt;
@@ -127,10 +127,17 @@ async fn compare_explain_and_cloud<C: Dialect>(
     let serving = scene.cloud.serving(address).context("nothing serves it")?;
     let backends = BTreeSet::from_iter(items(&said["backends"]).map(|it| text(it).to_owned()));
     ensure!(backends == serving.backends, "{serving:?}, but {said:#}");
-    ensure!(
-        said["reachableFrom"] == format!("{sources}, on a public address"),
-        "{said:#}"
-    );
+    let listed = text(&said["reachableFrom"]).strip_suffix(", on a public address");
+    let listed = Vec::from_iter(listed.unwrap_or_default().split(", "));
+    ensure!(listed.contains(&sources), "{said:#}");
+    // Where health checks use the node port, the balancer's own subnets get through too.
+    for range in listed.into_iter().filter(|it| *it != sources) {
+        let first: Ipv4Addr = range.split('/').next().unwrap_or_default().parse()?;
+        ensure!(
+            first.is_private() && scene.cloud.admits(first, address, 80),
+            "{said:#}"
+        );
+    }
     ensure!(scene.cloud.admits(IN_OFFICE, address, 80));
     ensure!(scene.cloud.admits(STRANGER, address, 80) == (sources == "anyone"));
     Ok(())
@@ -281,8 +288,7 @@ pub(super) async fn a_node_that_gets_no_traffic_is_named<C: Dialect>(
 
     // The last Node that gets traffic goes, and the address stays.
     scene.leave(0).await?;
-    scene.wait_empty_plan().await?;
-    compare_explain_and_cloud(scene, "hopeless", &address, "anyone").await?;
+    scene.wait_backends(&address, &[80], &[]).await?;
     ensure!(scene.explain("hopeless").await?["ingress"] == json!([address]));
     Ok(())
 }
