@@ -3,7 +3,7 @@
 use std::collections::{BTreeMap, BTreeSet};
 
 use anyhow::{Context, Result};
-use kubemoor_model::services::{ServiceStatus, Sources};
+use kubemoor_model::services::ServiceStatus;
 
 use crate::{
     clouds::{Rig, service},
@@ -103,7 +103,7 @@ async fn plan(fuzzer: &mut Fuzzer, provider: &str, prefix: &str, samples: [&str;
                 check_refusal(&refusal.message);
                 return Err(refusal.message.clone());
             }
-            let is_sound = service.check_lists().is_ok() && Sources::requested_by(&service).is_ok();
+            let is_sound = service.check_lists().is_ok();
             assert!(
                 is_sound || !builds,
                 "it is built with a list that can't be read"

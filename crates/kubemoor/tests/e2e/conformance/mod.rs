@@ -2,10 +2,12 @@
 //! controller and a real API server.
 //!
 //! A scenario starts with a running controller, the Nodes of machines 0 and 1, and no Service. It
-//! must leave the cloud as it found it.
+//! must leave the cloud as it found it. `KUBEMOOR_SCENARIO` keeps only those whose names hold it.
 
 mod apart;
+mod closed;
 mod dialect;
+mod leftovers;
 mod previews;
 mod scene;
 
@@ -16,8 +18,10 @@ use self::{dialect::Dialect, scene::Scene};
 macro_rules! play {
     ($scene:ident: $($scenario:path),+ $(,)?) => {$(
         let name = stringify!($scenario);
-        Box::pin($scenario(&mut $scene)).await.context(name)?;
-        $scene.reset().await.with_context(|| format!("cleaning up after {name}"))?;
+        if name.contains(&std::env::var("KUBEMOOR_SCENARIO").unwrap_or_default()) {
+            Box::pin($scenario(&mut $scene)).await.context(name)?;
+            $scene.reset().await.with_context(|| format!("cleaning up after {name}"))?;
+        }
     )+};
 }
 
@@ -35,6 +39,10 @@ async fn conforms(cloud: impl Dialect) -> Result<()> {
         apart::a_failing_write_stops_neither_backends_nor_narrowing,
         apart::a_slow_write_holds_up_only_what_depends_on_it,
         apart::a_draining_node_keeps_its_connections,
+        closed::a_slip_in_a_range_never_leaves_a_service_open,
+        closed::a_misspelt_restriction_opens_nothing,
+        closed::a_stale_node_takes_no_live_machine_out,
+        leftovers::prune_deletes_only_what_is_proven_ours,
     );
     Ok(())
 }
