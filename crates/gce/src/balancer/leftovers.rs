@@ -2,7 +2,7 @@
 
 use std::collections::BTreeSet;
 
-use kubemoor_model::CloudError;
+use kubemoor_model::{CloudError, services::Leftover};
 
 use super::{
     GceBalancers, Intent,
@@ -12,7 +12,10 @@ use super::{
 use crate::names::last_segment;
 
 impl GceBalancers {
-    pub(super) async fn find_leftovers(&self, intent: &Intent) -> Result<Vec<String>, CloudError> {
+    pub(super) async fn find_leftovers(
+        &self,
+        intent: &Intent,
+    ) -> Result<Vec<Leftover>, CloudError> {
         let services = intent.services.values();
         let wanted: BTreeSet<_> = services.map(|w| w.service.balancer_name()).collect();
         let machines = intent
@@ -44,9 +47,13 @@ impl GceBalancers {
             let targets: Vec<Document> = listing.await?;
             for target in targets.iter().filter(is_left) {
                 let name = target.text("name");
-                found.push(format!(
-                    "{path}/{name}, with whatever else has {name} in its name"
-                ));
+                found.push(Leftover {
+                    kind: kind.collection(),
+                    name: name.into(),
+                    service: name.into(),
+                    evidence: "it leads to the cluster's Nodes".into(),
+                    departed: None,
+                });
             }
         }
         Ok(found)

@@ -34,8 +34,8 @@ use async_trait::async_trait;
 use kubemoor_model::{
     CloudError, Permit, Scope, Subject,
     services::{
-        BackendNode, BalancerProvider, Balancers, Effect, Membership, Parsed, ParsedIntent,
-        ParsedService, Service, ServicePlan,
+        BackendNode, BalancerProvider, Balancers, Catalog, Effect, Leftover, Membership, Parsed,
+        ParsedIntent, ParsedService, Service, ServicePlan,
     },
 };
 
@@ -90,6 +90,10 @@ impl BalancerProvider for GceBalancers {
         BalancerKind::ExternalPool.finalizer(),
         BalancerKind::InternalService.finalizer(),
     ];
+
+    fn catalog(&self) -> Catalog {
+        spec::catalog()
+    }
 
     fn other_controller(&self, service: &Service) -> Option<String> {
         // What we built for it under another type must go first.
@@ -156,7 +160,7 @@ impl BalancerProvider for GceBalancers {
         false
     }
 
-    async fn leftovers(&self, intent: &Intent) -> Result<Vec<String>, CloudError> {
+    async fn leftovers(&self, intent: &Intent) -> Result<Vec<Leftover>, CloudError> {
         self.find_leftovers(intent).await
     }
 }

@@ -181,13 +181,8 @@ impl Planner<'_> {
     /// of a refused Service also follow the Nodes' tags. It never opens one to everybody.
     pub(super) fn follow_sources(self, kind: BalancerKind, is_refused: bool) -> Stage {
         let (names, tags) = (&self.seen.names, self.tags().ok().filter(|_| is_refused));
-        let limits = self
-            .wanted
-            .parsed
-            .sources
-            .as_ref()
-            .ok()
-            .filter(|it| !it.is_open());
+        let limits = Some(&self.wanted.parsed.sources)
+            .filter(|it| !it.is_open() && !it.ipv4_ranges().is_empty());
         let follow = |resource: Resource| {
             let (old, mut body) = (self.seen.get(&resource)?, Document::default());
             if let Some(ranges) = limits.map(Sources::ipv4_ranges)

@@ -90,7 +90,7 @@ impl Planner<'_> {
         let is_ours = !self.wanted.leaving && self.seen.other_controller.is_none();
         let has_options =
             (parsed.spec.as_ref()).is_ok_and(|it| it.global_access || it.subnet.is_some());
-        let is_restricted = parsed.sources.as_ref().is_ok_and(|it| !it.is_open());
+        let is_restricted = !parsed.sources.is_open();
         let options = (has_options && self.seen.subnet == Subnet::Legacy).then(|| {
             EventReason::ILBOptionsIgnored
                 .because("A legacy network has neither subnets nor global access")

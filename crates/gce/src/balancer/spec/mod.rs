@@ -4,7 +4,10 @@ use std::{collections::BTreeSet, net::Ipv4Addr};
 
 use kubemoor_model::{
     IpFamily, quoted,
-    services::{AddressRequest, Annotations, Parsed, Protocol, Refusal, Scheme, Service, Sources},
+    services::{
+        AddressRequest, Annotations, Catalog, Parsed, Protocol, Refusal, Scheme, Service,
+        SourceRanges, Sources,
+    },
 };
 
 use crate::names::is_resource_name;
@@ -83,13 +86,31 @@ pub(crate) struct Spec {
     pub(super) shares_backend: bool,
 }
 
+pub(super) fn catalog() -> Catalog {
+    let known = [GLOBAL_ACCESS, SUBNET, RBS, TIER]
+        .into_iter()
+        .chain(TYPE)
+        .chain(BACKEND_SHARE);
+    Catalog {
+        known: Catalog::keys("", known),
+        restrictions: Catalog::keys("", TYPE),
+        ..Catalog::default()
+    }
+}
+
 pub(super) fn parse(service: &Service) -> Parsed<Basics, Spec> {
     let basics = Basics::of(service);
-    let sources = Sources::requested_by(service).and_then(|it| it.require_ipv4().map(|()| it));
-    let spec = (sources.clone()).and_then(|sources| Spec::of(service, basics.kind, &sources));
+    let ranges = SourceRanges::of(service, SourceRanges::lenient);
+    let sources = ranges.sources();
+    let spec = match sources.ipv4_ranges().is_empty() {
+        true => Err("no source range is IPv4, and these load balancers have no IPv6".into()),
+        false => Spec::of(service, basics.kind, &sources),
+    };
     Parsed {
         addresses: spec.iter().map(Spec::address_request).collect(),
         watched_labels: vec![POOL_SUBNET_LABEL.into()],
+        warnings: ranges.left_out,
+        unenforced: None,
         sources,
         basics,
         spec,
