@@ -2,7 +2,7 @@
 
 use std::collections::BTreeSet;
 
-use kubemoor_model::CloudError;
+use kubemoor_model::{CloudError, services::Leftover};
 use serde_json::Value;
 
 use super::{
@@ -11,7 +11,10 @@ use super::{
 };
 
 impl AzureBalancers {
-    pub(super) async fn find_leftovers(&self, intent: &Intent) -> Result<Vec<String>, CloudError> {
+    pub(super) async fn find_leftovers(
+        &self,
+        intent: &Intent,
+    ) -> Result<Vec<Leftover>, CloudError> {
         let mut observed = self.read_balancers(intent).await?;
         self.read_ips(intent, &mut observed).await?;
         let services = intent.services.values().map(|wanted| &wanted.service);
@@ -37,6 +40,13 @@ impl AzureBalancers {
                 found.push(short_id(ip.id()).to_owned());
             }
         }
-        Ok(found)
+        let doubtful = |name| Leftover {
+            kind: "resource",
+            name,
+            service: "an unknown Service".into(),
+            evidence: "only the cluster's name marks it".into(),
+            departed: None,
+        };
+        Ok(found.into_iter().map(doubtful).collect())
     }
 }

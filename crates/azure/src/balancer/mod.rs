@@ -36,8 +36,8 @@ use async_trait::async_trait;
 use kubemoor_model::{
     CloudError, ErrorClass, IpFamily, Permit, Scope, Subject,
     services::{
-        BackendNode, BalancerProvider, Balancers, Effect, Membership, Parsed, ParsedIntent,
-        ParsedService, Scheme, Service, ServicePlan,
+        BackendNode, BalancerProvider, Balancers, Catalog, Effect, Leftover, Membership, Parsed,
+        ParsedIntent, ParsedService, Scheme, Service, ServicePlan,
     },
 };
 use parking_lot::Mutex;
@@ -90,6 +90,10 @@ impl BalancerProvider for AzureBalancers {
     type Write = Write;
 
     const FINALIZERS: &'static [&'static str] = &[];
+
+    fn catalog(&self) -> Catalog {
+        spec::keys::catalog()
+    }
 
     fn other_controller(&self, _: &Service) -> Option<String> {
         None
@@ -150,7 +154,7 @@ impl BalancerProvider for AzureBalancers {
         error.class == ErrorClass::Invalid && means_over_limit(&error.code)
     }
 
-    async fn leftovers(&self, intent: &Intent) -> Result<Vec<String>, CloudError> {
+    async fn leftovers(&self, intent: &Intent) -> Result<Vec<Leftover>, CloudError> {
         self.find_leftovers(intent).await
     }
 }

@@ -119,7 +119,7 @@ fn ranges(annotations: Annotations) -> Result<Vec<IpNet>, Refusal> {
     };
     let in_spec = &annotations.service.source_ranges;
     let mut ranges = Vec::from_iter(in_spec.iter().map(|text| parse(FIELD, text)));
-    for key in keys::RANGES {
+    for key in [keys::ALLOWED_RANGES, "load-balancer-source-ranges"] {
         if let Some(list) = annotations.get(key) {
             let key = format!("{}{key}", keys::PREFIX);
             if !in_spec.is_empty() {

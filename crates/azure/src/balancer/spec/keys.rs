@@ -1,5 +1,7 @@
 //! Every annotation that is read. A test holds that the manual lists exactly these.
 
+use kubemoor_model::services::Catalog;
+
 pub(crate) const PREFIX: &str = "service.beta.kubernetes.io/";
 
 pub(crate) const INTERNAL: &str = "azure-load-balancer-internal";
@@ -39,7 +41,8 @@ pub(crate) const PROBE_COUNT: [&str; 2] = [
     "azure-load-balancer-health-probe-num-of-probe",
 ];
 
-pub(crate) const RANGES: [&str; 2] = ["azure-allowed-ip-ranges", "load-balancer-source-ranges"];
+pub(crate) const ALLOWED_RANGES: &str = "azure-allowed-ip-ranges";
+const SOURCE_RANGES: &str = "load-balancer-source-ranges";
 pub(crate) const SERVICE_TAGS: &str = "azure-allowed-service-tags";
 pub(crate) const DENY_OTHERS: &str = "azure-deny-all-except-load-balancer-source-ranges";
 pub(crate) const NO_SECURITY_RULE: &str = "azure-disable-load-balancer-nsg-rule";
@@ -47,3 +50,61 @@ pub(crate) const NO_SECURITY_RULE: &str = "azure-disable-load-balancer-nsg-rule"
 pub(crate) const MODE: &str = "azure-load-balancer-mode";
 pub(crate) const CONFIGURATIONS: &str = "azure-load-balancer-configurations";
 pub(crate) const PRIVATE_LINK: &str = "azure-pls-create";
+
+/// What only upstream reads, for the private link services that kubemoor lacks.
+const OF_OTHERS: [&str; 9] = [
+    "azure-pls-auto-approval",
+    "azure-pls-fqdns",
+    "azure-pls-ip-configuration-ip-address",
+    "azure-pls-ip-configuration-ip-address-count",
+    "azure-pls-ip-configuration-subnet",
+    "azure-pls-name",
+    "azure-pls-proxy-protocol",
+    "azure-pls-resource-group",
+    "azure-pls-visibility",
+];
+
+pub(crate) fn catalog() -> Catalog {
+    let restrictions = [INTERNAL, ALLOWED_RANGES, SERVICE_TAGS, DENY_OTHERS];
+    let singles = [
+        SUBNET,
+        IP_GROUP,
+        DNS_LABEL,
+        TAGS,
+        IP_TAGS,
+        ADDITIONAL_IPS,
+        IDLE_TIMEOUT,
+        NO_TCP_RESET,
+        NO_FLOATING_IP,
+        ALL_PORTS,
+        NO_RULE,
+        NO_PROBE,
+        PROBE_PORT,
+        SOURCE_RANGES,
+        NO_SECURITY_RULE,
+        MODE,
+        CONFIGURATIONS,
+        PRIVATE_LINK,
+    ];
+    let twins = [
+        ADDRESS,
+        IP_NAME,
+        PREFIX_ID,
+        PROBE_PROTOCOL,
+        PROBE_PATH,
+        PROBE_INTERVAL,
+        PROBE_COUNT,
+    ];
+    Catalog {
+        prefixes: vec![
+            "service.beta.kubernetes.io/azure-",
+            "service.beta.kubernetes.io/port_",
+        ],
+        known: Catalog::keys(
+            PREFIX,
+            [&restrictions[..], &singles, twins.as_flattened()].concat(),
+        ),
+        restrictions: Catalog::keys(PREFIX, restrictions),
+        of_others: Catalog::keys(PREFIX, OF_OTHERS),
+    }
+}

@@ -79,7 +79,9 @@ pub(super) fn parse(service: &Service, settings: &Settings) -> Parsed<Basics, Sp
         traits: Vec::new(),
     }));
     Parsed {
-        sources: access.map(|access| access.sources()),
+        sources: access.map(|access| access.sources()).unwrap_or_default(),
+        warnings: Vec::new(),
+        unenforced: None,
         basics,
         spec,
         addresses,
