@@ -2,12 +2,12 @@
 
 use std::collections::BTreeSet;
 
-use kubemoor_model::CloudError;
+use kubemoor_model::{CloudError, services::Leftover};
 
 use super::{Intent, names, observe::VpcSnapshot};
 
 /// Balancers' tags may not be readable, so it goes by the cluster's security groups and their rules.
-pub(super) fn find(intent: &Intent, vpc: &VpcSnapshot) -> Result<Vec<String>, CloudError> {
+pub(super) fn find(intent: &Intent, vpc: &VpcSnapshot) -> Result<Vec<Leftover>, CloudError> {
     if let (Some(error), Some(_)) = (&vpc.classic_denied, &vpc.network_denied) {
         return Err(error.clone());
     }
@@ -16,16 +16,23 @@ pub(super) fn find(intent: &Intent, vpc: &VpcSnapshot) -> Result<Vec<String>, Cl
         if let Some(name) = group.name.strip_prefix(names::CLASSIC_GROUP_PREFIX)
             && !present.contains(name)
         {
-            found.insert(format!("security group {} ({})", group.name, group.id));
+            found.insert((name, "security group", group.id.as_str()));
             let balancer = vpc.classic_named(name);
-            found.extend(balancer.map(|_| format!("Classic Load Balancer {name}")));
+            found.extend(balancer.map(|_| (name, "Classic Load Balancer", name)));
         }
         let owners = group.rules.iter().filter_map(names::client_rule_owner);
         for name in owners.filter(|name| !present.contains(*name)) {
-            found.insert(format!("rules for {name} in security group {}", group.id));
+            found.insert((name, "rules in security group", group.id.as_str()));
             let balancer = vpc.network_named(name);
-            found.extend(balancer.map(|_| format!("Network Load Balancer {name}")));
+            found.extend(balancer.map(|_| (name, "Network Load Balancer", name)));
         }
     }
-    Ok(Vec::from_iter(found))
+    let leftover = |(service, kind, name): (&str, _, &str)| Leftover {
+        kind,
+        name: name.into(),
+        service: service.into(),
+        evidence: "only the cluster's tag shows whose it is".into(),
+        departed: None,
+    };
+    Ok(found.into_iter().map(leftover).collect())
 }

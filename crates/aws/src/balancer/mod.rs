@@ -37,8 +37,8 @@ use async_trait::async_trait;
 use kubemoor_model::{
     CloudError, Permit, Scope, Subject,
     services::{
-        BackendNode, BalancerProvider, Effect, Membership, Parsed, ParsedIntent, ParsedService,
-        Service, ServicePlan,
+        BackendNode, BalancerProvider, Catalog, Effect, Leftover, Membership, Parsed, ParsedIntent,
+        ParsedService, Service, ServicePlan,
     },
 };
 
@@ -92,6 +92,10 @@ impl BalancerProvider for AwsBalancers {
     type Write = Write;
 
     const FINALIZERS: &'static [&'static str] = &[];
+
+    fn catalog(&self) -> Catalog {
+        spec::catalog()
+    }
 
     fn other_controller(&self, service: &Service) -> Option<String> {
         spec::other_controller(service)
@@ -161,7 +165,7 @@ impl BalancerProvider for AwsBalancers {
         false
     }
 
-    async fn leftovers(&self, intent: &Intent) -> Result<Vec<String>, CloudError> {
+    async fn leftovers(&self, intent: &Intent) -> Result<Vec<Leftover>, CloudError> {
         leftovers::find(intent, &*self.vpc().await?)
     }
 }

@@ -17,7 +17,7 @@ pub(super) fn follow_while_refused(input: PlanInput, selection: &Selection, draf
     let Some(balancer) = seen.balancer() else {
         return;
     };
-    let sources = input.wanted.parsed.sources.as_ref().ok();
+    let sources = Some(&input.wanted.parsed.sources);
     let sources =
         (sources.map(Sources::ipv4_ranges)).filter(|it| it.len() * listeners.len() <= RULE_LIMIT);
     if let Some(sources) = &sources {

@@ -1,14 +1,18 @@
 //! From a Service to what its load balancer must be, or to why it can't have one.
 
 mod classic;
+mod keys;
 mod network;
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use kubemoor_model::services::{Annotations, Parsed, Protocol, Refusal, Scheme, Service, Sources};
+use kubemoor_model::services::{
+    Annotations, Parsed, Protocol, Refusal, Scheme, Service, SourceRanges, Sources,
+};
 
 pub(super) use self::{
     classic::Classic,
+    keys::catalog,
     network::{Network, NetworkPort},
 };
 use super::Settings;
@@ -80,25 +84,18 @@ pub(super) fn parse(service: &Service, settings: &Settings) -> Parsed<Basics, Sp
         user_tags: pairs(annotations, "additional-resource-tags"),
         target_group_attributes: pairs(annotations, "target-group-attributes"),
     };
-    let sources = sources(service);
+    let ranges = SourceRanges::of(service, SourceRanges::lenient);
+    let sources = ranges.sources();
     Parsed {
-        spec: (sources.clone()).and_then(|it| spec(annotations, &basics, &it, settings)),
+        spec: spec(annotations, &basics, &sources, settings),
         // A balancer's name is its address for life, so no spec asks for another.
         addresses: Vec::new(),
         watched_labels: basics.node_labels.keys().cloned().collect(),
+        warnings: ranges.left_out,
+        unenforced: None,
         sources,
         basics,
     }
-}
-
-fn sources(service: &Service) -> Result<Sources, Refusal> {
-    let sources = Sources::requested_by(service)?;
-    if sources.ranges().count() * service.ports.len() > RULE_LIMIT {
-        let why =
-            format!("its source ranges times its ports are over the limit of {RULE_LIMIT} rules");
-        return Err(why.into());
-    }
-    sources.require_ipv4().map(|()| sources)
 }
 
 fn spec(
@@ -117,6 +114,12 @@ fn spec(
             return Err(why.into());
         }
     };
+    if sources.ranges().count() * service.ports.len() > RULE_LIMIT {
+        return Err(format!(
+            "its source ranges times its ports are over the limit of {RULE_LIMIT} rules"
+        )
+        .into());
+    }
     if service.client_ip_affinity {
         return Err("AWS load balancers do not support sessionAffinity: ClientIP".into());
     }

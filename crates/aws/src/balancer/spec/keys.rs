@@ -1,0 +1,31 @@
+//! The names of the annotations: ours, and those of the AWS Load Balancer Controller.
+
+use kubemoor_model::services::Catalog;
+
+use super::PREFIX;
+
+const BOTH_KINDS: &str = "type internal scheme subnets additional-resource-tags target-node-labels \
+    cross-zone-load-balancing-enabled security-groups ssl-cert ssl-ports ssl-negotiation-policy \
+    backend-protocol healthcheck-protocol healthcheck-port healthcheck-path healthcheck-interval \
+    healthcheck-timeout healthcheck-healthy-threshold healthcheck-unhealthy-threshold \
+    access-log-enabled access-log-s3-bucket-name access-log-s3-bucket-prefix";
+pub(super) const CLASSIC_ONLY: &str = "extra-security-groups proxy-protocol connection-idle-timeout \
+    connection-draining-enabled connection-draining-timeout access-log-emit-interval";
+pub(super) const NETWORK_ONLY: &str =
+    "eip-allocations private-ipv4-addresses target-group-attributes";
+const RESTRICTIONS: &str = "internal scheme security-groups";
+const OF_OTHERS: &str = "name nlb-target-type ip-address-type ipv6-addresses attributes alpn-policy \
+    healthcheck-success-codes manage-backend-security-group-rules security-group-prefix-lists \
+    inbound-sg-rules-on-private-link-traffic multi-cluster-target-group minimum-load-balancer-capacity \
+    enable-prefix-for-ipv6-source-nat source-nat-ipv6-prefixes enable-icmp-for-path-mtu-discovery \
+    enable-tcp-udp-listener disable-nlb-sg quic-enabled-ports";
+
+pub(crate) fn catalog() -> Catalog {
+    let keys = |names: &str| Catalog::keys(PREFIX, names.split_whitespace());
+    Catalog {
+        prefixes: vec!["service.beta.kubernetes.io/aws-"],
+        known: [BOTH_KINDS, CLASSIC_ONLY, NETWORK_ONLY].map(keys).concat(),
+        restrictions: keys(RESTRICTIONS),
+        of_others: keys(OF_OTHERS),
+    }
+}
