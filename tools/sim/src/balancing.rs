@@ -1,7 +1,6 @@
 //! What every simulated cloud can say of its load balancers, in words that fit all of them.
 
 use std::collections::{BTreeMap, BTreeSet};
-use std::net::Ipv4Addr;
 
 use serde_json::Value;
 
@@ -13,13 +12,6 @@ pub trait Balancing {
 
     /// What stands behind an IP or host name of a Service's status, if anything does.
     fn serving(&self, address: &str) -> Option<Serving>;
-}
-
-/// What the firewalls of one account let through.
-pub trait Filtering {
-    /// Whether a TCP connection from `source`, a public IPv4 address, to `port` of a Service's
-    /// `address` is forwarded and passes every filter on its way to some backend.
-    fn admits(&self, source: Ipv4Addr, address: &str, port: u16) -> bool;
 }
 
 /// Where the traffic to one address goes.

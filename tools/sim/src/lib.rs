@@ -9,6 +9,7 @@ mod aws;
 mod azure;
 mod balancing;
 mod cloud;
+mod filtering;
 pub mod gce;
 mod metadata;
 mod neighbour;
@@ -18,10 +19,11 @@ mod server;
 
 pub use aws::{AwsCloud, AwsKey, Ec2Instance, Ec2Interface};
 pub use azure::{AzureCloud, Placement, Pool};
-pub use balancing::{Balancing, Filtering, Serving};
+pub use balancing::{Balancing, Serving};
 pub use cloud::{Cloud, ControllerSetup, Machine, NextHop, Route, Trouble};
+pub use filtering::{Destination, Filtering, Packet, Probe, Protocol};
 pub use metadata::{Flavor, MetadataServer, Vector};
-pub use neighbour::Neighbour;
+pub use neighbour::{Estate, Holding, Neighbour};
 pub use providers::{PROVIDERS, SeveralClouds, start_cloud};
 pub use quota::TokenBucket;
 pub use server::{

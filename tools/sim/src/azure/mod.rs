@@ -6,6 +6,7 @@
 
 mod address;
 mod balancer;
+mod estate;
 mod manager;
 mod members;
 mod neighbour;

@@ -2,14 +2,17 @@
 
 use std::collections::BTreeMap;
 
+use anyhow::{Result, anyhow};
 use hyper::header::{CONTENT_TYPE, HeaderValue};
 use hyper::{HeaderMap, Method};
+use ipnet::Ipv4Net;
 use serde_json::{Value, json};
 
 use super::balancer::{CHILDREN, FRONTENDS, POOLS, RULES};
+use super::estate::{LENT, TWIN};
 use super::network::{items, text};
 use super::{AzureCloud, GROUP, LOCATION, SECURITY_GROUP, State};
-use crate::{Neighbour, Request};
+use crate::{Estate, Neighbour, Request};
 
 /// What a controller would call a Service of another cluster.
 const LOOK_ALIKE: &str = "a0123456789abcdef0123456789abcde";
@@ -19,7 +22,7 @@ const UNKNOWN_FIELD: &str = "neighbourPreviewSetting";
 const LISTS: [&str; 2] = ["routes", "securityRules"];
 
 fn is_theirs(name: &str) -> bool {
-    name.contains(TAG) || name.contains(LOOK_ALIKE)
+    [TAG, LOOK_ALIKE, TWIN].iter().any(|it| name.contains(it))
 }
 
 fn has_their_frontend(balancer: &Value) -> bool {
@@ -38,6 +41,10 @@ struct Whim {
 }
 
 impl Neighbour for AzureCloud {
+    fn settle(&self, friends: Ipv4Net) -> Result<Estate> {
+        self.state().settle(friends).map_err(|why| anyhow!(why))
+    }
+
     fn meddle(&self, choice: u64) -> String {
         let mut state = self.state();
         state.finish_operations();
@@ -69,6 +76,9 @@ impl Neighbour for AzureCloud {
                 continue;
             }
             let properties = &resource["properties"];
+            if name.ends_with(LENT) {
+                theirs.insert(name.clone(), properties["ipAddress"].clone());
+            }
             for (field, value) in [
                 (TAG, &resource["tags"][TAG]),
                 (UNKNOWN_FIELD, &properties[UNKNOWN_FIELD]),
@@ -124,7 +134,7 @@ impl Neighbour for AzureCloud {
 }
 
 /// What was done, or why nothing was.
-type Edit = Result<String, String>;
+pub(super) type Edit = Result<String, String>;
 
 impl State {
     fn meddle_with_routes(&mut self, whim: Whim) -> Edit {
@@ -258,7 +268,7 @@ impl State {
         self.write_as_neighbour(&id, &resource, format!("wrote {name}"))
     }
 
-    fn write_as_neighbour(&mut self, id: &str, resource: &Value, done: String) -> Edit {
+    pub(super) fn write_as_neighbour(&mut self, id: &str, resource: &Value, done: String) -> Edit {
         let json = HeaderValue::from_static("application/json");
         let request = Request {
             method: Method::PUT,
@@ -291,13 +301,18 @@ fn port(whim: Whim) -> u64 {
     20000 + whim.slot * 200 + whim.detail
 }
 
-fn public_ip(tags: Value) -> Value {
+pub(super) fn public_ip(tags: Value) -> Value {
     let properties = json!({"publicIPAllocationMethod": "Static"});
     json!({"location": LOCATION, "sku": {"name": "Standard"}, "tags": tags, "properties": properties})
 }
 
 /// Gives the entry `name` of a list these properties, or removes it.
-fn set_entry(resource: &mut Value, list: &str, name: &str, new: Option<Value>) -> &'static str {
+pub(super) fn set_entry(
+    resource: &mut Value,
+    list: &str,
+    name: &str,
+    new: Option<Value>,
+) -> &'static str {
     let verb = if new.is_some() { "set" } else { "removed" };
     let mut entries = items(&resource["properties"][list]).to_vec();
     entries.retain(|entry| entry["name"] != name);

@@ -1,6 +1,7 @@
-//! Where a connection to a frontend goes, and whether the security group lets it in.
+//! Where a packet to a frontend goes, and whether the security group lets it in.
 
-use std::net::{IpAddr, Ipv4Addr};
+use std::collections::{BTreeMap, BTreeSet, HashMap};
+use std::net::IpAddr;
 
 use ipnet::IpNet;
 use serde_json::Value;
@@ -9,7 +10,8 @@ use super::balancer::{FRONTENDS, POOLS, RULES};
 use super::network::{items, target, text};
 use super::vm::Vm;
 use super::{AzureCloud, GROUP, SECURITY_GROUP, State};
-use crate::{Filtering, Serving};
+use crate::filtering::{Ports, range};
+use crate::{Destination, Filtering, Packet, Probe, Protocol, Serving};
 
 /// One load-balancing rule of a frontend.
 struct Forwarding<'a> {
@@ -19,25 +21,49 @@ struct Forwarding<'a> {
 
 impl Filtering for AzureCloud {
     /// The cluster's security group guards the subnet of the machines.
-    fn admits(&self, source: Ipv4Addr, address: &str, port: u16) -> bool {
+    fn arrivals(&self, probes: &[Probe<'_>]) -> Vec<bool> {
         let mut state = self.state();
         state.finish_operations();
         let id = state.network_id(&format!("{GROUP}/networkSecurityGroups/{SECURITY_GROUP}"));
-        let group = state.read_json(&id).unwrap_or_default();
-        let forwardings = state.forwardings(address).unwrap_or_default();
-        forwardings.iter().any(|Forwarding { rule, backends }| {
-            // The group sees a packet after the balancer has translated it, if it does.
-            let is_let_in = |vm: &&Vm| {
-                let (destination, port) = match rule["enableFloatingIP"] == true {
-                    true => (address.parse().ok(), Some(port.into())),
-                    false => (Some(vm.ipv4().into()), rule["backendPort"].as_u64()),
-                };
-                (destination.zip(port)).is_some_and(|(to, port)| allows(&group, source, to, port))
+        let rules = inbound_rules(&state.read_json(&id).unwrap_or_default());
+        let addresses = probes.iter().filter_map(|probe| match probe.1 {
+            Destination::Balancer(address) => Some(address),
+            _ => None,
+        });
+        let forwardings = state.forwardings(&addresses.collect());
+        let arrives = |&(packet, destination): &Probe<'_>| {
+            let own = |vm: &Vm| match packet.source {
+                IpAddr::V4(_) => Some(vm.ipv4().into()),
+                IpAddr::V6(_) => vm.ipv6().map(IpAddr::from),
             };
-            rule["protocol"] == "Tcp"
-                && rule["frontendPort"] == port
-                && backends.iter().any(is_let_in)
-        })
+            let Destination::Balancer(address) = destination else {
+                let (allows, ips) = (filter(&rules, packet), state.vms.values().filter_map(own));
+                return destination.is_reached(ips.map(allows));
+            };
+            let front = address.parse::<IpAddr>().ok();
+            let Some(front) = front.filter(|ip| ip.is_ipv4() == packet.source.is_ipv4()) else {
+                return false;
+            };
+            let mut all = forwardings.get(address).into_iter().flatten();
+            all.any(|Forwarding { rule, backends }| {
+                let number = |field: &str| rule[field].as_u64().unwrap_or_default() as u16;
+                // Port 0 stands for all ports.
+                if ![0, packet.port].contains(&number("frontendPort"))
+                    || !Protocol::meant_by(text(&rule["protocol"])).contains(&packet.protocol)
+                {
+                    return false;
+                }
+                // The group sees a packet after the balancer has translated it, if it does.
+                if rule["enableFloatingIP"] == true {
+                    return !backends.is_empty() && filter(&rules, packet)(front);
+                }
+                let port = Some(number("backendPort")).filter(|port| *port != 0);
+                let port = port.unwrap_or(packet.port);
+                let mut ips = backends.iter().copied().filter_map(own);
+                ips.any(filter(&rules, Packet { port, ..packet }))
+            })
+        };
+        probes.iter().map(arrives).collect()
     }
 }
 
@@ -45,7 +71,7 @@ impl State {
     pub(super) fn serving(&mut self, address: &str) -> Option<Serving> {
         self.finish_operations();
         let mut serving = Serving::default();
-        for Forwarding { rule, backends } in self.forwardings(address)? {
+        for Forwarding { rule, backends } in self.forwardings(&[address].into()).remove(address)? {
             let port = u16::try_from(rule["frontendPort"].as_u64()?).ok()?;
             serving.ports.insert(port);
             (serving.backends).extend(backends.into_iter().map(Vm::node_name));
@@ -53,74 +79,140 @@ impl State {
         Some(serving)
     }
 
-    /// `None` if no frontend has the address.
-    fn forwardings(&self, address: &str) -> Option<Vec<Forwarding<'_>>> {
-        let has_address = |frontend: &&Value| {
-            let ip = self.read_json(&target(&frontend["properties"]["publicIPAddress"]));
-            frontend["properties"]["privateIPAddress"] == address
-                || ip.is_some_and(|ip| ip["properties"]["ipAddress"] == address)
-        };
-        self.all("loadBalancers").iter().find_map(|balancer| {
+    /// The rules of the frontends that have one of these addresses.
+    fn forwardings(&self, addresses: &BTreeSet<&str>) -> BTreeMap<String, Vec<Forwarding<'_>>> {
+        let mut found = BTreeMap::new();
+        for balancer in self.all("loadBalancers") {
             let parts = |kind: &str| items(&balancer["properties"][kind]).iter();
-            let frontend = target(parts(FRONTENDS).find(has_address)?);
-            let forwarding = |rule: &Value| {
-                let id = target(&rule["backendAddressPool"]);
-                let pool = parts(POOLS).find(|pool| target(pool) == id);
+            let pools = parts(POOLS).map(|pool| (target(pool), self.backends(pool)));
+            let pools: HashMap<_, _> = pools.collect();
+            let mut rules = HashMap::<_, Vec<_>>::new();
+            for rule in parts(RULES).map(|rule| &rule["properties"]) {
+                let frontend = target(&rule["frontendIPConfiguration"]);
+                rules.entry(frontend).or_default().push(rule);
+            }
+            let forwarding = |rule: &&Value| {
+                let backends = pools.get(&target(&rule["backendAddressPool"]));
                 Forwarding {
-                    rule: rule.clone(),
-                    backends: pool.map(|pool| self.backends(pool)).unwrap_or_default(),
+                    rule: (*rule).clone(),
+                    backends: backends.cloned().unwrap_or_default(),
                 }
             };
-            let rules = parts(RULES).map(|rule| &rule["properties"]);
-            let own = rules.filter(|rule| target(&rule["frontendIPConfiguration"]) == frontend);
-            Some(own.map(forwarding).collect())
-        })
+            for frontend in parts(FRONTENDS) {
+                let ip = self.read_json(&target(&frontend["properties"]["publicIPAddress"]));
+                let address = match &ip {
+                    Some(ip) => text(&ip["properties"]["ipAddress"]),
+                    None => text(&frontend["properties"]["privateIPAddress"]),
+                };
+                if addresses.contains(address) {
+                    let own = rules.get(&target(frontend)).into_iter().flatten();
+                    found.insert(address.to_owned(), own.map(forwarding).collect());
+                }
+            }
+        }
+        found
     }
 
     fn backends(&self, pool: &Value) -> Vec<&Vm> {
         let id = target(pool);
         let listed = items(&pool["properties"]["loadBalancerBackendAddresses"]);
-        let is_listed = |ip: String| listed.iter().any(|at| at["properties"]["ipAddress"] == ip);
+        let listed = listed.iter().map(|at| text(&at["properties"]["ipAddress"]));
+        let listed: BTreeSet<IpAddr> = listed.filter_map(|ip| ip.parse().ok()).collect();
         let is_member = |vm: &&Vm| {
             vm.membership.has(&id).contains(&true)
-                || is_listed(vm.ipv4().to_string())
-                || vm.ipv6().is_some_and(|ip| is_listed(ip.to_string()))
+                || listed.contains(&vm.ipv4().into())
+                || vm.ipv6().is_some_and(|ip| listed.contains(&ip.into()))
         };
         self.vms.values().filter(is_member).collect()
     }
 }
 
-/// The matching rule with the lowest priority decides. Of the default rules, only the one that
-/// denies everything matches a public source.
-fn allows(group: &Value, source: Ipv4Addr, destination: IpAddr, port: u64) -> bool {
-    let covers = |prefix: &str, ip: IpAddr| {
-        let range = (prefix.parse::<IpNet>()).or(prefix.parse::<IpAddr>().map(IpNet::from));
-        prefix == "*" || range.is_ok_and(|range| range.contains(&ip))
-    };
-    let is_private = matches!(destination, IpAddr::V4(ip) if ip.is_private());
-    let spans = |range: &str| {
+struct SecurityRule {
+    allows: bool,
+    ports: Ports,
+    sources: Vec<Prefix>,
+    destinations: Vec<Prefix>,
+}
+
+enum Prefix {
+    Any,
+    Internet,
+    VirtualNetwork,
+    Range(IpNet),
+}
+
+impl Prefix {
+    /// `None` for the other service tags, which hold no simulated address.
+    fn parse(text: &str) -> Option<Self> {
+        match text {
+            "*" => Some(Self::Any),
+            "Internet" => Some(Self::Internet),
+            "VirtualNetwork" => Some(Self::VirtualNetwork),
+            _ => range(text).map(Self::Range),
+        }
+    }
+
+    fn covers(&self, ip: IpAddr) -> bool {
+        match self {
+            Self::Any => true,
+            Self::Internet => !is_in_network(ip),
+            Self::VirtualNetwork => is_in_network(ip),
+            Self::Range(range) => range.contains(&ip),
+        }
+    }
+}
+
+fn is_in_network(ip: IpAddr) -> bool {
+    match ip {
+        IpAddr::V4(ip) => matches!(ip.octets(), [10, 224..=226, ..]),
+        IpAddr::V6(ip) => matches!(ip.segments(), [0xfd00, 0x224..=0x226, ..]),
+    }
+}
+
+/// In order of priority.
+fn inbound_rules(group: &Value) -> Vec<SecurityRule> {
+    let rules = items(&group["properties"]["securityRules"]).iter();
+    let rules = rules.map(|rule| &rule["properties"]);
+    let mut rules = Vec::from_iter(rules.filter(|rule| rule["direction"] == "Inbound"));
+    rules.sort_by_key(|rule| rule["priority"].as_u64());
+    let run = |range: &str| {
         let (first, last) = range.split_once('-').unwrap_or((range, range));
-        let bounds = first.parse().ok().zip(last.parse().ok());
-        range == "*" || bounds.is_some_and(|(first, last)| (first..=last).contains(&port))
+        match range {
+            "*" => Some(Ports::ALL),
+            _ => Some(first.parse().ok()?..=last.parse().ok()?),
+        }
     };
-    let matches = |rule: &&Value| {
+    let parse = |rule: &Value| {
         let values = |one: &str, several: &str| {
             let all = items(&rule[several]).iter().chain([&rule[one]]);
             all.map(text)
         };
-        rule["direction"] == "Inbound"
-            && ["Tcp", "*"].contains(&text(&rule["protocol"]))
-            && values("sourceAddressPrefix", "sourceAddressPrefixes")
-                .any(|prefix| prefix == "Internet" || covers(prefix, source.into()))
-            && values("destinationAddressPrefix", "destinationAddressPrefixes").any(|prefix| {
-                (prefix == "VirtualNetwork" && is_private) || covers(prefix, destination)
-            })
-            && values("destinationPortRange", "destinationPortRanges").any(spans)
+        let prefixes = |one, several| values(one, several).filter_map(Prefix::parse).collect();
+        let runs = values("destinationPortRange", "destinationPortRanges").filter_map(run);
+        SecurityRule {
+            allows: rule["access"] == "Allow",
+            ports: Ports {
+                protocols: Protocol::meant_by(text(&rule["protocol"])),
+                runs: runs.collect(),
+            },
+            sources: prefixes("sourceAddressPrefix", "sourceAddressPrefixes"),
+            destinations: prefixes("destinationAddressPrefix", "destinationAddressPrefixes"),
+        }
     };
-    let rules = items(&group["properties"]["securityRules"]).iter();
-    let matching = rules.map(|rule| &rule["properties"]).filter(matches);
-    let first = matching.min_by_key(|rule| rule["priority"].as_u64());
-    first.is_some_and(|rule| rule["access"] == "Allow")
+    rules.into_iter().map(parse).collect()
+}
+
+/// Says to which destinations the packet is let in. The first matching rule decides. The default
+/// rules admit only what stays inside the virtual network.
+fn filter(rules: &[SecurityRule], packet: Packet) -> impl Fn(IpAddr) -> bool {
+    let covers = |prefixes: &[Prefix], ip| prefixes.iter().any(|prefix| prefix.covers(ip));
+    let is_for_it =
+        |rule: &&SecurityRule| rule.ports.cover(packet) && covers(&rule.sources, packet.source);
+    let rules = Vec::from_iter(rules.iter().filter(is_for_it));
+    move |destination| match (rules.iter()).find(|rule| covers(&rule.destinations, destination)) {
+        Some(rule) => rule.allows,
+        None => is_in_network(packet.source) && is_in_network(destination),
+    }
 }
 
 #[cfg(test)]
@@ -142,13 +234,26 @@ mod tests {
             rule(600, "Allow", "Internet", "80-90"),
             rule(500, "Deny", "192.0.2.0/24", "*"),
         ];
-        let group = json!({"properties": {"securityRules": rules}});
+        let rules = inbound_rules(&json!({"properties": {"securityRules": rules}}));
         let ask = |source: [u8; 4], last: u8, port| {
-            allows(&group, source.into(), [198, 19, 0, last].into(), port)
+            filter(&rules, Packet::tcp(source, port))([198, 19, 0, last].into())
         };
         assert!(ask([203, 0, 113, 5], 1, 85));
         assert!(!ask([192, 0, 2, 5], 1, 85));
         assert!(!ask([203, 0, 113, 5], 2, 85));
         assert!(!ask([203, 0, 113, 5], 1, 91));
+
+        let udp = |source: [u8; 4], destination: [u8; 4]| {
+            let protocol = Protocol::Udp;
+            filter(
+                &rules,
+                Packet {
+                    protocol,
+                    ..Packet::tcp(source, 85)
+                },
+            )(destination.into())
+        };
+        assert!(!udp([203, 0, 113, 5], [198, 19, 0, 1]));
+        assert!(udp([10, 226, 0, 9], [10, 224, 0, 4]));
     }
 }

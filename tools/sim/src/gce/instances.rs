@@ -118,7 +118,7 @@ impl Instance {
         )
     }
 
-    fn address(&self) -> Ipv4Addr {
+    pub(super) fn address(&self) -> Ipv4Addr {
         Ipv4Addr::from_bits(Ipv4Addr::new(10, 132, 0, 2).to_bits() + self.serial)
     }
 

@@ -2,6 +2,7 @@
 
 mod classic;
 mod document;
+mod estate;
 pub(super) mod groups;
 mod neighbour;
 mod network;

@@ -3,15 +3,17 @@
 use std::collections::BTreeMap;
 use std::time::Duration;
 
+use anyhow::{Result, anyhow};
+use ipnet::Ipv4Net;
 use serde_json::{Value, json};
 
 use super::document::{list, text};
-use super::{classic, groups, network, perform, target_groups};
-use crate::Neighbour;
+use super::{classic, estate, groups, network, perform, target_groups};
 use crate::aws::query::{Outcome, Params, Refusal};
 use crate::aws::routes::{TableRoute, Target};
 use crate::aws::world::World;
 use crate::aws::{AwsCloud, Ec2Instance};
+use crate::{Estate, Neighbour};
 
 /// Its cluster's name begins with ours.
 const CLUSTER_TAG: &str = "kubernetes.io/cluster/shop-2";
@@ -22,7 +24,7 @@ const CLIENTS: &str = "198.18.";
 /// The key of its tag on what the cluster owns.
 const NOTE: &str = "neighbour";
 const SLOTS: u64 = 4;
-const SUBNET: &str = "subnet-00000000000000001";
+pub(super) const SUBNET: &str = "subnet-00000000000000001";
 
 /// A choice, taken apart.
 #[derive(Clone, Copy)]
@@ -35,6 +37,10 @@ struct Whim {
 }
 
 impl Neighbour for AwsCloud {
+    fn settle(&self, friends: Ipv4Net) -> Result<Estate> {
+        estate::settle(&mut self.world(), friends).map_err(|refusal| anyhow!("{}", refusal.code))
+    }
+
     fn meddle(&self, choice: u64) -> String {
         let world = &mut *self.world();
         let whim = Whim {
@@ -85,7 +91,7 @@ impl Neighbour for AwsCloud {
         for (name, resource) in &self.world().resources.0 {
             // Only a group that the account began with has no description.
             let is_given = name.starts_with(groups::KIND) && resource["groupDescription"].is_null();
-            if is_given {
+            if is_given && !is_theirs(resource) {
                 let rules = list(&resource["_rules"]).iter();
                 let own = rules.filter(|rule| !is_their_rule(rule));
                 held.extend(own.map(|rule| format!("{name}/{rule}")));
@@ -102,13 +108,14 @@ impl Neighbour for AwsCloud {
 }
 
 fn is_theirs(resource: &Value) -> bool {
-    resource["_tags"].get(CLUSTER_TAG).is_some()
+    resource["_tags"].get(CLUSTER_TAG).is_some() || estate::has(resource)
 }
 
 fn is_their_rule(rule: &Value) -> bool {
     let source = text(&rule[3]);
     source.starts_with(CLIENTS)
         || text(&rule[4]).contains(LOOK_ALIKE)
+        || rule == estate::control_plane_rule()
         || source.starts_with("sg-") && (0..SLOTS).any(|it| source == groups::id_for(&group(it)))
 }
 
@@ -129,7 +136,7 @@ fn group(slot: u64) -> String {
     format!("k8s-elb-{LOOK_ALIKE}{slot}")
 }
 
-fn params(form: &str) -> Params {
+pub(super) fn params(form: &str) -> Params {
     Params::parse(form.as_bytes())
 }
 

@@ -30,6 +30,13 @@ impl Edit {
         let name = text(&document, "name");
         require(is_name(name) && self.path.ends_with(name), "name")?;
         self.resolve_links(world, &mut document)?;
+        for field in ["address", "IPAddress"]
+            .into_iter()
+            .filter(|it| document[it].is_string())
+        {
+            let mut taken = world.instances.values().map(|it| it.address().to_string());
+            require(taken.all(|ip| document[field] != ip), field)?;
+        }
         let store = &world.balancers;
         match self.collection.name {
             "addresses" => addresses::reserve(store, &mut document)?,

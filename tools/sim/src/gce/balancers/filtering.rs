@@ -1,93 +1,129 @@
-//! What the network's firewall rules let through to the backends of a forwarding rule.
+//! What the network's firewall rules let through to instances and forwarding rules.
 
-use std::net::Ipv4Addr;
+use std::{
+    collections::{BTreeSet, HashMap},
+    net::IpAddr,
+};
 
-use ipnet::Ipv4Net;
+use ipnet::IpNet;
 use serde_json::Value;
 
 use super::{
     admit::{forwards, port_range},
     items, text,
 };
-use crate::{Filtering, gce::Gce};
+use crate::{
+    Destination, Filtering, Packet, Probe, Protocol,
+    filtering::{Ports, range},
+    gce::{Gce, world::World},
+};
 
 const DEFAULT_PRIORITY: u64 = 1000;
 
-/// A TCP connection. A passthrough load balancer changes none of this on the way to an instance.
-#[derive(Clone, Copy)]
-struct Connection {
-    source: Ipv4Addr,
-    destination: Ipv4Addr,
-    port: u16,
+/// A passthrough load balancer changes nothing of a packet on its way to an instance.
+impl Filtering for Gce {
+    fn arrivals(&self, probes: &[Probe<'_>]) -> Vec<bool> {
+        let world = &*self.api.world();
+        let (firewalls, mut fronts) = (firewalls(world), HashMap::new());
+        let instances = world.instances.values();
+        let instances = instances.map(|it| (IpAddr::from(it.address()), &it.settings().tags[..]));
+        let arrivals = probes.iter().map(|&(packet, destination)| {
+            let matching = Vec::from_iter(firewalls.iter().filter(|it| it.meets(packet)));
+            let allows = |(ip, tags): (IpAddr, &[String])| {
+                ip.is_ipv4() == packet.source.is_ipv4() && allows(&matching, ip, tags)
+            };
+            let Destination::Balancer(address) = destination else {
+                return destination.is_reached(instances.clone().map(allows));
+            };
+            let rules = (fronts.entry(address)).or_insert_with(|| rules_at(world, address));
+            rules.iter().any(|(rule, backends)| {
+                rule["IPProtocol"] == packet.protocol.name()
+                    && forwards(rule, packet.port)
+                    && (address.parse()).is_ok_and(|ip| backends.iter().any(|it| allows((ip, it))))
+            })
+        });
+        arrivals.collect()
+    }
 }
 
-/// Any source is taken to have a way to an internal address, as a peered network may use any range.
-impl Filtering for Gce {
-    fn admits(&self, source: Ipv4Addr, address: &str, port: u16) -> bool {
-        let Ok(destination) = address.parse() else {
-            return false;
-        };
-        let connection = Connection {
-            source,
-            destination,
-            port,
-        };
-        let world = self.api.world();
-        let (store, network) = (&world.balancers, world.layout.network_link());
-        let firewalls = format!("projects/{}/global/firewalls", world.layout.network_project);
-        let matching: Vec<_> = (store.inside(&firewalls).map(|(_, firewall)| firewall))
-            .filter(|firewall| firewall["network"] == network && connection.meets(firewall))
-            .collect();
-        let takes_it = |rule: &&Value| rule["IPProtocol"] == "TCP" && forwards(rule, port);
-        let rules = store.rules_at(address).filter(takes_it);
-        let members = rules.flat_map(|rule| store.members_behind(rule));
-        let mut backends = members.filter_map(|link| world.instance_at(link));
-        backends.any(|instance| allows(&matching, &instance.settings().tags))
-    }
+/// The forwarding rules of an address, each with the sets of tags that its backends have.
+fn rules_at<'a>(world: &'a World, address: &'a str) -> Vec<(&'a Value, BTreeSet<&'a [String]>)> {
+    let with_tags = |rule| {
+        let members = world.balancers.members_behind(rule);
+        let backends = members.filter_map(|link| world.instance_at(link));
+        (rule, backends.map(|it| &it.settings().tags[..]).collect())
+    };
+    world.balancers.rules_at(address).map(with_tags).collect()
+}
+
+/// A rule that lists no range covers every address, and one with no tag every instance.
+struct Firewall<'a> {
+    priority: u64,
+    allows: bool,
+    ports: Vec<Ports>,
+    sources: Option<Vec<IpNet>>,
+    destinations: Option<Vec<IpNet>>,
+    tags: Vec<&'a Value>,
+}
+
+/// Those that filter the network's ingress.
+fn firewalls(world: &World) -> Vec<Firewall<'_>> {
+    let collection = format!("projects/{}/global/firewalls", world.layout.network_project);
+    let network = world.layout.network_link();
+    let all = world.balancers.inside(&collection).map(|(_, it)| it);
+    let in_force = all.filter(|it| {
+        it["network"] == network && it["direction"] != "EGRESS" && it["disabled"] != true
+    });
+    in_force.map(Firewall::of).collect()
 }
 
 /// The lowest priority number decides, a denial wins a tie, and with no rule ingress is denied.
-fn allows(matching: &[&Value], tags: &[String]) -> bool {
-    let applies = |firewall: &&&Value| {
-        let mut targets = items(firewall, "targetTags").peekable();
-        targets.peek().is_none() || targets.any(|target| tags.iter().any(|tag| target == tag))
-    };
-    let verdicts = matching.iter().filter(applies).map(|firewall| {
-        let priority = firewall["priority"].as_u64().unwrap_or(DEFAULT_PRIORITY);
-        (priority, firewall["allowed"].is_array())
+fn allows(matching: &[&Firewall<'_>], destination: IpAddr, tags: &[String]) -> bool {
+    let applying = matching.iter().filter(|it| {
+        covers(&it.destinations, destination)
+            && (it.tags.is_empty() || tags.iter().any(|tag| it.tags.iter().any(|t| *t == tag)))
     });
-    verdicts.min().is_some_and(|(_, allowed)| allowed)
+    let verdicts = applying.map(|it| (it.priority, it.allows));
+    verdicts.min().is_some_and(|(_, allows)| allows)
 }
 
-impl Connection {
-    fn meets(self, firewall: &Value) -> bool {
-        let mut entries = items(firewall, "allowed").chain(items(firewall, "denied"));
-        firewall["direction"] != "EGRESS"
-            && firewall["disabled"] != true
-            && covers(firewall, "sourceRanges", self.source)
-            && covers(firewall, "destinationRanges", self.destination)
-            && entries.any(|entry| self.is_named_by(entry))
+impl<'a> Firewall<'a> {
+    fn of(firewall: &'a Value) -> Self {
+        let ranges = |field: &str| {
+            let listed = firewall[field].as_array()?.iter();
+            Some(listed.filter_map(|it| range(it.as_str()?)).collect())
+        };
+        let ports = |entry: &Value| Ports {
+            protocols: Protocol::meant_by(text(entry, "IPProtocol")),
+            runs: match entry["ports"].as_array() {
+                Some(runs) => Vec::from_iter(runs.iter().filter_map(|it| port_range(it.as_str()?))),
+                None => vec![Ports::ALL],
+            },
+        };
+        let entries = items(firewall, "allowed").chain(items(firewall, "denied"));
+        Self {
+            priority: firewall["priority"].as_u64().unwrap_or(DEFAULT_PRIORITY),
+            allows: firewall["allowed"].is_array(),
+            ports: entries.map(ports).collect(),
+            sources: ranges("sourceRanges"),
+            destinations: ranges("destinationRanges"),
+            tags: items(firewall, "targetTags").collect(),
+        }
     }
 
-    fn is_named_by(self, entry: &Value) -> bool {
-        let mut runs = items(entry, "ports").filter_map(|run| port_range(run.as_str()?));
-        matches!(text(entry, "IPProtocol"), "tcp" | "6" | "all")
-            && (entry["ports"].is_null() || runs.any(|run| run.contains(&self.port)))
+    fn meets(&self, packet: Packet) -> bool {
+        self.ports.iter().any(|ports| ports.cover(packet)) && covers(&self.sources, packet.source)
     }
 }
 
-/// A rule that lists no range covers every address.
-fn covers(firewall: &Value, field: &str, address: Ipv4Addr) -> bool {
-    let holds = |range: &str| match range.parse::<Ipv4Net>() {
-        Ok(range) => range.contains(&address),
-        Err(_) => range.parse() == Ok(address),
-    };
-    let mut ranges = items(firewall, field).filter_map(Value::as_str);
-    firewall[field].is_null() || ranges.any(holds)
+fn covers(ranges: &Option<Vec<IpNet>>, address: IpAddr) -> bool {
+    (ranges.as_ref()).is_none_or(|ranges| ranges.iter().any(|range| range.contains(&address)))
 }
 
 #[cfg(test)]
 mod tests {
+    use std::net::Ipv4Addr;
+
     use serde_json::json;
 
     use super::*;
@@ -125,6 +161,16 @@ mod tests {
         );
         assert!(admits(1, 80));
         assert!(!admits(200, 80) && !admits(1, 81) && !admits(1, 443));
+
+        let direct = |protocol| {
+            let packet = Packet {
+                protocol,
+                ..Packet::tcp([203, 0, 113, 1], 443)
+            };
+            (packet, Destination::SomeMachine)
+        };
+        let probes = [Protocol::Tcp, Protocol::Udp].map(direct);
+        assert_eq!(gce.arrivals(&probes), [true, false]);
 
         let all = json!([{"IPProtocol": "all"}]);
         put("deny", json!({"denied": all, "priority": 1001}));

@@ -2,11 +2,13 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
+use anyhow::Result;
+use ipnet::Ipv4Net;
 use serde_json::{Value, json};
 
 use super::{items, last_segment, path_of, text};
 use crate::{
-    Neighbour,
+    Estate, Holding, Neighbour,
     gce::{Gce, LINK_BASE, REGION, ZONES, routes, world::World},
 };
 
@@ -17,6 +19,28 @@ const FIRST_PORT: u64 = 20000;
 const VARIANTS: u64 = 4;
 
 impl Neighbour for Gce {
+    /// No name here holds the cluster's name, so every other cluster is one of the same name.
+    fn settle(&self, _: Ipv4Net) -> Result<Estate> {
+        let world = &mut *self.api.world();
+        let lent = address(world, "lent-to-the-cluster", "198.18.0.1");
+        let mut twin = other_clusters_balancer(world, VARIANTS);
+        for (_, document) in &mut twin {
+            document["description"] = r#"{"kubernetes.io/service-name":"default/web-0"}"#.into();
+        }
+        let holding = |(path, address): &Part| Holding {
+            name: last_segment(path).to_owned(),
+            address: text(address, "address").to_owned(),
+            port: None,
+        };
+        let estate = Estate {
+            lent: holding(&lent),
+            kept: twin.iter().take(1).map(holding).collect(),
+            insider: None,
+        };
+        toggle(world, [vec![lent], twin].concat());
+        Ok(estate)
+    }
+
     fn meddle(&self, choice: u64) -> String {
         let (mut world, variant) = (self.api.world(), choice / 8 % VARIANTS);
         let parts = match choice % 8 {

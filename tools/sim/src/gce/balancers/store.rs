@@ -205,10 +205,10 @@ impl Store {
         all.filter(move |rule| rule["IPAddress"] == address)
     }
 
-    /// The ports are those that both the rule and a firewall for its address let through.
+    /// The ports are those that both a rule and a firewall for its address let through.
     pub(in crate::gce) fn serving(&self, address: &str) -> Option<Serving> {
-        let rule = self.rules_at(address).next()?;
-        let members = self.members_behind(rule);
+        let rules = Some(Vec::from_iter(self.rules_at(address))).filter(|it| !it.is_empty())?;
+        let members = rules.iter().flat_map(|rule| self.members_behind(rule));
         let firewalls = self.documents.values().filter(|firewall| {
             text(firewall, "name").starts_with("k8s-fw-")
                 && items(firewall, "destinationRanges").any(|range| range == address)
@@ -216,8 +216,9 @@ impl Store {
         let allowed = firewalls.flat_map(|firewall| items(firewall, "allowed"));
         let runs = allowed.flat_map(|entry| items(entry, "ports"));
         let open = runs.filter_map(|run| super::admit::port_range(run.as_str()?));
+        let is_forwarded = |port: &u16| rules.iter().any(|it| super::admit::forwards(it, *port));
         Some(Serving {
-            ports: (open.flatten().filter(|p| super::admit::forwards(rule, *p))).collect(),
+            ports: open.flatten().filter(is_forwarded).collect(),
             backends: members.map(|link| last_segment(link).to_owned()).collect(),
         })
     }
