@@ -6,8 +6,8 @@ use async_trait::async_trait;
 use kubemoor_model::{
     CloudError, Permit, Scope, Subject,
     services::{
-        BackendNode, BalancerProvider, Effect, Membership, Parsed, ParsedIntent, ParsedService,
-        Service, ServicePlan,
+        BackendNode, BalancerProvider, Catalog, Effect, Leftover, Membership, Parsed, ParsedIntent,
+        ParsedService, Service, ServicePlan,
     },
 };
 
@@ -47,6 +47,10 @@ impl<P: BalancerProvider> BalancerProvider for Tampered<P> {
     type Write = P::Write;
 
     const FINALIZERS: &'static [&'static str] = P::FINALIZERS;
+
+    fn catalog(&self) -> Catalog {
+        self.provider.catalog()
+    }
 
     fn other_controller(&self, service: &Service) -> Option<String> {
         self.provider.other_controller(service)
@@ -122,7 +126,7 @@ impl<P: BalancerProvider> BalancerProvider for Tampered<P> {
         self.provider.means_full(error)
     }
 
-    async fn leftovers(&self, intent: &ParsedIntent<P>) -> Result<Vec<String>, CloudError> {
+    async fn leftovers(&self, intent: &ParsedIntent<P>) -> Result<Vec<Leftover>, CloudError> {
         self.provider.leftovers(intent).await
     }
 }
