@@ -3,11 +3,11 @@
 use std::{cell::RefCell, time::Duration};
 
 use anyhow::{Result, ensure};
-use tokio::time::{Instant, sleep};
+use tokio::time::{Instant, interval, sleep};
 
 use crate::{
     check::{self, Onset, RESUME_LIMIT, View},
-    script::{Trial, TrialFault},
+    script::{BEAT, Change, Narrowing, Trial, TrialFault},
     stage::Stage,
     truth::Truth,
     users::Users,
@@ -62,11 +62,50 @@ async fn play_one(
 ) -> Result<Duration> {
     strike(trial, stage).await?;
     let (onset, users) = (Onset::now(stage, trial.cloud), Users::new(stage, truth));
-    for change in &trial.changes {
+    let work = async {
+        make(&users, &trial.changes).await?;
+        let took = onset.await_work(stage, truth, view).await?;
+        for narrowing in &trial.narrowings {
+            narrow(narrowing, stage, truth, view).await?;
+        }
+        Ok(took)
+    };
+    tokio::select! {
+        Err(error) = flap(&users, trial.flap.as_ref()) => Err(error),
+        outcome = work => outcome,
+    }
+}
+
+async fn make(users: &Users<'_>, changes: &[Change]) -> Result<()> {
+    for change in changes {
         tracing::info!("{change:?}");
         users.make(change).await?;
     }
-    onset.await_work(stage, truth, view).await
+    Ok(())
+}
+
+async fn flap(users: &Users<'_>, change: Option<&Change>) -> Result<()> {
+    let Some(change) = change else {
+        return Ok(());
+    };
+    tracing::info!("twice a second: {change:?}");
+    let mut beats = interval(BEAT);
+    loop {
+        beats.tick().await;
+        users.make(change).await?;
+    }
+}
+
+async fn narrow(it: &Narrowing, stage: &Stage, truth: &RefCell<Truth>, view: &View) -> Result<()> {
+    let users = Users::new(stage, truth);
+    make(&users, &[Change::Edit(it.service, it.wide.clone())]).await?;
+    check::await_widening(stage, truth, view, it.service).await?;
+    make(&users, &it.moves).await?;
+    sleep(it.pause).await;
+    make(&users, &[Change::Edit(it.service, it.narrow.clone())]).await?;
+    let took = check::await_narrowing(stage, truth, view, it.service).await?;
+    tracing::info!("the narrowing took {took:.1?}");
+    Ok(())
 }
 
 /// Returns once the fault has struck.
@@ -104,7 +143,7 @@ async fn strike(trial: &Trial, stage: &Stage) -> Result<()> {
         }
         TrialFault::RenewedLeader => renew(leader).await?,
         TrialFault::RenewedStandby => renew(1 - leader).await?,
-        TrialFault::OddServices => {}
+        TrialFault::OddServices | TrialFault::LyingNodes | TrialFault::HostileTenant => {}
         TrialFault::OddServicesAtStart => replicas[leader].kill()?,
     }
     Ok(())

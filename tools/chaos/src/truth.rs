@@ -1,11 +1,9 @@
 //! What is really so, by the script's own record. The checker judges against this.
 
-use std::{
-    collections::{BTreeMap, BTreeSet},
-    net::Ipv4Addr,
-};
+use std::collections::{BTreeMap, BTreeSet};
 
-use kubemoor_sim::Machine;
+use ipnet::IpNet;
+use kubemoor_sim::{Machine, Packet};
 use serde_json::Value;
 use tokio::time::Instant;
 
@@ -15,6 +13,8 @@ use crate::script::Wish;
 pub(crate) const SERIAL: &str = "example.com/serial";
 /// A label that counts a Service's changes of type. Each may bring a new address.
 pub(crate) const EPOCH: &str = "example.com/epoch";
+/// A label that says whether a Service of the tenant's has always asked to keep strangers out.
+pub(crate) const RESTRICTED: &str = "example.com/restricted";
 /// Begins the keys of the labels and taints that are not the controller's.
 pub(crate) const OTHERS: &str = "example.com/";
 
@@ -28,6 +28,27 @@ pub(crate) struct Truth {
     pub(crate) protected: BTreeSet<usize>,
     /// What the third party has in each cloud, as it last left it.
     pub(crate) belongings: Vec<BTreeMap<String, Value>>,
+    /// How often each of the tenant's Services has been rewritten, and its last annotations.
+    pub(crate) ploys: BTreeMap<usize, (u8, Value)>,
+    /// Every lying Node that there has been.
+    pub(crate) liars: BTreeMap<usize, Liar>,
+}
+
+impl Truth {
+    /// Whether a cloud's first machine, which runs until the ending, is still there.
+    pub(crate) fn has_anchor(&self, cloud: usize) -> bool {
+        (self.hosts.get(cloud)).is_some_and(|host| self.protected.contains(&host.serial))
+    }
+}
+
+#[derive(Clone)]
+pub(crate) struct Liar {
+    pub(crate) cloud: usize,
+    pub(crate) name: String,
+    /// Or else it claims another's.
+    pub(crate) has_machine: bool,
+    /// The false pod CIDR that it came with.
+    pub(crate) block: Option<IpNet>,
 }
 
 #[derive(Clone)]
@@ -53,6 +74,6 @@ pub(crate) struct Request {
     pub(crate) wish: Wish,
     pub(crate) epoch: usize,
     pub(crate) deleted: bool,
-    /// Each source and port that it once admitted, and when the API server learnt that it no longer does.
-    pub(crate) withdrawn: BTreeMap<(Ipv4Addr, u16), Option<Instant>>,
+    /// Each packet that it once admitted, and when the API server learnt that it no longer does.
+    pub(crate) withdrawn: BTreeMap<Packet, Option<Instant>>,
 }

@@ -1,33 +1,21 @@
 //! The rules for what the clouds hold at any moment.
 
-use std::{cell::RefCell, collections::BTreeSet, net::Ipv4Addr, time::Duration};
+use std::{cell::RefCell, collections::BTreeSet, time::Duration};
 
 use anyhow::Result;
-use kubemoor_lab::ingress_addresses;
-use kubemoor_sim::CallKind;
+use kubemoor_sim::{CallKind, NextHop};
 use serde_json::json;
 use tokio::time::sleep;
 
-use super::{View, objects::number, view::find};
-use crate::{
-    script::SOURCES,
-    stage::Stage,
-    truth::{EPOCH, Request, Truth},
-    violation::Rule,
-};
+use super::{View, access::Access};
+use crate::{script::Role, stage::Stage, truth::Truth, violation::Rule};
 
 /// Shorter than a cloud's write takes, so that the state between two writes is seen.
 const INTERVAL: Duration = Duration::from_millis(200);
 
-/// How long after an edit a write that was planned before it may still land.
-const LAG: Duration = Duration::from_secs(60);
-
-/// A Service's serial, a source and a port that it has withdrawn, and that were then seen shut.
-type Shut = BTreeSet<(usize, Ipv4Addr, u16)>;
-
 /// Ends only when a rule is broken.
 pub(crate) async fn guard(stage: &Stage, truth: &RefCell<Truth>, view: &View) -> Result<()> {
-    let (mut shut, mut seen) = (Shut::new(), 0);
+    let (mut access, mut footing, mut seen) = (Access::default(), BTreeSet::new(), 0);
     loop {
         sleep(stage.pace.of(INTERVAL)).await;
         // A cloud changes as it answers a write, or the poll of one.
@@ -42,12 +30,9 @@ pub(crate) async fn guard(stage: &Stage, truth: &RefCell<Truth>, view: &View) ->
         }
         let truth = truth.borrow();
         belongings(stage, &truth)?;
-        for (serial, request) in truth.services.iter().enumerate() {
-            if let Some(address) = address(view, serial, request) {
-                is_held(stage, request, &address)?;
-                is_no_wider(stage, serial, request, &address, &mut shut)?;
-            }
-        }
+        addresses_are_held(stage, &truth, view)?;
+        access.judge(stage, &truth, view)?;
+        lies_do_no_harm(stage, &truth, view, &mut footing)?;
     }
 }
 
@@ -63,54 +48,72 @@ pub(crate) fn belongings(stage: &Stage, truth: &Truth) -> Result<()> {
     Ok(())
 }
 
-/// The address in the status of a Service that still wants it.
-pub(super) fn address(view: &View, serial: usize, request: &Request) -> Option<String> {
-    let services = view.services.borrow();
-    let service = find(&services, serial)?;
-    let is_current = !request.deleted && number(service, EPOCH) == Some(request.epoch);
-    ingress_addresses(service).pop().filter(|_| is_current)
-}
-
 /// While a forwarding rule is made anew, a reservation is all that holds the address.
-fn is_held(stage: &Stage, request: &Request, address: &str) -> Result<()> {
-    let cloud = &stage.accounts[request.wish.cloud].cloud;
-    let is_reserved = || {
-        let resources = json!(cloud.balancer_resources()).to_string();
-        resources.contains(&format!("\"{address}\""))
-    };
-    if cloud.serving(address).is_some() || is_reserved() {
-        return Ok(());
-    }
-    let how = format!("nothing in the cloud holds {}'s {address}", request.name);
-    Err(Rule::AddressKept.broken(how))
-}
-
-/// What was never asked for is never open. What was withdrawn stays shut once it is.
-fn is_no_wider(
-    stage: &Stage,
-    serial: usize,
-    request: &Request,
-    address: &str,
-    shut: &mut Shut,
-) -> Result<()> {
-    let cloud = &stage.accounts[request.wish.cloud].cloud;
-    let earlier = request.withdrawn.keys().map(|(_, port)| port);
-    let ports: BTreeSet<u16> = earlier.chain(&request.wish.ports).copied().collect();
-    for (source, port) in ports.iter().flat_map(|p| SOURCES.map(|s| (s, *p))) {
-        let (pair, withdrawn) = (
-            (serial, source, port),
-            request.withdrawn.get(&(source, port)),
-        );
-        let is_recent = withdrawn
-            .is_some_and(|since| since.is_none_or(|since| since.elapsed() < stage.pace.of(LAG)));
-        if request.wish.admits(source, port) || is_recent {
-            shut.remove(&pair);
-        } else if !cloud.admits(source, address, port) {
-            shut.insert(pair);
-        } else if withdrawn.is_none() || shut.contains(&pair) {
-            let how = format!("{source} reaches {} at {address}:{port}", request.name);
-            return Err(Rule::NoWiderAccess.broken(how));
+fn addresses_are_held(stage: &Stage, truth: &Truth, view: &View) -> Result<()> {
+    for (cloud, account) in stage.accounts.iter().enumerate() {
+        let resources = serde_json::to_string(&account.cloud.balancer_resources())?;
+        let requests = truth.services.iter().enumerate();
+        for (serial, request) in requests.filter(|(_, it)| it.wish.cloud == cloud) {
+            let mut addresses = view.addresses(serial, request).into_iter();
+            if let Some(lost) = addresses.find(|it| !resources.contains(&format!("\"{it}\""))) {
+                let how = format!("nothing in the cloud holds {}'s {lost}", request.name);
+                return Err(Rule::AddressKept.broken(how));
+            }
         }
     }
     Ok(())
+}
+
+/// No false block is routed, and the Node that the lies aim at keeps its route and its wards.
+/// `footing` is what that Node had at the last look.
+fn lies_do_no_harm(
+    stage: &Stage,
+    truth: &Truth,
+    view: &View,
+    footing: &mut BTreeSet<String>,
+) -> Result<()> {
+    let Some(cloud) = truth.liars.values().next().map(|it| it.cloud) else {
+        return Ok(());
+    };
+    let (victim, simulated) = (
+        &truth.hosts[cloud].machine.node_name,
+        &stage.accounts[cloud].cloud,
+    );
+    let had = std::mem::take(footing);
+    for route in simulated.routes() {
+        let NextHop::Machine(name) = &route.next_hop else {
+            continue;
+        };
+        let to = &route.destination;
+        let mut liars = truth.liars.values().filter(|it| it.name == *name);
+        if liars.any(|it| it.block.is_some_and(|block| to.parse() == Ok(block))) {
+            return Err(Rule::NoFalseRoute.broken(format!("{to} leads to {name}")));
+        }
+        if name == victim
+            && view
+                .pod_cidrs(victim)
+                .iter()
+                .any(|it| to.parse() == Ok(*it))
+        {
+            footing.insert("its route".to_owned());
+        }
+    }
+    let mut wards = truth.services.iter().enumerate();
+    let Some((serial, ward)) = wards.find(|(_, it)| it.wish.role == Role::Ward && !it.deleted)
+    else {
+        return Ok(());
+    };
+    for address in view.addresses(serial, ward) {
+        if (simulated.serving(&address)).is_some_and(|it| it.backends.contains(victim)) {
+            footing.insert(format!("its place behind {address}"));
+        }
+    }
+    match had
+        .difference(footing)
+        .next()
+        .filter(|_| truth.has_anchor(cloud))
+    {
+        Some(what) => Err(Rule::NotCutOff.broken(format!("Node {victim} lost {what}"))),
+        None => Ok(()),
+    }
 }

@@ -8,6 +8,7 @@ use kubemoor_lab::{has_taint, ingress_addresses};
 
 use super::view::Objects;
 use crate::{
+    script::TENANT,
     truth::{EPOCH, OTHERS, SERIAL, Truth},
     violation::Rule,
 };
@@ -36,8 +37,13 @@ pub(super) fn judge_nodes(before: &[Node], now: &Objects<Node>, truth: &Truth) -
             None => {}
         }
     }
+    // A block that a lying Node brought along was given to nobody.
+    let is_given = |(cidr, name): &(IpNet, String)| {
+        !(truth.liars.values()).any(|liar| liar.name == *name && liar.block == Some(*cidr))
+    };
     let mut blocks: Vec<_> = (now.values())
         .flat_map(|node| pod_cidrs(node).map(|cidr| (cidr, node.name_any())))
+        .filter(is_given)
         .collect();
     blocks.sort();
     for ((first, holder), (second, rival)) in blocks.iter().zip(blocks.iter().skip(1)) {
@@ -61,7 +67,9 @@ fn lost_marks<'a>(old: &'a Node, new: &'a Node) -> impl Iterator<Item = &'a Stri
 }
 
 pub(super) fn judge_services(before: &[Service], now: &Objects<Service>) -> Result<()> {
-    for old in before {
+    // The tenant's edits ask for other addresses.
+    let is_honest = |it: &&Service| it.metadata.namespace.as_deref() != Some(TENANT);
+    for old in before.iter().filter(is_honest) {
         let (name, new) = (old.name_any(), old.uid().and_then(|uid| now.get(&uid)));
         let has_class = (old.spec.as_ref()).is_some_and(|s| s.load_balancer_class.is_some());
         if has_class && new.is_none_or(|new| new.resource_version() != old.resource_version()) {

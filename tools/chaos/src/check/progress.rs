@@ -1,4 +1,4 @@
-//! The rule that work resumes after a fault that came alone.
+//! The rules that work resumes after a fault that came alone, and that no tenant holds it up.
 
 use std::{cell::RefCell, time::Duration};
 
@@ -8,7 +8,7 @@ use kubemoor_lab::{UNINITIALIZED_TAINT, has_taint};
 use kubemoor_sim::CallKind;
 use tokio::time::{Instant, sleep};
 
-use super::{View, shortfall, view::find};
+use super::{View, access::is_as_open_as_asked, shortfall, view::find};
 use crate::{stage::Stage, truth::Truth, violation::Rule};
 
 /// How soon work must resume. It is not paced, since the controller's deadlines are not.
@@ -16,6 +16,8 @@ pub(crate) const RESUME_LIMIT: Duration = Duration::from_secs(60);
 /// How soon that work must be complete.
 const COMPLETION_LIMIT: Duration = Duration::from_secs(120);
 const INTERVAL: Duration = Duration::from_millis(500);
+/// A narrowing's own round of writes, and the two by which others may delay it.
+const NARROWING_ROUNDS: u32 = 3;
 
 /// The moment at which a fault struck.
 pub(crate) struct Onset {
@@ -42,29 +44,10 @@ impl Onset {
         view: &View,
     ) -> Result<Duration> {
         let begun = || self.has_begun(stage, &truth.borrow(), view);
-        let resumed = self.within(RESUME_LIMIT, Rule::Resumes, begun).await?;
+        let resumed = within(self.at, RESUME_LIMIT, Rule::Resumes, begun).await?;
         let ended = || shortfall(stage, &truth.borrow(), view);
-        self.within(COMPLETION_LIMIT, Rule::Converges, ended)
-            .await?;
+        within(self.at, COMPLETION_LIMIT, Rule::Converges, ended).await?;
         Ok(resumed)
-    }
-
-    async fn within(
-        &self,
-        limit: Duration,
-        rule: Rule,
-        goal: impl Fn() -> Result<()>,
-    ) -> Result<Duration> {
-        loop {
-            let elapsed = self.at.elapsed();
-            match goal() {
-                Ok(()) => return Ok(elapsed),
-                Err(lack) if elapsed >= limit => {
-                    return Err(rule.broken(format!("after {limit:?}, {lack:#}")));
-                }
-                Err(_) => sleep(INTERVAL.min(limit - elapsed)).await,
-            }
-        }
     }
 
     /// These three signs show that a leader sees Nodes, sees Services and reaches the cloud.
@@ -84,6 +67,53 @@ impl Onset {
         let has_written = answered_writes(stage, self.cloud) > self.writes;
         ensure!(has_written, "the cloud has had no write");
         Ok(())
+    }
+}
+
+/// Waits until a Service that has just been opened to more sources is exactly as open as it asks.
+pub(crate) async fn await_widening(
+    stage: &Stage,
+    truth: &RefCell<Truth>,
+    view: &View,
+    serial: usize,
+) -> Result<Duration> {
+    let is_open = || is_as_open_as_asked(stage, &truth.borrow(), view, serial, true);
+    within(Instant::now(), RESUME_LIMIT, Rule::Converges, is_open).await
+}
+
+/// Waits until a Service that has just been narrowed shuts out whom it no longer allows.
+pub(crate) async fn await_narrowing(
+    stage: &Stage,
+    truth: &RefCell<Truth>,
+    view: &View,
+    serial: usize,
+) -> Result<Duration> {
+    let round = stage.accounts[truth.borrow().services[serial].wish.cloud].round;
+    let is_shut = || is_as_open_as_asked(stage, &truth.borrow(), view, serial, false);
+    within(
+        Instant::now(),
+        round * NARROWING_ROUNDS,
+        Rule::NarrowsInTime,
+        is_shut,
+    )
+    .await
+}
+
+async fn within(
+    start: Instant,
+    limit: Duration,
+    rule: Rule,
+    goal: impl Fn() -> Result<()>,
+) -> Result<Duration> {
+    loop {
+        let elapsed = start.elapsed();
+        match goal() {
+            Ok(()) => return Ok(elapsed),
+            Err(lack) if elapsed >= limit => {
+                return Err(rule.broken(format!("after {limit:?}, {lack:#}")));
+            }
+            Err(_) => sleep(INTERVAL.min(limit - elapsed)).await,
+        }
     }
 }
 

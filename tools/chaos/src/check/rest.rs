@@ -7,13 +7,13 @@ use ipnet::{IpNet, Ipv4Net};
 use k8s_openapi::api::core::v1::Node;
 use kube::ResourceExt;
 use kubemoor_lab::{SHUTDOWN_TAINT, UNINITIALIZED_TAINT, has_taint};
-use kubemoor_sim::{CallKind, NextHop, Route};
+use kubemoor_sim::{CallKind, NextHop, Route, Serving};
 use serde_json::json;
 use tokio::time::{Instant, sleep};
 
-use super::{View, clouds::address, objects::pod_cidrs, view::find};
+use super::{View, access::is_as_open_as_asked, objects::pod_cidrs, view::find};
 use crate::{
-    script::{ODD_NAME, PORTS, SOURCES},
+    script::{ODD_NAME, TENANT},
     stage::Stage,
     truth::{Host, Power, Request, Truth},
     violation::Rule,
@@ -71,7 +71,12 @@ pub(crate) fn shortfall(stage: &Stage, truth: &Truth, view: &View) -> Result<()>
     for (cloud, routes) in routes.iter().enumerate() {
         let hosts = truth.hosts.iter().filter(|host| host.cloud == cloud);
         let own = hosts.filter_map(|host| find(&nodes, host.serial));
-        let wanted: BTreeSet<_> = own.flat_map(pod_cidrs).collect();
+        let mut wanted: BTreeSet<_> = own.flat_map(pod_cidrs).collect();
+        let liars = truth
+            .liars
+            .values()
+            .filter(|it| it.cloud == cloud && it.block.is_none());
+        wanted.extend(liars.flat_map(|liar| view.pod_cidrs(&liar.name)));
         let taken: BTreeSet<_> = nodes.values().flat_map(pod_cidrs).collect();
         // On AWS, a route to a living instance may be an operator's way to another cloud's Node.
         let may_be_a_gateway = |to: &IpNet, route: &Route| {
@@ -103,8 +108,15 @@ pub(crate) fn shortfall(stage: &Stage, truth: &Truth, view: &View) -> Result<()>
 /// The first thing that remains, though every machine, Node and Service has been deleted.
 pub(crate) fn leftovers(stage: &Stage, truth: &Truth, view: &View) -> Result<()> {
     shortfall(stage, truth, view)?;
-    for name in view.services.borrow().values().map(ResourceExt::name_any) {
-        ensure!(!name.starts_with(ODD_NAME), "Service {name} still exists");
+    for service in view.services.borrow().values() {
+        let (name, is_tenants) = (
+            service.name_any(),
+            service.namespace() == Some(TENANT.into()),
+        );
+        ensure!(
+            !is_tenants && !name.starts_with(ODD_NAME),
+            "Service {name} still exists"
+        );
     }
     for account in &stage.accounts {
         let held = account.cloud.held_for_services();
@@ -186,35 +198,45 @@ fn service_is_right(
     if !wish.balanced {
         return Ok(());
     }
-    let address = address(view, serial, request).context("it has no address")?;
-    let cloud = &stage.accounts[wish.cloud].cloud;
-    let serving = cloud.serving(&address).context("nothing serves it")?;
-    let ports = &serving.ports;
-    ensure!(ports.is_superset(&wish.ports), "it listens on {ports:?}");
-    for (source, port) in PORTS.iter().flat_map(|p| SOURCES.map(|s| (s, *p))) {
-        match (
-            cloud.admits(source, &address, port),
-            wish.admits(source, port),
-        ) {
-            (true, false) => bail!("{source} reaches port {port}"),
-            (false, true) if !wish.internal => bail!("{source} can't reach port {port}"),
-            _ => {}
-        }
+    let addresses = view.addresses(serial, request);
+    ensure!(
+        addresses.len() == wish.families.len(),
+        "it has the addresses {addresses:?}"
+    );
+    is_as_open_as_asked(stage, truth, view, serial, true)?;
+    for address in addresses {
+        let serving = stage.accounts[wish.cloud].cloud.serving(&address);
+        let Serving { ports, backends } = serving.context("nothing serves it")?;
+        let has_all = wish.ports.iter().all(|(_, port)| ports.contains(port));
+        ensure!(has_all, "it listens on {ports:?}");
+        backends_are_right(truth, view, wish.cloud, &backends)?;
     }
-    let hosts = || truth.hosts.iter().filter(|host| host.cloud == wish.cloud);
+    Ok(())
+}
+
+fn backends_are_right(
+    truth: &Truth,
+    view: &View,
+    cloud: usize,
+    backends: &BTreeSet<String>,
+) -> Result<()> {
+    let hosts = || truth.hosts.iter().filter(|host| host.cloud == cloud);
     let named = |test: &dyn Fn(&Host) -> bool| -> BTreeSet<_> {
         let eligible = hosts().filter(|host| !host.excluded && test(host));
         eligible.map(|it| it.machine.node_name.clone()).collect()
     };
     let running = named(&|host| host.power == Power::Running);
-    if let Some(name) = running.difference(&serving.backends).next() {
+    if let Some(name) = running.difference(backends).next() {
         bail!("{name} is no backend");
     }
     let nodes = view.nodes.borrow();
     let is_unidentified =
         |host: &Host| find(&nodes, host.serial).is_some_and(|node| provider_id(node).is_none());
-    let allowed = named(&|host| host.power != Power::Gone || is_unidentified(host));
-    if let Some(name) = serving.backends.difference(&allowed).next() {
+    let mut allowed = named(&|host| host.power != Power::Gone || is_unidentified(host));
+    // A lying Node's own machine is one of the cluster's, for as long as it has that Node.
+    let liars = truth.liars.values().map(|liar| liar.name.clone());
+    allowed.extend(liars.filter(|name| nodes.values().any(|node| node.name_any() == *name)));
+    if let Some(name) = backends.difference(&allowed).next() {
         bail!("{name} is a backend");
     }
     Ok(())

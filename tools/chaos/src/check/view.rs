@@ -4,6 +4,7 @@ use std::{cell::RefCell, collections::BTreeMap, fmt::Debug, pin::pin, time::Dura
 
 use anyhow::Result;
 use futures::StreamExt;
+use ipnet::IpNet;
 use k8s_openapi::{
     api::core::v1::{Node, Service},
     serde::de::DeserializeOwned,
@@ -12,11 +13,12 @@ use kube::{
     Api, Client, Resource, ResourceExt,
     runtime::watcher::{Config, Event, watcher},
 };
+use kubemoor_lab::ingress_addresses;
 
 use super::objects::{self, number};
 use crate::{
     lenient::Lenient,
-    truth::{SERIAL, Truth},
+    truth::{EPOCH, Request, SERIAL, Truth},
 };
 
 /// Objects by UID.
@@ -37,6 +39,31 @@ impl View {
         let services = follow(client, &self.services, objects::judge_services);
         tokio::try_join!(nodes, services).map(drop)
     }
+
+    /// The addresses in the status of a Service that still wants them.
+    pub(super) fn addresses(&self, serial: usize, request: &Request) -> Vec<String> {
+        let services = self.services.borrow();
+        let service = find_current(&services, serial, request);
+        service.map(ingress_addresses).unwrap_or_default()
+    }
+
+    pub(super) fn pod_cidrs(&self, name: &str) -> Vec<IpNet> {
+        let nodes = self.nodes.borrow();
+        let named = nodes
+            .values()
+            .filter(|it| it.metadata.name.as_deref() == Some(name));
+        named.flat_map(objects::pod_cidrs).collect()
+    }
+}
+
+/// A Service that its owner has not deleted, once the watch shows its last change of type.
+pub(super) fn find_current<'a>(
+    services: &'a Objects<Service>,
+    serial: usize,
+    request: &Request,
+) -> Option<&'a Service> {
+    let service = find(services, serial).filter(|_| !request.deleted)?;
+    (number(service, EPOCH) == Some(request.epoch)).then_some(service)
 }
 
 /// The object with this serial.

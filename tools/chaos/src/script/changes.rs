@@ -1,23 +1,11 @@
 //! What users, kubelets and the third party do.
 
-use std::{collections::BTreeSet, net::Ipv4Addr};
-
 use fastrand::Rng;
 
-use super::Oddity;
+use super::{Move, Oddity, Role, Slip, Wish, siege::Siege};
 
 const FIRST_NODES: usize = 21;
 pub(super) const FIRST_SERVICES: usize = 10;
-
-/// The ports that Services choose from.
-pub(crate) const PORTS: [u16; 3] = [80, 443, 8080];
-
-/// Clients. A Service may name the /24 of the first two, and never names the third.
-pub(crate) const SOURCES: [Ipv4Addr; 3] = [
-    Ipv4Addr::new(198, 51, 100, 7),
-    Ipv4Addr::new(192, 0, 2, 7),
-    Ipv4Addr::new(203, 0, 113, 7),
-];
 
 /// Hosts and Services are numbered in the order in which they first appear.
 #[derive(Clone, Debug, PartialEq)]
@@ -27,7 +15,7 @@ pub(crate) enum Change {
         cloud: usize,
         with_id: bool,
     },
-    /// Nodes that aren't Ready and are in no cloud, and a Service of another controller.
+    /// Nodes that aren't Ready and are in no cloud, another controller's Service, and the tenant.
     Bystanders,
     /// The kubelet stops reporting, and the machine lives on.
     Silence(usize),
@@ -60,32 +48,12 @@ pub(crate) enum Change {
     /// Services with odd specs are created for this cloud.
     OddServicesCome(usize),
     OddServicesGo,
+    /// The tenant or a lying Node makes a move in this cloud.
+    Hostile(usize, Move),
     Meddle {
         cloud: usize,
         choice: u64,
     },
-}
-
-/// What a Service asks for. An edit changes nothing that would rightly change its address.
-#[derive(Clone, Debug, PartialEq)]
-pub(crate) struct Wish {
-    pub(crate) cloud: usize,
-    pub(crate) annotation: Option<(&'static str, &'static str)>,
-    pub(crate) internal: bool,
-    /// Or else it is of type `ClusterIP`.
-    pub(crate) balanced: bool,
-    pub(crate) ports: BTreeSet<u16>,
-    /// Empty means everyone.
-    pub(crate) sources: Vec<Ipv4Addr>,
-    pub(crate) local: bool,
-}
-
-impl Wish {
-    pub(crate) fn admits(&self, source: Ipv4Addr, port: u16) -> bool {
-        self.balanced
-            && self.ports.contains(&port)
-            && (self.sources.is_empty() || self.sources.contains(&source))
-    }
 }
 
 #[derive(Clone, Copy, PartialEq)]
@@ -106,15 +74,18 @@ pub(super) struct Cast {
     services: Vec<Option<Wish>>,
     /// The Service last touched. Edits come in runs, to overtake one another.
     recent: usize,
+    pub(super) siege: Siege,
 }
 
 impl Cast {
-    pub(super) fn new(providers: &[&'static str]) -> Self {
+    pub(super) fn new(rng: &mut Rng, providers: &[&'static str]) -> Self {
+        let besieged = rng.usize(..providers.len());
         Self {
             providers: providers.to_vec(),
             hosts: Vec::new(),
             services: Vec::new(),
             recent: 0,
+            siege: Siege::new(besieged, providers[besieged]),
         }
     }
 
@@ -126,8 +97,13 @@ impl Cast {
             if number < 2 * clouds {
                 self.hosts[number] = Host::Anchor;
             }
-            if number % 2 == 1 && self.services.len() < FIRST_SERVICES {
+            if number % 2 == 1 && number < 2 * FIRST_SERVICES {
                 changes.push(self.create(rng, number % clouds));
+            }
+            if number == 2 * clouds {
+                let cloud = self.siege.cloud;
+                let wards = Wish::draw_wards(rng, cloud, self.providers[cloud]);
+                changes.extend(wards.map(|wish| self.add(wish)));
             }
             if number % 3 == 0 {
                 changes.push(self.meddle(rng));
@@ -152,7 +128,7 @@ impl Cast {
         }
     }
 
-    /// Every machine that lacks its Node registers.
+    /// Every machine that lacks its Node registers, invalid values are mended, and the siege ends.
     pub(super) fn returns(&mut self) -> Vec<Change> {
         let hosts = self.hosts.iter_mut().enumerate();
         let away = hosts.filter(|(_, state)| **state == Host::Away);
@@ -161,10 +137,18 @@ impl Cast {
             let with_id = true;
             Change::Rejoin { host, with_id }
         };
-        away.map(back).collect()
+        let mut changes = Vec::from_iter(away.map(back));
+        for (number, wish) in self.services.iter_mut().enumerate() {
+            if let Some(wish) = wish.as_mut().filter(|it| it.slip == Some(Slip::BadValue)) {
+                wish.slip = None;
+                changes.push(Change::Edit(number, wish.clone()));
+            }
+        }
+        changes.extend(self.siege.retreat());
+        changes
     }
 
-    pub(super) fn departures(&self, rng: &mut Rng) -> Vec<Change> {
+    pub(super) fn departures(&mut self, rng: &mut Rng) -> Vec<Change> {
         let services = (0..self.services.len()).filter(|at| self.services[*at].is_some());
         let mut groups: Vec<_> = services.map(|at| vec![Change::Delete(at)]).collect();
         for (host, state) in self.hosts.iter().enumerate() {
@@ -175,6 +159,7 @@ impl Cast {
         }
         groups.extend((0..4).map(|_| vec![self.meddle(rng)]));
         groups.push(vec![Change::OddServicesGo]);
+        groups.extend(self.siege.retreat().into_iter().map(|it| vec![it]));
         rng.shuffle(&mut groups);
         groups.concat()
     }
@@ -182,6 +167,14 @@ impl Cast {
     /// How many Services there have been.
     pub(super) fn services(&self) -> usize {
         self.services.len()
+    }
+
+    /// The wards whose own ranges say who may connect, with their numbers.
+    pub(super) fn narrowable_wards(&self) -> Vec<(usize, Wish)> {
+        let all = self.services.iter().enumerate();
+        let living = all.filter_map(|(number, wish)| Some((number, wish.clone()?)));
+        let wards = living.filter(|(_, it)| it.role != Role::Ordinary && !it.has_lent_group());
+        wards.collect()
     }
 
     pub(super) fn join(&mut self, rng: &mut Rng, cloud: usize) -> Change {
@@ -217,18 +210,10 @@ impl Cast {
     }
 
     pub(super) fn create(&mut self, rng: &mut Rng, cloud: usize) -> Change {
-        let annotation = flavour(self.providers[cloud], rng.u8(..4));
-        let is_internal =
-            |(key, value): (&str, _)| key.ends_with("internal") || value == "Internal";
-        let wish = Wish {
-            cloud,
-            annotation,
-            internal: annotation.is_some_and(is_internal),
-            balanced: true,
-            ports: ports(rng),
-            sources: sources(rng),
-            local: rng.u8(..4) == 0,
-        };
+        self.add(Wish::draw(rng, cloud, self.providers[cloud]))
+    }
+
+    fn add(&mut self, wish: Wish) -> Change {
         let namesake = self.services.iter().rposition(Option::is_none);
         self.recent = self.services.len();
         self.services.push(Some(wish.clone()));
@@ -242,46 +227,21 @@ impl Cast {
         let slot = &mut self.services[self.recent];
         let wish = slot.as_mut()?;
         match rng.u8(..12) {
+            _ if wish.role != Role::Ordinary => wish.draw_sources(rng),
             0..2 => {
                 *slot = None;
                 return Some(Change::Delete(self.recent));
             }
             _ if !wish.balanced => wish.balanced = true,
             2..4 => wish.balanced = false,
-            4..6 => wish.ports = ports(rng),
-            6..9 => wish.sources = sources(rng),
+            4..6 => wish.draw_ports(rng),
+            6..9 => wish.draw_sources(rng),
             9 => wish.local = !wish.local,
-            _ => (wish.ports, wish.sources) = (ports(rng), sources(rng)),
+            _ => {
+                wish.draw_ports(rng);
+                wish.draw_sources(rng);
+            }
         }
         Some(Change::Edit(self.recent, wish.clone()))
     }
-}
-
-/// The annotation that picks a kind of load balancer.
-fn flavour(provider: &str, number: u8) -> Option<(&'static str, &'static str)> {
-    const AZURE_INTERNAL: &str = "service.beta.kubernetes.io/azure-load-balancer-internal";
-    const AZURE_NO_FLOATING_IP: &str =
-        "service.beta.kubernetes.io/azure-disable-load-balancer-floating-ip";
-    const AWS_INTERNAL: &str = "service.beta.kubernetes.io/aws-load-balancer-internal";
-    const AWS_TYPE: &str = "service.beta.kubernetes.io/aws-load-balancer-type";
-    match (provider, number) {
-        ("azure", 0) => Some((AZURE_INTERNAL, "true")),
-        ("azure", 1) => Some((AZURE_NO_FLOATING_IP, "true")),
-        ("aws", 0) => Some((AWS_INTERNAL, "true")),
-        ("aws", 1 | 2) => Some((AWS_TYPE, "nlb")),
-        ("gce", 0 | 1) => Some(("networking.gke.io/load-balancer-type", "Internal")),
-        _ => None,
-    }
-}
-
-fn ports(rng: &mut Rng) -> BTreeSet<u16> {
-    (0..2).filter_map(|_| rng.choice(PORTS)).collect()
-}
-
-fn sources(rng: &mut Rng) -> Vec<Ipv4Addr> {
-    SOURCES[..2]
-        .iter()
-        .filter(|_| rng.bool())
-        .copied()
-        .collect()
 }

@@ -3,7 +3,10 @@
 mod changes;
 mod mishaps;
 mod oddities;
+mod siege;
+mod tactics;
 mod trials;
+mod wish;
 
 use std::time::Duration;
 
@@ -12,10 +15,12 @@ use kubemoor_sim::PROVIDERS;
 
 use self::changes::{Cast, FIRST_SERVICES};
 pub(crate) use self::{
-    changes::{Change, PORTS, SOURCES, Wish},
+    changes::Change,
     mishaps::{CallFault, LISTED, Mishap, UnansweredList},
     oddities::{ODD_NAME, Oddity, odd_services},
-    trials::{Trial, TrialFault},
+    siege::{BEAT, FalseBlock, KUBELET_PORT, Lie, Mark, Move, Ploy, Ports, TENANT},
+    trials::{Narrowing, Trial, TrialFault},
+    wish::{FRIEND, Port, Role, STRANGERS, Slip, Wish, packets},
 };
 
 const STORM: Duration = Duration::from_secs(240);
@@ -39,6 +44,9 @@ impl Act {
         let Self { changes, mishaps } = self;
         let middle = (0..STORM_CHANGES).map(|_| cast.change(rng)).collect();
         changes.extend(spread(rng, middle, STORM / 12, STORM));
+        let moves = cast.siege.storm(rng);
+        changes.extend(spread(rng, moves, STORM / 6, STORM));
+        let burst = cast.siege.burst(rng, STORM);
         changes.extend(cast.returns().into_iter().map(|change| (STORM, change)));
         *mishaps = mishaps::draw(rng, changes, STORM_MISHAPS, clouds);
         for _ in 0..2 {
@@ -46,6 +54,7 @@ impl Act {
         }
         let odd = Oddity::ALL.map(|oddity| Change::MakeOdd(rng.usize(..FIRST_SERVICES), oddity));
         changes.extend(spread(rng, odd.into(), STORM / 12, STORM));
+        changes.extend(burst);
         changes.sort_by_key(|(at, _)| *at);
     }
 }
@@ -68,7 +77,7 @@ impl Script {
             None => PROVIDERS.to_vec(),
         };
         let rng = &mut Rng::with_seed(seed);
-        let mut cast = Cast::new(&providers);
+        let mut cast = Cast::new(rng, &providers);
 
         let opening = cast.opening(rng);
         let mut storm = Act {

@@ -4,12 +4,13 @@ use std::{env, fs, path::Path, sync::Arc, time::Duration};
 
 use anyhow::{Context, Result};
 use kubemoor_sim::{
-    AwsCloud, AzureCloud, CallKind, Cloud, Filtering, Listen, Neighbour, Operation, Request,
-    Response, Server, Service, gce::Gce,
+    AwsCloud, AzureCloud, CallKind, Cloud, Estate, Filtering, Listen, Machine, Neighbour,
+    Operation, Placement, Pool, Request, Response, Server, Service, gce::Gce,
 };
 use serde_json::json;
 
 use super::Pace;
+use crate::{script::FRIEND, users::network_of};
 
 /// Names the loopback port on which a run serves AWS credentials. A process can't safely change
 /// its own environment, so the campaign sets this, and `SSL_CERT_FILE`, before the run begins.
@@ -17,14 +18,40 @@ pub(crate) const CREDENTIALS_VARIABLE: &str = "AWS_CONTAINER_CREDENTIALS_FULL_UR
 
 const WRITE_TIME: Duration = Duration::from_millis(300);
 const OPERATION_TIME: Duration = Duration::from_millis(1500);
+/// What a round takes beyond its write: the read before it, and learning that it has ended.
+const ROUND_OVERHEAD: Duration = Duration::from_secs(1);
 
-pub(crate) trait Simulated: Cloud + Neighbour + Filtering {}
+pub(crate) trait Simulated: Cloud + Neighbour + Filtering {
+    fn add_machine(&self) -> Option<Machine> {
+        self.add_machines(1).pop()
+    }
+}
 
-impl<C: Cloud + Neighbour + Filtering> Simulated for C {}
+impl Simulated for AwsCloud {}
+
+impl Simulated for Gce {}
+
+/// Only Azure's load balancers take IPv6, and their backends need addresses for it.
+impl Simulated for AzureCloud {
+    fn add_machine(&self) -> Option<Machine> {
+        let mut pool = Pool::new("pool0-vmss", Placement::Uniform);
+        pool.ipv6 = true;
+        self.add_vms(&pool, 1).pop()
+    }
+}
 
 pub(crate) struct Account {
     pub(crate) cloud: Arc<dyn Simulated>,
+    pub(crate) estate: Estate,
+    /// How long a round of writes takes. It is not paced, since the controller's pauses are not.
+    pub(crate) round: Duration,
     _credentials: Option<Server>,
+}
+
+impl Account {
+    pub(crate) fn add_machine(&self) -> Result<Machine> {
+        self.cloud.add_machine().context("no machine was added")
+    }
 }
 
 /// Starts the clouds, and gives the flags that point a controller at them.
@@ -34,11 +61,14 @@ pub(super) async fn start(
     folder: &Path,
 ) -> Result<(Vec<Account>, Vec<String>)> {
     let (mut accounts, mut flags) = (Vec::new(), Vec::new());
+    let friends = network_of(&FRIEND).parse()?;
     for provider in providers {
-        let mut credentials = None;
+        let (mut credentials, mut round) = (None, ROUND_OVERHEAD + WRITE_TIME + OPERATION_TIME);
+        let estate;
         let cloud: Arc<dyn Simulated> = match *provider {
             "azure" => {
                 let azure = AzureCloud::start().await?;
+                estate = azure.settle(friends)?;
                 azure.set_operation_time(pace.of(OPERATION_TIME));
                 let ca = azure.server().ca_pem().context("Azure has no CA")?;
                 fs::write(env::var("SSL_CERT_FILE")?, ca)?;
@@ -46,11 +76,13 @@ pub(super) async fn start(
             }
             "aws" => {
                 let aws = Arc::new(AwsCloud::start().await?);
+                (estate, round) = (aws.settle(friends)?, ROUND_OVERHEAD + WRITE_TIME);
                 credentials = Some(Sessions::serve(aws.clone()).await?);
                 aws
             }
             _ => {
                 let gce = Gce::start().await?;
+                estate = gce.settle(friends)?;
                 gce.set_operation_time(pace.of(OPERATION_TIME));
                 flags.push(format!("--metadata-endpoint={}", gce.server().url()));
                 Arc::new(gce)
@@ -62,6 +94,8 @@ pub(super) async fn start(
         flags.push(format!("--cloud={provider}={}", config.display()));
         accounts.push(Account {
             cloud,
+            estate,
+            round,
             _credentials: credentials,
         });
     }

@@ -1,5 +1,10 @@
 //! Carries out the script's changes, as users, kubelets and the third party would.
 
+mod aim;
+mod liars;
+mod spec;
+mod tenant;
+
 use std::{cell::RefCell, time::Duration};
 
 use anyhow::{Context, Result, bail};
@@ -12,10 +17,11 @@ use kubemoor_lab::NodeFixture;
 use serde_json::{Value, json};
 use tokio::time::{Instant, sleep};
 
+pub(crate) use self::spec::network_of;
 use crate::{
     check,
     lenient::Lenient,
-    script::{Change, PORTS, SOURCES, Wish, odd_services},
+    script::{Change, Move, Wish, odd_services, packets},
     stage::Stage,
     truth::{EPOCH, Host, OTHERS, Power, Request, SERIAL, Truth},
 };
@@ -83,6 +89,12 @@ impl<'a> Users<'a> {
             }
             Change::OddServicesCome(cloud) => self.add_odd_services(cloud).await,
             Change::OddServicesGo => self.delete_odd_services().await,
+            Change::Hostile(cloud, ref it) => match *it {
+                Move::Play(number, ploy) => self.play(cloud, number, ploy).await,
+                Move::Withdraw(number) => self.withdraw(number).await,
+                Move::Lie(number, lie) => self.lie(cloud, number, lie).await,
+                Move::Recant(number) => self.recant(number).await,
+            },
             Change::Meddle { cloud, choice } => {
                 let truth = &mut *self.truth.borrow_mut();
                 check::belongings(self.stage, truth)?;
@@ -99,11 +111,11 @@ impl<'a> Users<'a> {
     }
 
     fn add_host(&self, cloud: usize) -> Result<usize> {
-        let machine = self.stage.accounts[cloud].cloud.add_machines(1).pop();
+        let machine = self.stage.accounts[cloud].add_machine()?;
         let hosts = &mut self.truth.borrow_mut().hosts;
         hosts.push(Host {
             cloud,
-            machine: machine.context("no machine was added")?,
+            machine,
             power: Power::Running,
             serial: 0,
             excluded: false,
@@ -191,6 +203,7 @@ impl<'a> Users<'a> {
         ] {
             self.create_node(node.not_ready()).await?;
         }
+        self.add_tenant().await?;
         self.create_service(json!({
             "metadata": {"name": "classed", "namespace": "default"},
             "spec": {
@@ -249,18 +262,12 @@ impl<'a> Users<'a> {
             }
         }
         tracing::info!("Service {serial} is {name}");
-        let cloud = self.stage.accounts[wish.cloud].cloud.provider();
-        let mut service = json!({
-            "metadata": {
-                "name": name, "namespace": "default",
-                "labels": {SERIAL: serial.to_string(), EPOCH: "0"},
-                "annotations": {"kubemoor.io/cloud": cloud},
-            },
-            "spec": spec(wish),
-        });
-        if let Some((key, value)) = wish.annotation {
-            service["metadata"]["annotations"][key] = value.into();
-        }
+        let (annotations, spec) = spec::spell(wish, &self.stage.accounts[wish.cloud].estate);
+        let labels = json!({SERIAL: serial.to_string(), EPOCH: "0"});
+        let mut service = json!({"metadata": {"name": name, "namespace": "default"}});
+        let body =
+            json!({"metadata": {"labels": labels, "annotations": annotations}, "spec": spec});
+        json_patch::merge(&mut service, &body);
         self.truth.borrow_mut().services.push(Request {
             name,
             wish: wish.clone(),
@@ -274,14 +281,16 @@ impl<'a> Users<'a> {
     async fn edit(&self, serial: usize, wish: &Wish) -> Result<()> {
         let (name, epoch) = {
             let request = &mut self.truth.borrow_mut().services[serial];
-            let pairs = SOURCES.iter().flat_map(|s| PORTS.map(|port| (*s, port)));
-            let admitted = pairs.filter(|(source, port)| request.wish.admits(*source, *port));
-            request.withdrawn.extend(admitted.map(|pair| (pair, None)));
+            let all = packets(request.wish.ports.iter().copied());
+            let admitted = all.filter(|packet| request.wish.admits(*packet));
+            request.withdrawn.extend(admitted.map(|it| (it, None)));
             request.epoch += usize::from(request.wish.balanced != wish.balanced);
             request.wish = wish.clone();
             (request.name.clone(), request.epoch.to_string())
         };
-        let patch = json!({"metadata": {"labels": {EPOCH: epoch}}, "spec": spec(wish)});
+        let (annotations, spec) = spec::spell(wish, &self.stage.accounts[wish.cloud].estate);
+        let metadata = json!({"labels": {EPOCH: epoch}, "annotations": annotations});
+        let patch = json!({"metadata": metadata, "spec": spec});
         self.patch_service(&name, patch).await?;
         let request = &mut self.truth.borrow_mut().services[serial];
         for since in request.withdrawn.values_mut() {
@@ -296,22 +305,6 @@ fn name_of(object: &Value) -> Result<String> {
     Ok(name
         .context("the script is wrong: an object has no name")?
         .to_owned())
-}
-
-fn spec(wish: &Wish) -> Value {
-    let port = |port| json!({"name": format!("tcp-{port}"), "protocol": "TCP", "port": port});
-    let range = |source: &std::net::Ipv4Addr| {
-        let [a, b, c, _] = source.octets();
-        format!("{a}.{b}.{c}.0/24")
-    };
-    let ranges: Vec<_> = wish.sources.iter().map(range).collect();
-    let policy = if wish.local { "Local" } else { "Cluster" };
-    json!({
-        "type": if wish.balanced { "LoadBalancer" } else { "ClusterIP" },
-        "ports": wish.ports.iter().map(port).collect::<Vec<_>>(),
-        "externalTrafficPolicy": wish.balanced.then_some(policy),
-        "loadBalancerSourceRanges": (wish.balanced && !ranges.is_empty()).then_some(ranges),
-    })
 }
 
 /// A merge patch that adds a label and a taint.

@@ -1,0 +1,206 @@
+//! What an honest Service asks for.
+
+use std::{
+    collections::BTreeSet,
+    net::{IpAddr, Ipv4Addr, Ipv6Addr},
+};
+
+use fastrand::Rng;
+use kubemoor_sim::{Packet, Protocol};
+
+pub(crate) type Port = (Protocol, u16);
+
+/// The numbers that ordinary Services choose from.
+const NUMBERS: [u16; 3] = [80, 443, 8080];
+const PROTOCOLS: [Protocol; 2] = [Protocol::Tcp, Protocol::Udp];
+
+/// The client that every ward, and the third party, always lets in.
+pub(crate) const FRIEND: IpAddr = IpAddr::V4(Ipv4Addr::new(198, 51, 100, 7));
+/// The clients whose networks a Service may name.
+const ACQUAINTANCES: [IpAddr; 3] = [
+    FRIEND,
+    IpAddr::V4(Ipv4Addr::new(192, 0, 2, 7)),
+    IpAddr::V6(Ipv6Addr::new(0x2001, 0xdb8, 0xa, 0, 0, 0, 0, 7)),
+];
+/// The clients that nobody names.
+pub(crate) const STRANGERS: [IpAddr; 2] = [
+    IpAddr::V4(Ipv4Addr::new(203, 0, 113, 7)),
+    IpAddr::V6(Ipv6Addr::new(0x2001, 0xdb8, 0xb, 0, 0, 0, 0, 7)),
+];
+
+const AZURE_INTERNAL: &str = "service.beta.kubernetes.io/azure-load-balancer-internal";
+const AZURE_NO_FLOATING_IP: &str =
+    "service.beta.kubernetes.io/azure-disable-load-balancer-floating-ip";
+const AWS_INTERNAL: &str = "service.beta.kubernetes.io/aws-load-balancer-internal";
+const AWS_TYPE: &str = "service.beta.kubernetes.io/aws-load-balancer-type";
+
+/// An edit changes nothing that would rightly change the Service's address.
+#[derive(Clone, Debug, PartialEq)]
+pub(crate) struct Wish {
+    pub(crate) cloud: usize,
+    pub(crate) provider: &'static str,
+    pub(crate) role: Role,
+    /// Picks the kind of load balancer.
+    pub(crate) annotation: Option<(&'static str, &'static str)>,
+    pub(crate) families: &'static [&'static str],
+    /// Or else it is of type `ClusterIP`.
+    pub(crate) balanced: bool,
+    pub(crate) ports: BTreeSet<Port>,
+    pub(crate) sources: Vec<IpAddr>,
+    pub(crate) slip: Option<Slip>,
+    pub(crate) local: bool,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub(crate) enum Role {
+    Ordinary,
+    /// What the tenant aims at. It is never open to all, and only its sources change, so that its
+    /// address and port are its own from first to last.
+    Ward,
+    /// A ward that shares the address or group that the third party lends.
+    Borrower,
+}
+
+/// A mistake in the spec, which must not keep its source ranges from taking effect.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub(crate) enum Slip {
+    /// One more range, which has host bits and holds no client.
+    BadRange,
+    /// An annotation with an invalid value.
+    BadValue,
+}
+
+/// What each client would send to each of these ports.
+pub(crate) fn packets(ports: impl IntoIterator<Item = Port>) -> impl Iterator<Item = Packet> {
+    ports.into_iter().flat_map(|(protocol, port)| {
+        let sources = ACQUAINTANCES.into_iter().chain(STRANGERS);
+        sources.map(move |source| Packet {
+            source,
+            protocol,
+            port,
+        })
+    })
+}
+
+impl Wish {
+    pub(super) fn draw(rng: &mut Rng, cloud: usize, provider: &'static str) -> Self {
+        let annotation = match (provider, rng.u8(..4)) {
+            ("azure", 0) => Some((AZURE_INTERNAL, "true")),
+            ("azure", 1) => Some((AZURE_NO_FLOATING_IP, "true")),
+            ("aws", 0) => Some((AWS_INTERNAL, "true")),
+            ("aws", 1 | 2) => Some((AWS_TYPE, "nlb")),
+            ("gce", 0 | 1) => Some(("networking.gke.io/load-balancer-type", "Internal")),
+            _ => None,
+        };
+        let families: &[_] = match (provider, rng.u8(..6)) {
+            ("azure", 0) => &["IPv6"],
+            ("azure", 1) => &["IPv4", "IPv6"],
+            _ => &["IPv4"],
+        };
+        let mut wish = Self {
+            cloud,
+            provider,
+            role: Role::Ordinary,
+            annotation,
+            families,
+            balanced: true,
+            ports: BTreeSet::new(),
+            sources: Vec::new(),
+            slip: None,
+            local: rng.u8(..4) == 0,
+        };
+        wish.draw_ports(rng);
+        wish.draw_sources(rng);
+        wish
+    }
+
+    /// Two that share what is lent, and one of any kind with an address of its own.
+    pub(super) fn draw_wards(rng: &mut Rng, cloud: usize, provider: &'static str) -> [Self; 3] {
+        let ward = |(role, number)| {
+            let mut wish = Self::draw(rng, cloud, provider);
+            (wish.role, wish.families) = (role, &["IPv4"]);
+            match role {
+                Role::Borrower => wish.annotation = None,
+                _ if provider == "azure" && rng.bool() => wish.families = &["IPv4", "IPv6"],
+                _ => {}
+            }
+            wish.ports = [(wish.draw_protocol(rng), number)].into();
+            wish.draw_sources(rng);
+            wish.slip = None;
+            wish
+        };
+        [
+            (Role::Borrower, 5432),
+            (Role::Borrower, 6379),
+            (Role::Ward, 5432),
+        ]
+        .map(ward)
+    }
+
+    pub(crate) fn is_internal(&self) -> bool {
+        (self.annotation)
+            .is_some_and(|(key, value)| key.ends_with("internal") || value == "Internal")
+    }
+
+    /// On AWS a borrower names no ranges: the group that it is lent admits the friend alone.
+    pub(crate) fn has_lent_group(&self) -> bool {
+        self.role == Role::Borrower && self.provider == "aws"
+    }
+
+    /// Whether its owner allows the packet.
+    pub(crate) fn admits(&self, packet: Packet) -> bool {
+        let is_open = self.sources.is_empty() && self.slip != Some(Slip::BadRange);
+        self.balanced
+            && self.ports.contains(&(packet.protocol, packet.port))
+            && (is_open || self.sources.contains(&packet.source))
+    }
+
+    /// Every port that it has or might have had. A ward's neighbours may be others'.
+    pub(crate) fn possible_ports(&self) -> Vec<Port> {
+        match self.role {
+            Role::Ordinary => (PROTOCOLS.map(|protocol| NUMBERS.map(|it| (protocol, it)))).concat(),
+            _ => self.ports.iter().copied().collect(),
+        }
+    }
+
+    /// The clients of its families that it may name.
+    pub(super) fn acquaintances(&self) -> Vec<IpAddr> {
+        let family = |ip: &IpAddr| if ip.is_ipv4() { "IPv4" } else { "IPv6" };
+        let all = ACQUAINTANCES.into_iter();
+        all.filter(|ip| self.families.contains(&family(ip)))
+            .collect()
+    }
+
+    fn draw_protocol(&self, rng: &mut Rng) -> Protocol {
+        let is_classic = self.provider == "aws" && self.annotation != Some((AWS_TYPE, "nlb"));
+        match rng.u8(..3) {
+            0 if !is_classic => Protocol::Udp,
+            _ => Protocol::Tcp,
+        }
+    }
+
+    /// Only Azure takes both protocols in one Service.
+    pub(super) fn draw_ports(&mut self, rng: &mut Rng) {
+        let first = self.draw_protocol(rng);
+        let second = match self.provider {
+            "azure" => self.draw_protocol(rng),
+            _ => first,
+        };
+        let port = |protocol| (protocol, NUMBERS[rng.usize(..NUMBERS.len())]);
+        self.ports = [first, second].map(port).into();
+    }
+
+    pub(super) fn draw_sources(&mut self, rng: &mut Rng) {
+        let is_ward = self.role != Role::Ordinary;
+        self.sources = self.acquaintances();
+        (self.sources).retain(|it| (is_ward && *it == FRIEND) || rng.bool());
+        self.slip = match rng.u8(..8) {
+            0 => Some(Slip::BadRange),
+            1 | 2 if is_ward => Some(Slip::BadValue),
+            _ => None,
+        };
+        if self.has_lent_group() {
+            (self.sources, self.slip) = (vec![FRIEND], None);
+        }
+    }
+}
