@@ -163,7 +163,10 @@ pub(crate) fn assemble(
         balancers: Some(Balancers::new(balancers, None)),
         pod_ranges: None,
         name,
-        tagger: Some(Arc::new(InstanceTags(ec2.clone()))),
+        tagger: Some(Arc::new(InstanceTags {
+            ec2: ec2.clone(),
+            cluster: cluster.clone(),
+        })),
         machines: Arc::new(Instances::new(ec2, sts, cluster, region, &config)),
     }
 }

@@ -6,12 +6,19 @@ use async_trait::async_trait;
 use futures::future::join_all;
 use kubemoor_model::{CloudError, ErrorClass, Permit, ProviderId, TagEdit, Tagger, Tags};
 
-use crate::api::Ec2;
+use crate::{
+    api::Ec2,
+    cluster::ClusterFinder,
+    machines::{Found, bare_id},
+};
 
 /// EC2 takes 1,000 resources in a call, but advises fewer.
 const BATCH: usize = 50;
 
-pub(crate) struct InstanceTags(pub(crate) Arc<Ec2>);
+pub(crate) struct InstanceTags {
+    pub(crate) ec2: Arc<Ec2>,
+    pub(crate) cluster: Arc<ClusterFinder>,
+}
 
 impl InstanceTags {
     /// One instance can fail a whole call, so a refused batch is halved until that one is alone.
@@ -27,7 +34,7 @@ impl InstanceTags {
         while let Some(part) = parts.pop() {
             let ids: Option<Vec<_>> = part.iter().map(instance_id).collect();
             let outcome = match ids {
-                Some(ids) => self.0.edit_instance_tags(edit, &ids, tags, permit).await,
+                Some(ids) => self.ec2.edit_instance_tags(edit, &ids, tags, permit).await,
                 None => Err(CloudError::new(ErrorClass::Invalid, "it is no instance")),
             };
             match outcome {
@@ -46,6 +53,18 @@ impl InstanceTags {
 impl Tagger for InstanceTags {
     fn resource(&self, id: &ProviderId) -> Option<String> {
         instance_id(id).map(|id| format!("instance {id}"))
+    }
+
+    async fn are_the_clusters(&self, ids: &[ProviderId]) -> Result<Vec<bool>, CloudError> {
+        let cluster = self.cluster.get().await?;
+        let ids: Vec<_> = ids.iter().map(bare_id).collect();
+        let found = Found::by_filter(&self.ec2, "instance-id", &ids).await;
+        if let Some(error) = found.failed.into_values().next() {
+            return Err(error);
+        }
+        let is_marked =
+            |id: &&str| (found.instances.get(*id)).is_some_and(|it| cluster.marks(&it.tag_set));
+        Ok(ids.iter().map(is_marked).collect())
     }
 
     async fn edit(

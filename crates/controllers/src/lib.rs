@@ -1,6 +1,7 @@
 //! The node agent and the cloud-neutral controllers.
 
 mod accounts;
+mod allowance;
 mod api_error;
 mod cluster;
 mod health;

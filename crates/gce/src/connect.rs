@@ -47,7 +47,7 @@ pub struct ConfigFile {
 /// out, giving up within 15 s.
 pub async fn connect(options: Options) -> Result<Account, ConnectError> {
     let (project, networking, config) = open_project(options).await?;
-    let routes = GceRoutes::new(project.clone(), networking.clone());
+    let routes = GceRoutes::new(project.clone(), networking.clone(), &config);
     Ok(Account {
         tagger: None,
         cloud: Cloud::Gce,

@@ -63,6 +63,20 @@ impl Address {
     }
 }
 
+/// Whether it is in one of the ranges that clusters use for pods, as the Internet doesn't.
+pub(crate) fn is_private(ip: IpAddr) -> bool {
+    match ip {
+        IpAddr::V4(ip) => {
+            let spare = matches!(
+                ip.octets(),
+                [100, 64..128, ..] | [198, 18..20, ..] | [240..=255, ..]
+            );
+            ip.is_private() || ip.is_documentation() || spare
+        }
+        IpAddr::V6(ip) => ip.is_unique_local(),
+    }
+}
+
 /// An IP version.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, PartialOrd, Ord)]
 pub enum IpFamily {

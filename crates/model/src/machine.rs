@@ -53,6 +53,33 @@ impl Machine {
         all
     }
 
+    /// Whether the cloud knows it by `node_name`, whatever the domain.
+    ///
+    /// A kubelet can give any provider ID, but its credentials fix its name. So this is what shows
+    /// that a machine is really a Node's own.
+    pub fn bears_name(&self, node_name: &str) -> bool {
+        let is_its = |name: &str| {
+            let hosts = name.split('.').next().zip(node_name.split('.').next());
+            hosts.is_some_and(|(its, nodes)| its.eq_ignore_ascii_case(nodes))
+        };
+        let is_name = |address: &&Address| {
+            matches!(
+                address.kind,
+                AddressKind::Hostname | AddressKind::InternalDns
+            )
+        };
+        let names = self.addresses.iter().filter(is_name);
+        (names.map(|name| name.address.as_str()))
+            .chain(self.provider_id.as_str().rsplit('/').next())
+            .any(is_its)
+    }
+
+    /// All its IPs, private and public.
+    pub fn ips(&self) -> impl Iterator<Item = IpAddr> {
+        let listed = self.addresses.iter().filter_map(Address::ip);
+        listed.chain(self.spare_ips.iter().copied())
+    }
+
     /// Its first internal IP of a family, or failing that its first spare one.
     pub fn internal_ip(&self, family: IpFamily) -> Option<IpAddr> {
         self.addresses

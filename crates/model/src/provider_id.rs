@@ -8,6 +8,9 @@ use serde::{Deserialize, Serialize};
 
 use crate::Cloud;
 
+/// No cloud takes a longer name. One in a filter could fail the call for other Nodes' machines too.
+const LONGEST_PART: usize = 255;
+
 /// A Node's `spec.providerID`, verbatim. It may be any text.
 ///
 /// `==` compares bytes. To ask whether two name one machine, use [`key`](Self::key).
@@ -123,7 +126,7 @@ impl ProviderId {
         let plain = named
             .chars()
             .all(|c| c.is_ascii_alphanumeric() || "-.".contains(c));
-        (plain && !named.is_empty()).then_some(Ec2Instance { zone, id })
+        (plain && !named.is_empty() && id.len() <= LONGEST_PART).then_some(Ec2Instance { zone, id })
     }
 
     /// Its parts, if it is an Azure ID in any letter case.
@@ -182,7 +185,11 @@ impl fmt::Display for ProviderId {
 /// Splits a path, refusing what could steer a URL that is built from the parts.
 fn segments(path: &str) -> Option<Vec<&str>> {
     let fits = |c: char| c.is_alphanumeric() || "-_.():".contains(c);
-    let sound = |segment: &&str| !matches!(*segment, "" | "." | "..") && segment.chars().all(fits);
+    let sound = |segment: &&str| {
+        !matches!(*segment, "" | "." | "..")
+            && segment.chars().count() <= LONGEST_PART
+            && segment.chars().all(fits)
+    };
     let segments: Vec<_> = path.split('/').collect();
     segments.iter().all(sound).then_some(segments)
 }
@@ -207,6 +214,11 @@ fn parse_arm_id(id: &str) -> Option<AzureMachine<'_>> {
         && is(providers, "providers")
         && is(provider, "Microsoft.Compute"))
     {
+        return None;
+    }
+    // The Kelvin sign's lower case is `k`, so such an ID would share another machine's key, and its
+    // "not found" would be taken for that machine's.
+    if rest.iter().any(|segment| segment.contains('\u{212A}')) {
         return None;
     }
     let vm = match *rest {
@@ -312,5 +324,19 @@ mod tests {
             let key = id(&text).key();
             prop_assert_eq!(id(&key).key(), key);
         }
+    }
+
+    #[test]
+    fn an_id_that_would_spoil_the_reads_of_others_names_no_machine() {
+        let long = "a".repeat(300);
+        assert_eq!(ProviderId::aws("z", &format!("i-{long}")).as_aws(), None);
+        assert_eq!(ProviderId::gce("p", &long, "vm").as_gce(), None);
+        let vm = |name: &str| {
+            ProviderId::new(format!(
+                "azure:///subscriptions/s/resourceGroups/g/providers/Microsoft.Compute/virtualMachines/{name}"
+            ))
+        };
+        assert!(vm("K8s").names_same_machine(&vm("k8s")));
+        assert!(!vm("\u{212A}8s").names_same_machine(&vm("k8s")));
     }
 }

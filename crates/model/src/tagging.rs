@@ -24,6 +24,9 @@ pub trait Tagger: Send + Sync {
     /// The resource that carries the tags of the machine `id`, if it has one. Makes no call.
     fn resource(&self, id: &ProviderId) -> Option<String>;
 
+    /// Whether the cloud marks each machine as this cluster's, in order.
+    async fn are_the_clusters(&self, ids: &[ProviderId]) -> Result<Vec<bool>, CloudError>;
+
     /// Edits many machines with few calls. One outcome for each, in order: a machine that is
     /// refused fails no other.
     async fn edit(

@@ -7,7 +7,7 @@ use std::{collections::BTreeSet, sync::Arc};
 use async_trait::async_trait;
 use kubemoor_model::{
     Change, CloudError, ErrorClass, Permit, Plan, Reconciler, Scope, Subject,
-    routes::{RouteIntent, RouteStatus},
+    routes::{Rivals, RouteIntent, RouteStatus, Ties},
 };
 
 use crate::{
@@ -22,6 +22,7 @@ pub(crate) struct Routes {
     cluster: Arc<ClusterFinder>,
     /// `RouteTableID`.
     configured_table: Option<String>,
+    rivals: Rivals,
 }
 
 impl Routes {
@@ -34,6 +35,7 @@ impl Routes {
             ec2,
             cluster,
             configured_table,
+            rivals: Rivals::default(),
         }
     }
 
@@ -111,11 +113,14 @@ impl Reconciler for Routes {
 
     async fn observe(&self, _: &Scope, intent: &RouteIntent) -> Result<Observed, CloudError> {
         let mut observed = Observed::of(&self.table().await?);
-        let ids = observed.instances_to_route(intent);
-        let ids: Vec<_> = ids.iter().map(String::as_str).collect();
-        // One that can't be read is routed as if it were plain, and EC2 refuses that if it isn't.
-        let found = Found::by_filter(&self.ec2, "instance-id", &ids).await;
-        observed.note_instances(found.instances.into_values());
+        let ties = Ties::new(intent);
+        self.rivals.mark(&mut observed.routes, &ties);
+        let ids = observed.instances_in_question(intent, &ties);
+        if !ids.is_empty() {
+            let ids: Vec<_> = ids.iter().map(String::as_str).collect();
+            let found = Found::by_filter(&self.ec2, "instance-id", &ids).await;
+            observed.note_instances(&found, self.cluster.get().await.ok(), &ties);
+        }
         Ok(observed)
     }
 
@@ -132,8 +137,10 @@ impl Reconciler for Routes {
         vec![step.change.clone()]
     }
 
-    fn check(&self, intent: &RouteIntent, step: &Step, _: &Observed) -> Result<(), String> {
-        intent.check_removals(&step.remove)
+    fn check(&self, intent: &RouteIntent, step: &Step, seen: &Observed) -> Result<(), String> {
+        let added = (step.add.as_ref()).map(|(to, hop)| (*to, plan::to_instance(&hop.instance)));
+        let added = added.as_ref().map(|(to, hop)| (*to, hop));
+        intent.check_write(&seen.routes, step.remove.as_slice(), added)
     }
 
     async fn apply(&self, step: &Step, permit: &Permit) -> Result<(), CloudError> {

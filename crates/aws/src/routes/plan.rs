@@ -5,19 +5,20 @@ use std::collections::{BTreeSet, HashMap};
 use ipnet::IpNet;
 use kubemoor_model::{
     Change, Plan, ProviderId, RouteStatus, Subject,
-    routes::{HopStyle, NewRoute, NextHop, Route, RouteEdit, RouteIntent, decide},
+    routes::{HopStyle, NewRoute, NextHop, Route, RouteEdit, RouteIntent, Target, Ties, decide},
 };
 
 use crate::{
     api::{Instance, RouteTable, TableRoute},
-    machines::bare_id,
+    cluster::Cluster,
+    machines::{Found, bare_id},
 };
 
 /// The table, and the instances that lack a route in it.
 pub(crate) struct Observed {
     table: String,
     vpc: String,
-    routes: Vec<Route>,
+    pub(super) routes: Vec<Route>,
     /// By instance ID: how to lead a route to it, or why none can.
     hops: HashMap<String, Result<Hop, String>>,
 }
@@ -29,6 +30,8 @@ pub(crate) struct Hop {
     /// Its primary interface, if it has several: EC2 then won't take the instance's ID.
     pub(super) interface: Option<String>,
     pub(super) checks_source_dest: bool,
+    /// It has the cluster's tag.
+    is_tagged: bool,
 }
 
 /// The writes for one destination.
@@ -49,18 +52,40 @@ impl Observed {
         }
     }
 
-    pub(super) fn instances_to_route(&self, intent: &RouteIntent) -> BTreeSet<String> {
+    /// The instances that would get a route, and those of no Node that would lose one.
+    pub(super) fn instances_in_question(
+        &self,
+        intent: &RouteIntent,
+        ties: &Ties,
+    ) -> BTreeSet<String> {
         let edits = decide(&self.routes, HopStyle::Machine, intent, &BTreeSet::new()).edits;
         let added = edits
             .iter()
-            .filter_map(|edit| instance_of(edit.add.as_ref()?));
-        added.map(str::to_owned).collect()
+            .filter_map(|edit| Some(&edit.add.as_ref()?.next_hop));
+        let removed = edits.iter().filter_map(|edit| edit.remove.as_ref());
+        let strange = removed.filter(|route| !ties.is_familiar(route));
+        let hops = added.chain(strange.map(|route| &route.next_hop));
+        hops.filter_map(instance_of).map(str::to_owned).collect()
     }
 
-    pub(super) fn note_instances(&mut self, instances: impl Iterator<Item = Instance>) {
-        for instance in instances {
-            let hop = hop_to(&instance, &self.vpc);
-            self.hops.insert(instance.instance_id, hop);
+    /// A route to an instance that is no Node's is ours only if the instance has the cluster's tag.
+    pub(super) fn note_instances(&mut self, found: &Found, cluster: Option<&Cluster>, ties: &Ties) {
+        let is_tagged = |it: &Instance| cluster.is_some_and(|cluster| cluster.marks(&it.tag_set));
+        for (id, instance) in &found.instances {
+            let hop = hop_to(instance, &self.vpc, is_tagged(instance));
+            self.hops.insert(id.clone(), hop);
+        }
+        for route in self.routes.iter_mut().filter(|it| !ties.is_familiar(it)) {
+            let Some(id) = instance_of(&route.next_hop) else {
+                continue;
+            };
+            let doubt = match found.instances.get(id) {
+                Some(it) if is_tagged(it) || it.instance_state.name == "terminated" => continue,
+                Some(_) => "lacks the cluster's tag",
+                None if found.failed.contains_key(id) => "can't be read",
+                None => continue,
+            };
+            route.next_hop = NextHop::Other(format!("{id}, which {doubt}"));
         }
     }
 
@@ -73,7 +98,7 @@ impl Observed {
         let decision = decide(&self.routes, HopStyle::Machine, intent, &BTreeSet::new());
         let (mut steps, mut reports) = (Vec::new(), decision.reports);
         for edit in decision.edits {
-            match self.step(&edit) {
+            match self.step(&edit, intent) {
                 Ok(step) => steps.extend(step.filter(|_| !held.contains(&edit.subject))),
                 Err(reason) => drop(reports.insert(edit.subject, RouteStatus::Refused(reason))),
             }
@@ -84,12 +109,14 @@ impl Observed {
         }
     }
 
-    fn step(&self, edit: &RouteEdit) -> Result<Option<Step>, String> {
-        let add = edit
-            .add
-            .as_ref()
-            .map(|new| self.hop(new).map(|hop| (new.destination, hop)))
-            .transpose()?;
+    fn step(&self, edit: &RouteEdit, intent: &RouteIntent) -> Result<Option<Step>, String> {
+        let add = match &edit.add {
+            Some(new) => match self.hop(new, intent)? {
+                Some(hop) => Some((new.destination, hop)),
+                None => return Ok(None),
+            },
+            None => None,
+        };
         let removed = edit.remove.as_ref().map(|route| route.destination);
         let Some(destination) = add
             .as_ref()
@@ -113,28 +140,43 @@ impl Observed {
         }))
     }
 
-    fn hop(&self, new: &NewRoute) -> Result<Hop, String> {
-        let instance = instance_of(new)
+    /// `None` until the instance has been read, unless it is plainly the Node's own.
+    fn hop(&self, new: &NewRoute, intent: &RouteIntent) -> Result<Option<Hop>, String> {
+        let instance = instance_of(&new.next_hop)
             .ok_or("its machine is not an EC2 instance, so no route can lead to it")?;
-        let plain = || {
-            Ok(Hop {
+        let node = intent.nodes.iter().find(|node| node.name == new.node_name);
+        let is_its_own = node.is_some_and(|node| {
+            matches!(&node.target, Target::Machine(machine, _) if machine.bears_name(&node.name))
+        });
+        match self.hops.get(instance).cloned().transpose()? {
+            // A Node can name any instance, and a route turns that one's check of sources off.
+            Some(hop) if !hop.is_tagged && !is_its_own => Err(format!(
+                "{instance} has neither the Node's name nor the cluster's tag, so it may be someone else's"
+            )),
+            Some(hop) => Ok(Some(hop)),
+            // It is routed as if it were plain, and EC2 refuses that if it isn't.
+            None => Ok(is_its_own.then(|| Hop {
                 instance: instance.to_owned(),
                 interface: None,
                 checks_source_dest: true,
-            })
-        };
-        self.hops.get(instance).cloned().unwrap_or_else(plain)
+                is_tagged: false,
+            })),
+        }
     }
 }
 
-fn instance_of(new: &NewRoute) -> Option<&str> {
-    match &new.next_hop {
+pub(super) fn to_instance(id: &str) -> NextHop {
+    NextHop::Machine(ProviderId::new(format!("aws:///{id}")))
+}
+
+fn instance_of(hop: &NextHop) -> Option<&str> {
+    match hop {
         NextHop::Machine(id) => Some(bare_id(id)).filter(|id| id.starts_with("i-")),
         _ => None,
     }
 }
 
-fn hop_to(instance: &Instance, vpc: &str) -> Result<Hop, String> {
+fn hop_to(instance: &Instance, vpc: &str, is_tagged: bool) -> Result<Hop, String> {
     let Instance {
         instance_id,
         vpc_id,
@@ -160,6 +202,7 @@ fn hop_to(instance: &Instance, vpc: &str) -> Result<Hop, String> {
         instance: instance_id.clone(),
         interface: interface.filter(|id| !id.is_empty()),
         checks_source_dest: !checks.into_iter().flatten().any(|check| check == "false"),
+        is_tagged,
     })
 }
 
@@ -176,10 +219,9 @@ fn neutral(route: &TableRoute) -> Option<Route> {
         &route.vpc_peering_connection_id,
     ];
     let next_hop = match gateways.into_iter().find(|id| !id.is_empty()) {
+        Some(gateway) if gateway == "local" => NextHop::Local,
         Some(gateway) => NextHop::Other(gateway.clone()),
-        None if !route.instance_id.is_empty() => {
-            NextHop::Machine(ProviderId::new(format!("aws:///{}", route.instance_id)))
-        }
+        None if !route.instance_id.is_empty() => to_instance(&route.instance_id),
         None if route.network_interface_id.is_empty() => NextHop::Other("a gateway".to_owned()),
         // Of a terminated instance, a route keeps only the interface's ID.
         None if blackhole => NextHop::LostMachine,
@@ -193,6 +235,7 @@ fn neutral(route: &TableRoute) -> Option<Route> {
         next_hop,
         blackhole,
         named_for: None,
+        signed: false,
     })
 }
 

@@ -18,6 +18,7 @@ fn intent(machines: &[sim::Machine]) -> RouteIntent {
         target: Target::Machine(Arc::new(Machine::new(id(machine))), Power::Running),
     };
     RouteIntent {
+        departed: Vec::new(),
         cluster_name: "kubernetes".into(),
         cluster_cidrs: vec![
             "10.244.0.0/16".parse().unwrap(),
@@ -199,4 +200,34 @@ async fn throttled_writes_fall_in_with_the_documented_rate() {
     assert_eq!(cloud.routes().len(), 60);
     // Upstream makes three calls for each route before any is throttled.
     assert!(cloud.server().log().calls().len() < 3 * 60);
+}
+
+#[tokio::test]
+async fn instances_without_the_clusters_tag_keep_their_routes_and_get_none() {
+    let cloud = AwsCloud::start().await.unwrap();
+    let all = cloud.add_machines(3);
+    let theirs = |instance: &mut sim::Ec2Instance| {
+        instance.tags = [("kubernetes.io/cluster/other".to_owned(), "owned".to_owned())].into();
+    };
+    for machine in &all[..2] {
+        cloud.edit_instance(&machine.node_name, theirs).unwrap();
+    }
+    cloud
+        .add_machine_route("10.244.8.0/24", &all[1].node_name)
+        .unwrap();
+    cloud
+        .add_machine_route("10.244.9.0/24", &all[2].node_name)
+        .unwrap();
+    let mut intent = intent(&all[..1]);
+    intent.nodes[0].name = "liar".into();
+
+    let first = round(&account(&cloud, ""), &intent).await.unwrap();
+    assert!(
+        matches!(&first.unsettled[..], [(_, RouteStatus::Refused(why))] if why.contains("tag"))
+    );
+    assert_eq!(
+        (cloud.routes().len(), hop(&cloud, "10.244.8.0/24")),
+        (1, to(&all[1]))
+    );
+    assert_eq!(cloud.server().log().count(CallKind::Write), 1);
 }

@@ -1,5 +1,6 @@
 //! Routes to pod CIDRs: one table, written whole, once for a round.
 
+mod subnet;
 mod table;
 
 use std::{
@@ -8,12 +9,16 @@ use std::{
 };
 
 use async_trait::async_trait;
+use ipnet::IpNet;
 use kubemoor_model::{
     Change, CloudError, ConfigError, ErrorClass, Permit, Plan, Reconciler, RouteStatus, Scope,
     Subject,
-    routes::{HopStyle, Route, RouteDecision, RouteEdit, RouteIntent, decide},
+    routes::{
+        HopStyle, NextHop, Rivals, Route, RouteDecision, RouteEdit, RouteIntent, Ties, decide,
+    },
 };
 use serde_json::Value;
+use subnet::NodeSubnet;
 use table::{Table, route_name};
 
 use crate::{
@@ -22,13 +27,15 @@ use crate::{
     tags::Tags,
 };
 
-/// The table that the config names.
+/// The table that the config names, and what is remembered of it.
 pub(crate) struct TableSetting {
     name: String,
     id: String,
     /// Needed only to create it.
     location: Option<String>,
     tags: Tags,
+    subnet: NodeSubnet,
+    rivals: Rivals,
 }
 
 impl TableSetting {
@@ -49,6 +56,8 @@ impl TableSetting {
         // A table in another group is someone else's to tag.
         let is_at_home = group.to_lowercase() == home_group;
         Ok(Some(Self {
+            subnet: NodeSubnet::named_in(settings, subscription, home_group),
+            rivals: Rivals::default(),
             name: name.to_owned(),
             id: format!(
                 "/subscriptions/{subscription}/resourceGroups/{group}/providers/Microsoft.Network/routeTables/{name}"
@@ -68,14 +77,71 @@ pub(crate) struct AzureRoutes {
     pub(crate) table: TableSetting,
 }
 
-/// The table, if it exists.
-pub(crate) struct Observed(Option<Table>);
+pub(crate) struct Observed {
+    /// The table, if it exists.
+    table: Option<Table>,
+    routes: Vec<Route>,
+    /// The ranges of the Nodes' subnet, read only for a pod CIDR outside the cluster CIDR.
+    subnet: Option<Vec<IpNet>>,
+}
+
+impl Observed {
+    /// The table's routes, and the subnet's own wherever such a pod CIDR meets it. The cluster CIDR
+    /// itself may lie in the subnet, as Azure lets a route take the place of the network's.
+    fn routes(&self, intent: &RouteIntent) -> Vec<Route> {
+        let mut routes = self.routes.clone();
+        for range in self.subnet.iter().flatten() {
+            let met = outside_blocks(intent).filter(|it| range.contains(it) || it.contains(range));
+            routes.extend(met.map(|block| Route {
+                name: String::new(),
+                destination: if range.contains(&block) {
+                    block
+                } else {
+                    *range
+                },
+                next_hop: NextHop::Local,
+                blackhole: false,
+                named_for: None,
+                signed: false,
+            }));
+        }
+        routes
+    }
+}
+
+fn outside_blocks(intent: &RouteIntent) -> impl Iterator<Item = IpNet> {
+    let blocks = intent.nodes.iter().flat_map(|node| &node.pod_cidrs);
+    blocks.copied().filter(|block| !intent.covers(*block))
+}
 
 /// One write of the whole table.
 pub(crate) struct Replacement {
     table: Table,
     expected: Expected,
     edits: Vec<RouteEdit>,
+}
+
+impl AzureRoutes {
+    async fn read_table(&self, scope: &Scope) -> Result<Option<Table>, CloudError> {
+        let target = Target::new("route_tables_get", Api::Network, &self.table.id);
+        let table = match self.arm.get(&target).await {
+            Ok(document) => Table(document),
+            Err(error) if matches!(error.code.as_str(), "ResourceNotFound" | "NotFound") => {
+                return Ok(None);
+            }
+            Err(error) => return Err(error),
+        };
+        let doubt = match table.state().to_lowercase().as_str() {
+            _ if !table.is_intelligible() => "came back in an unknown shape",
+            // It lists routes that may yet fail.
+            "updating" | "creating" | "deleting" => "is being changed by another operation",
+            _ => return Ok(Some(table)),
+        };
+        Err(CloudError::new(
+            ErrorClass::Transient,
+            format!("{scope} {doubt}"),
+        ))
+    }
 }
 
 #[async_trait]
@@ -88,25 +154,21 @@ impl Reconciler for AzureRoutes {
         vec![Scope::Shared(format!("route table {}", self.table.name))]
     }
 
-    async fn observe(&self, scope: &Scope, _: &RouteIntent) -> Result<Observed, CloudError> {
-        let target = Target::new("route_tables_get", Api::Network, &self.table.id);
-        let table = match self.arm.get(&target).await {
-            Ok(document) => Table(document),
-            Err(error) if matches!(error.code.as_str(), "ResourceNotFound" | "NotFound") => {
-                return Ok(Observed(None));
-            }
-            Err(error) => return Err(error),
-        };
-        let doubt = match table.state().to_lowercase().as_str() {
-            _ if !table.is_intelligible() => "came back in an unknown shape",
-            // It lists routes that may yet fail.
-            "updating" | "creating" | "deleting" => "is being changed by another operation",
-            _ => return Ok(Observed(Some(table))),
-        };
-        Err(CloudError::new(
-            ErrorClass::Transient,
-            format!("{scope} {doubt}"),
-        ))
+    async fn observe(&self, scope: &Scope, intent: &RouteIntent) -> Result<Observed, CloudError> {
+        let table = self.read_table(scope).await?;
+        let mut routes = table.as_ref().map(Table::routes).unwrap_or_default();
+        let ties = Ties::new(intent);
+        self.table.rivals.mark(&mut routes, &ties);
+        mark_appliances(&mut routes, intent, &ties);
+        let mut subnet = None;
+        if outside_blocks(intent).next().is_some() {
+            subnet = self.table.subnet.ranges(&self.arm).await.map(<[_]>::to_vec);
+        }
+        Ok(Observed {
+            table,
+            routes,
+            subnet,
+        })
     }
 
     fn plan(
@@ -116,12 +178,12 @@ impl Reconciler for AzureRoutes {
         held: &BTreeSet<Subject>,
     ) -> Plan<Replacement, RouteStatus> {
         let created = Table::empty(self.table.location.as_deref().unwrap_or_default());
-        let present = observed.0.as_ref().unwrap_or(&created);
+        let present = observed.table.as_ref().unwrap_or(&created);
         let RouteDecision {
             mut edits,
             mut reports,
-        } = decide(&present.routes(), HopStyle::Address, intent, held);
-        if observed.0.is_none() && self.table.location.is_none() {
+        } = decide(&observed.routes(intent), HopStyle::Address, intent, held);
+        if observed.table.is_none() && self.table.location.is_none() {
             let why = format!(
                 "route table {} does not exist, and the cloud config has no location to create it in",
                 self.table.name
@@ -133,6 +195,10 @@ impl Reconciler for AzureRoutes {
             );
         }
         edits.retain(|edit| !deletes_an_appliance(edit, intent));
+        edits.retain(|edit| {
+            let mut added = edit.add.iter();
+            observed.subnet.is_some() || added.all(|new| intent.covers(new.destination))
+        });
         drop_name_clashes(present, &mut edits, &mut reports);
         if edits.is_empty() {
             return Plan {
@@ -142,7 +208,10 @@ impl Reconciler for AzureRoutes {
         }
         let mut table = present.edited(&edits);
         self.table.tags.apply(&mut table.0);
-        let expected = match (&observed.0, present.0.get("etag").and_then(Value::as_str)) {
+        let expected = match (
+            &observed.table,
+            present.0.get("etag").and_then(Value::as_str),
+        ) {
             (None, _) => Expected::Absent,
             (Some(_), Some(etag)) => Expected::Etag(etag.to_owned()),
             (Some(_), None) => Expected::Anything,
@@ -177,8 +246,18 @@ impl Reconciler for AzureRoutes {
         step: &Replacement,
         observed: &Observed,
     ) -> Result<(), String> {
-        let lost = observed.0.as_ref().map(|table| table.lost_in(&step.table));
-        intent.check_removals(lost.iter().flatten())
+        let absent = Table::empty("");
+        let before = observed.table.as_ref().unwrap_or(&absent);
+        let gained = step.table.lost_in(before);
+        let added = gained.iter().map(|it| (it.destination, &it.next_hop));
+        let (table, mut lost) = (observed.routes(intent), before.lost_in(&step.table));
+        // The read has found out more about whose some routes are than their entries say.
+        for route in &mut lost {
+            if let Some(seen) = table.iter().find(|seen| seen.name == route.name) {
+                route.next_hop = seen.next_hop.clone();
+            }
+        }
+        intent.check_write(&table, &lost, added)
     }
 
     async fn apply(&self, step: &Replacement, permit: &Permit) -> Result<(), CloudError> {
@@ -197,12 +276,30 @@ impl Reconciler for AzureRoutes {
     }
 }
 
-/// A route to a firewall looks just like one to a deleted machine, but for its name.
+/// A route to a firewall looks just like one to a deleted machine, but for its name. It is not
+/// ours even if a Node asks for its destination.
+fn mark_appliances(routes: &mut [Route], intent: &RouteIntent, ties: &Ties) {
+    for route in routes {
+        if let NextHop::Address(ip) = route.next_hop
+            && !is_named_for_a_node(route, intent)
+            && !ties.is_a_nodes(route)
+        {
+            route.next_hop = NextHop::Other(format!("{ip}, under the name {}", route.name));
+        }
+    }
+}
+
+/// Upstream once gave a route just the name of its Node.
+fn is_named_for_a_node(route: &Route, intent: &RouteIntent) -> bool {
+    let mut nodes = intent.nodes.iter().chain(&intent.departed);
+    route.signed
+        || route.named_for.is_some()
+        || nodes.any(|node| node.name.eq_ignore_ascii_case(&route.name))
+}
+
+/// A route that an operator made and named stays, though it was a Node's.
 fn deletes_an_appliance(edit: &RouteEdit, intent: &RouteIntent) -> bool {
-    let is_a_nodes = |route: &Route| {
-        let mut nodes = intent.nodes.iter();
-        route.named_for.is_some() || nodes.any(|node| node.name.eq_ignore_ascii_case(&route.name))
-    };
+    let is_a_nodes = |route: &Route| is_named_for_a_node(route, intent);
     edit.add.is_none() && !edit.remove.as_ref().is_some_and(is_a_nodes)
 }
 

@@ -68,9 +68,11 @@ impl Table {
         let kind = text("nextHopType").unwrap_or("an unknown next hop");
         let address = text("nextHopIpAddress").and_then(|ip| ip.parse().ok());
         let name = name_of(entry);
+        let destination = text("addressPrefix")?.parse().ok()?;
         Some(Route {
             name: name.to_owned(),
-            destination: text("addressPrefix")?.parse().ok()?,
+            destination,
+            signed: is_signed(name, destination),
             next_hop: match address {
                 Some(ip) if kind.eq_ignore_ascii_case(TO_MACHINE) => NextHop::Address(ip),
                 _ => NextHop::Other(format!("next hop type {kind}")),
@@ -130,6 +132,7 @@ impl Table {
             next_hop: NextHop::Other("a service tag's next hop".to_owned()),
             blackhole: false,
             named_for: None,
+            signed: false,
         };
         lost.map(|entry| self.route(entry).unwrap_or_else(|| never_ours(entry)))
             .collect()
@@ -142,23 +145,34 @@ fn name_of(entry: &Value) -> &str {
 
 /// Upstream's name, `node-1____102441024` for 10.244.1.0/24, wherever Azure allows its length.
 pub(super) fn route_name(route: &NewRoute) -> String {
-    let cidr = route.destination.to_string();
-    let name = format!(
-        "{}{SEPARATOR}{}",
-        route.node_name,
-        cidr.replace(['.', ':', '/'], "")
-    );
-    if name.len() <= NAME_LIMIT {
-        return name;
+    let [upstreams, ours] = endings(route.destination);
+    if route.node_name.len() + upstreams.len() <= NAME_LIMIT {
+        return format!("{}{upstreams}", route.node_name);
     }
-    // Without the separator the name claims no Node, and the whole CIDR keeps it unique.
-    let cidr = cidr.replace([':', '/'], "-");
-    let node: String = route
+    let node = route
         .node_name
         .chars()
-        .take(NAME_LIMIT.saturating_sub(cidr.len() + 1))
-        .collect();
-    format!("{node}_{cidr}")
+        .take(NAME_LIMIT.saturating_sub(ours.len()));
+    node.chain(ours.chars()).collect()
+}
+
+/// Whether [`route_name`] could have given this name. An operator's may end in a CIDR too, but
+/// hardly at the length from which we use that form.
+fn is_signed(name: &str, destination: IpNet) -> bool {
+    let ([upstreams, ours], name) = (endings(destination), name.to_lowercase());
+    let is_long =
+        |node: &str| name.len() == NAME_LIMIT || node.len() + upstreams.len() > NAME_LIMIT;
+    name.ends_with(&upstreams) || name.strip_suffix(&ours).is_some_and(is_long)
+}
+
+/// What follows the Node's name: as upstream has it, and where the name must be cut.
+fn endings(destination: IpNet) -> [String; 2] {
+    let cidr = destination.to_string();
+    [
+        format!("{SEPARATOR}{}", cidr.replace(['.', ':', '/'], "")),
+        // Without the separator the name claims no Node, and the whole CIDR keeps it unique.
+        format!("_{}", cidr.replace([':', '/'], "-")),
+    ]
 }
 
 #[cfg(test)]
@@ -183,5 +197,8 @@ mod tests {
         );
         let long = name(&"n".repeat(70), "10.244.1.0/24");
         assert_eq!(long, format!("{}_10.244.1.0-24", "n".repeat(66)));
+        let signed = |name: &str| is_signed(name, "10.244.1.0/24".parse().unwrap());
+        assert!(signed(&long) && signed("node-1____102441024"));
+        assert!(!signed("firewall_10.244.1.0-24") && !signed("node-1____102442024"));
     }
 }

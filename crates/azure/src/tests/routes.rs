@@ -38,6 +38,7 @@ async fn intent_for(account: &Account, machines: &[Machine]) -> RouteIntent {
         }
     };
     RouteIntent {
+        departed: Vec::new(),
         cluster_name: "kubernetes".to_owned(),
         cluster_cidrs: ["10.244.0.0/16", "fd00:10:244::/48"]
             .map(|cidr| cidr.parse().unwrap())
@@ -83,7 +84,10 @@ async fn one_write_adds_repairs_and_removes_and_keeps_all_that_is_not_ours() {
     cloud.add_machine_route("10.244.0.0/24", "node-0").unwrap();
     cloud.add_machine_route("10.244.99.0/24", "node-1").unwrap();
     cloud.replace_machine("node-0").unwrap();
-    cloud.add_machine_route("10.245.1.0/24", "node-10").unwrap();
+    let stranger = &cloud.add_vms(&Pool::new("stranger", Placement::Standalone), 1)[0];
+    cloud
+        .add_machine_route("10.245.1.0/24", &stranger.node_name)
+        .unwrap();
     for destination in ["0.0.0.0/0", "10.244.200.0/24", "AzureMonitor"] {
         cloud.add_foreign_route(destination).unwrap();
     }
@@ -263,6 +267,28 @@ async fn a_name_that_someone_else_uses_holds_up_no_other_route() {
         .map(|route| route.destination)
         .collect();
     assert_eq!(destinations, ["192.168.0.0/16", "10.244.1.0/24"]);
+}
+
+#[tokio::test]
+async fn a_node_takes_over_neither_an_appliances_route_nor_the_subnet() {
+    let (cloud, account) = start().await;
+    let machines = cloud.add_vms(&Pool::new("node", Placement::Standalone), 3);
+    cloud.add_machine_route("10.244.0.0/24", "node-2").unwrap();
+    cloud.edit_route_table(|table| table["properties"]["routes"][0]["name"] = json!("firewall"));
+    let mut intent = intent_for(&account, &machines[..2]).await;
+    let std::net::IpAddr::V4(ip) = machines[1].primary_ip else {
+        panic!("the primary address is IPv4");
+    };
+    let [a, b, c, _] = ip.octets();
+    intent.nodes[1].pod_cidrs = vec![format!("{a}.{b}.{c}.240/28").parse().unwrap()];
+    let plan = plan(&account, &intent).await;
+    assert!(plan.stages.is_empty());
+    for (status, cause) in plan.reports.values().zip(["firewall", "own network"]) {
+        assert!(
+            matches!(status, RouteStatus::Refused(why) if why.contains(cause)),
+            "{status:?}"
+        );
+    }
 }
 
 #[tokio::test]

@@ -26,3 +26,13 @@ pub struct IpamSettings {
     /// Whether to wait for a second allocator that may be at work, and give way to it.
     pub defers: bool,
 }
+
+impl IpamSettings {
+    /// The prefix length of a block in the family of `cidr`.
+    fn mask_for(&self, cidr: IpNet) -> u8 {
+        match cidr {
+            IpNet::V4(_) => self.mask_v4,
+            IpNet::V6(_) => self.mask_v6,
+        }
+    }
+}

@@ -6,6 +6,7 @@
 use std::{
     collections::{HashMap, HashSet},
     sync::Arc,
+    time::Duration,
 };
 
 use ipnet::IpNet;
@@ -13,6 +14,10 @@ use kubemoor_model::{CidrSet, Event, EventReason, IpFamily, PodRange};
 
 use super::{IpamSettings, pool::Pool};
 use crate::cluster::NodeRecord;
+
+/// How long a new Node waits for its machine's range while another Node holds it. The Node of a
+/// deleted machine has gone by then, and one that merely says it has the range never would.
+const WAIT_FOR_HOLDER: Duration = Duration::from_secs(180);
 
 pub(super) struct Allocator {
     settings: IpamSettings,
@@ -33,7 +38,10 @@ pub(super) struct Grant {
 /// Allocations against one snapshot of the Nodes.
 pub(super) struct Round<'a> {
     allocator: &'a mut Allocator,
+    /// All that any Node holds or is promised, and the Services' ranges.
     taken: CidrSet,
+    /// The same, but for the blocks that grab far more than their Node can have been given.
+    rightly_taken: CidrSet,
     /// The pools and lengths for which a search has already failed.
     exhausted: HashSet<(IpNet, u8)>,
 }
@@ -57,6 +65,10 @@ impl Allocator {
     pub(super) fn round(&mut self, nodes: &[Arc<NodeRecord>]) -> Round<'_> {
         let held = nodes.iter().flat_map(|node| &node.pod_cidrs);
         let mut taken: CidrSet = held.chain(&self.settings.service_cidrs).copied().collect();
+        let mut rightly_taken = self.rightly_held(nodes);
+        for cidr in &self.settings.service_cidrs {
+            rightly_taken.insert(*cidr);
+        }
         let waiting: HashSet<_> = nodes
             .iter()
             .filter(|n| n.pod_cidrs.is_empty())
@@ -64,16 +76,41 @@ impl Allocator {
             .collect();
         // A promise also ends if another allocator has given its block away meanwhile.
         self.promised.retain(|uid, cidrs| {
-            waiting.contains(uid) && cidrs.iter().all(|cidr| taken.overlap(*cidr).is_none())
+            waiting.contains(uid)
+                && cidrs
+                    .iter()
+                    .all(|cidr| rightly_taken.overlap(*cidr).is_none())
         });
         for cidr in self.promised.values().flatten() {
             taken.insert(*cidr);
+            rightly_taken.insert(*cidr);
         }
         Round {
             allocator: self,
             taken,
+            rightly_taken,
             exhausted: HashSet::new(),
         }
+    }
+
+    /// A kubelet can register with any block. One that is wider than the flags' is a grab if it
+    /// contains the cluster CIDR or an older Node's block, as no allocator gives such a one.
+    fn rightly_held(&self, nodes: &[Arc<NodeRecord>]) -> CidrSet {
+        let mut by_age = Vec::from_iter(nodes);
+        by_age.sort_unstable_by_key(|node| (node.created, &node.name));
+        let mut held = CidrSet::default();
+        for cidr in by_age.iter().flat_map(|node| &node.pod_cidrs) {
+            let cidr = cidr.trunc();
+            let is_grab = cidr.prefix_len() < self.settings.mask_for(cidr)
+                && (self.pools.iter().any(|pool| cidr.contains(&pool.range))
+                    || held
+                        .overlap(cidr)
+                        .is_some_and(|older| cidr.contains(&older)));
+            if !is_grab {
+                held.insert(cidr);
+            }
+        }
+        held
     }
 }
 
@@ -92,6 +129,7 @@ impl Round<'_> {
         };
         for cidr in &grant.cidrs {
             self.taken.insert(*cidr);
+            self.rightly_taken.insert(*cidr);
         }
         self.allocator
             .promised
@@ -110,16 +148,19 @@ impl Round<'_> {
                 IpNet::V4(_) => v4.unwrap_or(settings.mask_v4),
                 IpNet::V6(_) => v6.unwrap_or(settings.mask_v6),
             };
-            if !(range.prefix_len()..=range.max_prefix_len()).contains(&length) {
+            // A tag must not give one Node the whole of a range that the flags would share out.
+            let takes_all = length == range.prefix_len() && length < settings.mask_for(range);
+            if takes_all || !(range.prefix_len()..=range.max_prefix_len()).contains(&length) {
                 return Err(failed(format!(
                     "a /{length} cannot be cut from the cluster CIDR {range}"
                 )));
             }
             let searchable = !self.exhausted.contains(&(range, length));
-            let Some(block) = searchable
-                .then(|| pool.next_free(length, &self.taken))
-                .flatten()
-            else {
+            // Pods may be using what a Node has grabbed, so that is given out last.
+            let mut searches = [&self.taken, &self.rightly_taken]
+                .into_iter()
+                .filter(|_| searchable);
+            let Some(block) = searches.find_map(|taken| pool.next_free(length, taken)) else {
                 self.exhausted.insert((range, length));
                 return Err(not_available(format!(
                     "the cluster CIDR {range} has no free /{length}"
@@ -163,10 +204,12 @@ impl Round<'_> {
                 })?,
             );
         }
-        if let Some(cidr) = cidrs
-            .iter()
-            .find(|cidr| self.taken.overlap(**cidr).is_some())
-        {
+        let services = CidrSet::from_iter(self.allocator.settings.service_cidrs.iter().copied());
+        let taken = match node.age() < WAIT_FOR_HOLDER {
+            true => &self.rightly_taken,
+            false => &services,
+        };
+        if let Some(cidr) = cidrs.iter().find(|cidr| taken.overlap(**cidr).is_some()) {
             return Err(failed(format!(
                 "its machine's range {cidr} overlaps another Node's or the Services'"
             )));

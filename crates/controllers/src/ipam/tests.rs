@@ -111,6 +111,57 @@ fn a_clouds_ranges_are_taken_whole_and_never_twice() {
 }
 
 #[test]
+fn a_node_that_grabs_the_range_starves_no_other() {
+    let next = |held: &[&str], range: &PodRange| {
+        let nodes = held.iter().chain(&[""]).enumerate();
+        let nodes: Vec<_> = nodes
+            .map(|(number, held)| node(number, cidrs(held)))
+            .collect();
+        grant(&mut allocator("10.0.0.0/22", ""), &nodes, range)
+    };
+    for grab in ["0.0.0.0/0", "10.0.0.0/22"] {
+        assert_eq!(
+            next(&[grab, "10.0.0.0/24"], &DEFAULT_SIZE),
+            Ok(cidrs("10.0.1.0/24"))
+        );
+        let alias = PodRange::Assigned(cidrs("10.0.3.0/24"));
+        assert_eq!(next(&[grab], &alias), Ok(cidrs("10.0.3.0/24")));
+    }
+    // What it grabs around an older Node's block is given out, but last.
+    let mut held = vec!["10.0.0.0/24", "10.0.0.0/23", "10.0.2.0/24"];
+    assert_eq!(next(&held, &DEFAULT_SIZE), Ok(cidrs("10.0.3.0/24")));
+    held.push("10.0.3.0/24");
+    assert_eq!(next(&held, &DEFAULT_SIZE), Ok(cidrs("10.0.1.0/24")));
+    // A later Node can't have an honest, wide block shared out.
+    held.swap(0, 1);
+    assert_eq!(
+        next(&held, &DEFAULT_SIZE),
+        Err(EventReason::CIDRNotAvailable)
+    );
+    let whole = PodRange::Sized {
+        v4: Some(22),
+        v6: None,
+    };
+    assert_eq!(next(&[], &whole), Err(EventReason::CIDRAssignmentFailed));
+}
+
+#[test]
+fn a_machines_own_range_is_not_waited_for_for_ever() {
+    let mut waiting = node(1, vec![]);
+    let registered = jiff::Timestamp::now() - jiff::SignedDuration::from_mins(4);
+    Arc::make_mut(&mut waiting).created = Some(registered);
+    let (range, nodes) = (
+        cidrs("10.4.0.0/24"),
+        [node(0, cidrs("10.4.0.0/24")), waiting],
+    );
+    let alias = PodRange::Assigned(range.clone());
+    assert_eq!(
+        grant(&mut allocator("10.4.0.0/14", ""), &nodes, &alias),
+        Ok(range)
+    );
+}
+
+#[test]
 fn both_nodes_of_an_overlap_are_told() {
     let held = ["10.0.0.0/22", "10.0.1.0/24", "10.0.3.0/24", "10.0.4.0/24"];
     let nodes: Vec<_> = (0..)

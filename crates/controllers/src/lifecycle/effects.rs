@@ -47,10 +47,9 @@ impl Lifecycle {
         account_id: AccountId,
         inventory: &Inventory,
     ) -> AccountCheck {
-        let mut ready = self.context.index.snapshot();
-        ready.retain(|node| {
-            node.ready && self.context.accounts.owner(node) == Owner::Managed(account_id)
-        });
+        let mut nodes = self.context.index.snapshot();
+        nodes.retain(|node| self.context.accounts.owner(node) == Owner::Managed(account_id));
+        let (ready, unready): (Vec<_>, Vec<_>) = nodes.into_iter().partition(|node| node.ready);
         if ready.is_empty() {
             return inventory
                 .probe()
@@ -63,7 +62,8 @@ impl Lifecycle {
         };
         let mut failure = None;
         let (first, rest) = ready.split_at(ready.len().min(FIRST_WITNESSES));
-        for witnesses in [first, rest] {
+        // Any Node's machine will do, or one Node that falsely says it is Ready could block all.
+        for witnesses in [first, rest, &unready] {
             let ids: Vec<_> = witnesses
                 .iter()
                 .filter_map(|node| node.provider_id.as_ref())
@@ -76,6 +76,7 @@ impl Lifecycle {
                     Answer::Seen(_) => {
                         return AccountCheck::Witnessed {
                             node: node.name.to_string(),
+                            is_ready: node.ready,
                         };
                     }
                     Answer::Failed(error) => failure = Some(error),

@@ -14,11 +14,11 @@ use crate::{
 /// Whether we are looking at the right account.
 #[derive(Clone, Debug)]
 pub(super) enum AccountCheck {
-    /// A fresh read showed the machine of one of its Ready Nodes.
-    Witnessed { node: String },
+    /// A fresh read showed the machine of one of its Nodes.
+    Witnessed { node: String, is_ready: bool },
     /// It has no Ready Node, and another read in it succeeded.
     Readable,
-    /// It has Ready Nodes, and none of their machines can be seen.
+    /// It has Ready Nodes, and no Node's machine can be seen.
     Blind { ready_nodes: usize },
     /// Reads in it fail.
     Unreadable(CloudError),
@@ -32,8 +32,9 @@ impl AccountCheck {
     /// Why the account is believed, or why not.
     pub(super) fn trust(&self, account: &str) -> Result<String, String> {
         match self {
-            Self::Witnessed { node } => {
-                Ok(format!("{account} shows the machine of Ready Node {node}"))
+            Self::Witnessed { node, is_ready } => {
+                let state = if *is_ready { "Ready " } else { "" };
+                Ok(format!("{account} shows the machine of {state}Node {node}"))
             }
             Self::Readable => Ok(format!(
                 "{account} has no Ready Node and answers other reads"

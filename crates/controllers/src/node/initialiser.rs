@@ -23,6 +23,7 @@ use super::{
 };
 use crate::{
     accounts::{Need, Owner},
+    allowance::Allowance,
     cluster::{Cluster, Events, NodeRecord},
     run::{Context, resume_panic},
 };
@@ -127,6 +128,7 @@ impl Initialiser {
 
     async fn retry_until_done(self: Arc<Self>, name: Arc<str>, changed: Arc<Notify>) -> Arc<str> {
         let (mut delays, mut failures) = (retry_delays().build(), 0);
+        let mut allowance = Allowance::default();
         while let Some(node) = self.needs_init(&name) {
             let may_share = failures == 0 && !self.context.index.is_successor(&node);
             let max_age = if may_share { SHARED_FOR } else { FRESH };
@@ -157,6 +159,11 @@ impl Initialiser {
                     .await
                     .is_ok()
             {}
+            let now = Instant::now();
+            let is_early = now < due && self.context.index.latest(&node).is_some();
+            if is_early && let Err(later) = allowance.spend(now) {
+                tokio::time::sleep_until(later.min(due)).await;
+            }
         }
         self.context.joining.names().remove(&name);
         name

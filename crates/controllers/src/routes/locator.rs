@@ -10,6 +10,7 @@ use tokio::time::{Instant, timeout_at};
 use super::condition;
 use crate::{
     accounts::{AccountId, Answer, Inventory, Need, Owner},
+    allowance::Allowance,
     cluster::NodeRecord,
     run::Context,
     scope_worker::{Dirty, retry_delay},
@@ -41,6 +42,7 @@ struct Entry {
     answer: Option<Target>,
     failures: u32,
     retry: Option<Instant>,
+    allowance: Allowance,
 }
 
 pub(super) struct Locator {
@@ -209,22 +211,29 @@ impl Locator {
                 Some(entry) => {
                     let before = std::mem::replace(&mut entry.node, node.clone());
                     entry.place = place;
-                    changed |=
+                    let is_cut_off =
                         condition::is_unavailable(&node) && !condition::is_unavailable(&before);
                     // A machine that was down may be back with another address.
-                    before.addresses != node.addresses || (node.ready && !before.ready)
+                    let moved = before.addresses != node.addresses || (node.ready && !before.ready);
+                    let is_followed = (is_cut_off || moved) && entry.may_follow_now();
+                    changed |= is_followed && is_cut_off;
+                    is_followed && moved
                 }
                 None => {
-                    let entry = Entry {
+                    // A label that comes and goes makes the entry anew each time.
+                    let earlier = entries.remove(&name).filter(|it| it.node.uid == node.uid);
+                    let mut entry = Entry {
                         node: node.clone(),
                         place,
                         answer: None,
                         failures: 0,
                         retry: None,
+                        allowance: earlier.map(|it| it.allowance).unwrap_or_default(),
                     };
+                    let is_followed = entry.may_follow_now();
                     entries.insert(name, entry);
-                    changed = true;
-                    true
+                    changed |= is_followed;
+                    is_followed
                 }
             };
             if may_have_moved && place.allows_lookup() {
@@ -269,6 +278,17 @@ impl Place {
 }
 
 impl Entry {
+    /// A change beyond the Node's allowance is followed by one lookup later on.
+    fn may_follow_now(&mut self) -> bool {
+        let Err(later) = self.allowance.spend(Instant::now()) else {
+            return true;
+        };
+        if self.place.allows_lookup() {
+            self.retry.get_or_insert(later);
+        }
+        false
+    }
+
     fn is_about(&self, node: &NodeRecord, place: Place) -> bool {
         self.node.uid == node.uid
             && self.node.provider_id == node.provider_id

@@ -1,6 +1,7 @@
 //! Routes to pod CIDRs: one worker for each account, and what the Nodes are told of its results.
 
 pub(crate) mod condition;
+mod departed;
 pub(crate) mod dry_run;
 mod locator;
 
@@ -21,6 +22,7 @@ use tokio::{sync::watch, task::JoinSet};
 
 use self::{
     condition::{Finding, Network, is_stuck},
+    departed::Departed,
     locator::Locator,
 };
 use crate::{
@@ -35,7 +37,7 @@ use crate::{
 pub struct RouteSettings {
     /// What GCE's route names begin with.
     pub cluster_name: String,
-    /// No route outside these is ever removed.
+    /// A route outside these is removed only on proof that it was made for a Node.
     pub cluster_cidrs: Vec<IpNet>,
     /// How often routes are read when no Node changes.
     pub drift_period: Duration,
@@ -74,6 +76,7 @@ struct Routes {
     reconciler: Arc<dyn AnyReconciler<RouteIntent>>,
     settings: RouteSettings,
     locator: Locator,
+    departed: Departed,
     /// `None` for a scope that has not been read yet.
     findings: watch::Sender<BTreeMap<Scope, Option<Findings>>>,
 }
@@ -91,6 +94,7 @@ impl Routes {
             reconciler: inventory.account.routes.clone()?,
             settings: settings.clone(),
             locator: Locator::new(context.clone(), account_id, inventory.clone()),
+            departed: Departed::default(),
             findings: watch::Sender::default(),
         })
     }
@@ -205,10 +209,12 @@ impl Source<RouteIntent> for Routes {
             pod_cidrs: node.pod_cidrs.iter().map(IpNet::trunc).collect(),
             target: self.locator.target(node),
         };
+        let nodes: Vec<_> = nodes.iter().map(describe).collect();
         RouteIntent {
             cluster_name: self.settings.cluster_name.clone(),
             cluster_cidrs: self.settings.cluster_cidrs.clone(),
-            nodes: nodes.iter().map(describe).collect(),
+            departed: self.departed.beside(&nodes),
+            nodes,
         }
     }
 
@@ -227,6 +233,9 @@ impl Source<RouteIntent> for Routes {
         report: Result<Reports<RouteStatus>, CloudError>,
     ) {
         self.context.metrics.network.routes_read();
+        if let Ok(report) = &report {
+            self.departed.note(&intent.nodes, &report.by_subject);
+        }
         let found = (intent.nodes.iter())
             .filter_map(|node| Some((node.uid.as_str().into(), self.interpret(node, &report)?)))
             .collect();

@@ -5,7 +5,7 @@ use std::{collections::HashMap, sync::Arc, time::Duration};
 use kubemoor_model::{Action, Change, Difference, Subject, TagEdit, Tags};
 use tokio::time::Instant;
 
-use crate::{cluster::NodeRecord, keys::TAGGED_LABEL};
+use crate::{allowance::Allowance, cluster::NodeRecord, keys::TAGGED_LABEL};
 
 const LONGEST_DELAY: Duration = Duration::from_secs(600);
 /// A Node is tried for as long as it lives. A deleted one must be forgotten some time.
@@ -71,6 +71,8 @@ pub(super) struct Backlog {
     nodes: HashMap<Arc<str>, Arc<NodeRecord>>,
     /// By the Node's UID.
     jobs: HashMap<Arc<str>, Job>,
+    /// By name. A Node can take its label off again and again.
+    allowances: HashMap<Arc<str>, Allowance>,
 }
 
 impl Backlog {
@@ -85,14 +87,19 @@ impl Backlog {
         if let Some(before) = self.nodes.remove(name)
             && node.as_ref().is_none_or(|node| node.uid != before.uid)
         {
+            self.allowances.remove(name);
             self.jobs
                 .insert(before.uid.clone(), Job::new(before, TagEdit::Remove, now));
         }
         let Some(node) = node else { return };
-        if !is_tagged(&node, checksum) {
-            self.jobs
-                .entry(node.uid.clone())
-                .or_insert_with(|| Job::new(node.clone(), TagEdit::Add, now));
+        if !is_tagged(&node, checksum) && !self.jobs.contains_key(&node.uid) {
+            let allowance = self.allowances.entry(node.name.clone()).or_default();
+            // A job that has to wait is paid for when it is due.
+            let due = allowance.spend(now).err().unwrap_or(now);
+            if due > now {
+                let _ = allowance.spend(due);
+            }
+            (self.jobs).insert(node.uid.clone(), Job::new(node.clone(), TagEdit::Add, due));
         }
         self.nodes.insert(node.name.clone(), node);
     }
@@ -152,6 +159,17 @@ mod tests {
         let jobs = backlog.take(9, now);
         let jobs: Vec<_> = jobs.iter().map(|job| (&*job.node.uid, job.edit)).collect();
         assert_eq!(jobs, [("1", TagEdit::Remove), ("2", TagEdit::Add)]);
+    }
+
+    #[test]
+    fn a_node_that_keeps_dropping_its_label_is_tagged_seldom() {
+        let (mut backlog, start) = (Backlog::default(), Instant::now());
+        let rounds = (0..=60).map(|second| {
+            let now = start + Duration::from_secs(second);
+            backlog.notice("a", node("1", ""), "sum", now);
+            backlog.take(9, now).len()
+        });
+        assert_eq!(rounds.sum::<usize>(), 7);
     }
 
     #[test]

@@ -21,6 +21,9 @@ use crate::{
 /// A sighting only has to show whose the machine is, so initialisation's will do.
 const SHARED_FOR: Duration = Duration::from_secs(60);
 
+const NOT_OURS: &str = "its machine is not tagged: it has neither the Node's name nor the \
+                        cluster's tag, so it may be someone else's";
+
 /// The tagging of one account's machines.
 pub(super) struct Tagging {
     pub(super) settings: TaggingSettings,
@@ -84,15 +87,43 @@ impl Tagging {
         let need = Need { detail, max_age };
         let answers = self.inventory.look_up_all(&ids, need).await;
         let (mut sighted, mut later, mut failure) = (Vec::new(), Vec::new(), None);
+        let mut misnamed = Vec::new();
         for (job, answer) in jobs.into_iter().zip(answers) {
             match (answer, job.edit) {
-                (Answer::Seen(_), _) => sighted.push(job),
+                (Answer::Seen(seen), _) if seen.machine.bears_name(&job.node.name) => {
+                    sighted.push(job)
+                }
+                (Answer::Seen(_), _) => misnamed.push(job),
                 (Answer::Missing, TagEdit::Remove) => {}
                 // A new machine may not be visible yet.
                 (Answer::Missing, TagEdit::Add) => later.push(job),
                 (Answer::Failed(error), _) => {
                     failure = Some(error);
                     later.push(job);
+                }
+            }
+        }
+        // A Node can name any machine of the account, and tags may carry rights.
+        if !misnamed.is_empty() {
+            match self.tagger.are_the_clusters(&provider_ids(&misnamed)).await {
+                Ok(marks) => {
+                    for (job, is_ours) in misnamed.into_iter().zip(marks) {
+                        match (is_ours, job.edit) {
+                            (true, _) => sighted.push(job),
+                            (false, TagEdit::Remove) => {}
+                            (false, TagEdit::Add) => {
+                                self.events.record(
+                                    &job.node,
+                                    EventReason::TaggingFailed.because(NOT_OURS),
+                                );
+                                later.push(job);
+                            }
+                        }
+                    }
+                }
+                Err(error) => {
+                    failure = Some(error);
+                    later.extend(misnamed);
                 }
             }
         }

@@ -9,15 +9,17 @@ use std::{collections::BTreeSet, sync::Arc};
 use async_trait::async_trait;
 use kubemoor_model::{
     Change, CloudError, ErrorClass, Permit, Plan, ProviderId, Reconciler, Scope, Subject,
-    routes::{NewRoute, NextHop, RouteIntent, RouteStatus},
+    routes::{
+        HopStyle, NewRoute, NextHop, Rivals, RouteEdit, RouteIntent, RouteStatus, Ties, decide,
+    },
 };
 use serde_json::{Value, json};
 
 use self::{plan::Step, table::Table};
 use crate::{
     api::{Method, is_code},
-    instances::Presence,
-    names::is_resource_name,
+    config::Config,
+    instances::{Breadth, Instance, Presence},
     network::{Network, Networking},
     project::Project,
 };
@@ -30,6 +32,11 @@ const PRIORITY: u32 = 1000;
 pub(crate) struct GceRoutes {
     project: Arc<Project>,
     networking: Arc<Networking>,
+    /// `node-instance-prefix`.
+    instance_prefix: String,
+    /// `node-tags`.
+    node_tags: Vec<String>,
+    rivals: Rivals,
 }
 
 impl Network {
@@ -39,11 +46,48 @@ impl Network {
 }
 
 impl GceRoutes {
-    pub(crate) fn new(project: Arc<Project>, networking: Arc<Networking>) -> Self {
+    pub(crate) fn new(project: Arc<Project>, networking: Arc<Networking>, config: &Config) -> Self {
         Self {
             project,
             networking,
+            instance_prefix: config.instance_prefix.clone(),
+            node_tags: config.balancing.node_tags.clone(),
+            rivals: Rivals::default(),
         }
+    }
+
+    /// Where the config tells what the cluster's instances look like, a route to a living one that
+    /// is no Node's and looks otherwise is another cluster's.
+    async fn mark_strangers(&self, table: &mut Table, intent: &RouteIntent, ties: &Ties<'_>) {
+        if self.instance_prefix.is_empty() && self.node_tags.is_empty() {
+            return;
+        }
+        let edits = decide(&table.routes, HopStyle::Machine, intent, &BTreeSet::new()).edits;
+        let mut doomed = Vec::from_iter(edits.into_iter().filter_map(|edit| edit.remove));
+        doomed.retain(|it| intent.covers(it.destination) && !it.blackhole && !ties.is_familiar(it));
+        let ids = doomed.iter().filter_map(|route| match &route.next_hop {
+            NextHop::Machine(id) => Some(id.clone()),
+            _ => None,
+        });
+        let ids = Vec::from_iter(BTreeSet::from_iter(ids));
+        let reading = self.project.instances(&ids, Breadth::Wanted).await;
+        let strange = reading.found.iter().filter(|(_, it)| !self.looks_ours(it));
+        let strange = strange.map(|(id, _)| (id, "is not one of this cluster's"));
+        let unread = reading.failed.iter().map(|(id, _)| (id, "can't be read"));
+        for (id, doubt) in strange.chain(unread) {
+            let hop = NextHop::Machine(id.clone());
+            for route in
+                (table.routes.iter_mut()).filter(|it| it.next_hop == hop && doomed.contains(it))
+            {
+                route.next_hop = NextHop::Other(format!("{hop}, which {doubt}"));
+            }
+        }
+    }
+
+    fn looks_ours(&self, instance: &Instance) -> bool {
+        let prefix = &self.instance_prefix;
+        (!prefix.is_empty() && instance.name.starts_with(prefix))
+            || (self.node_tags.iter()).any(|tag| instance.tags.items.contains(tag))
     }
 
     /// Before a route makes way for one to the same instance, that had better exist.
@@ -73,19 +117,14 @@ impl Reconciler for GceRoutes {
     async fn observe(&self, _: &Scope, intent: &RouteIntent) -> Result<Table, CloudError> {
         let network = self.networking.network().await?;
         let prefix = names::prefix(&intent.cluster_name);
-        let marked = format!("description eq {}", table::DESCRIPTION);
-        let filter = match is_resource_name(prefix.trim_end_matches('-')) {
-            true => format!("(name eq {prefix}.*) ({marked})"),
-            false => marked,
-        };
+        // All of them, as a new route must keep clear of anyone's.
         let (api, path) = (&self.project.api, network.routes_path());
-        let listed = api.list(LIST, &path, Some(&filter), table::FIELDS).await?;
-        Ok(Table::new(
-            listed,
-            network,
-            self.project.id().await?,
-            &prefix,
-        ))
+        let listed = api.list(LIST, &path, None, table::FIELDS).await?;
+        let ties = Ties::new(intent);
+        let mut table = Table::new(listed, network, self.project.id().await?, &prefix, &ties);
+        self.rivals.mark(&mut table.routes, &ties);
+        self.mark_strangers(&mut table, intent, &ties).await;
+        Ok(table)
     }
 
     fn plan(
@@ -102,8 +141,10 @@ impl Reconciler for GceRoutes {
         vec![step.edit.change(resource)]
     }
 
-    fn check(&self, intent: &RouteIntent, step: &Step, _: &Table) -> Result<(), String> {
-        intent.check_removals(&step.edit.remove)
+    fn check(&self, intent: &RouteIntent, step: &Step, table: &Table) -> Result<(), String> {
+        let RouteEdit { remove, add, .. } = &step.edit;
+        let added = add.as_ref().map(|new| (new.destination, &new.next_hop));
+        intent.check_write(&table.routes, remove.as_slice(), added)
     }
 
     async fn apply(&self, step: &Step, permit: &Permit) -> Result<(), CloudError> {

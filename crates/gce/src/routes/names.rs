@@ -25,6 +25,13 @@ pub(super) fn candidates(prefix: &str, route: &NewRoute, dual_stack: bool) -> [S
     }
 }
 
+/// Whether `name` is one of the [`candidates`] for some Node.
+pub(super) fn is_a_nodes(prefix: &str, name: &str) -> bool {
+    let rest = name.strip_prefix(prefix).unwrap_or_default();
+    let uid = rest.strip_suffix("-v4").or(rest.strip_suffix("-v6"));
+    Uuid::try_parse(uid.unwrap_or(rest)).is_ok()
+}
+
 /// Whether a name that starts with `prefix` is that of a cluster with a longer name: `prod-2-UID`
 /// starts with `prod-` too.
 pub(super) fn is_another_clusters(prefix: &str, name: &str) -> bool {

@@ -4,7 +4,7 @@ use std::collections::{HashMap, HashSet};
 
 use kubemoor_model::{
     ProviderId,
-    routes::{NextHop, Route},
+    routes::{NextHop, Route, Ties},
 };
 use serde::Deserialize;
 
@@ -17,7 +17,7 @@ use crate::{
 /// What marks a route as a Node's, for upstream and for us.
 pub(super) const DESCRIPTION: &str = "k8s-node-route";
 pub(super) const FIELDS: &str =
-    "name,description,network,destRange,nextHopInstance,warnings(code,message)";
+    "name,description,network,destRange,nextHopInstance,nextHopNetwork,warnings(code,message)";
 
 /// The next hop drops the traffic, and would drop that of a new route too.
 const UNFIT_INSTANCE: [&str; 3] = [
@@ -34,6 +34,8 @@ pub(super) struct Listed {
     network: String,
     dest_range: String,
     next_hop_instance: String,
+    /// Set on the route that GCE keeps for each range of a subnet.
+    next_hop_network: String,
     warnings: Vec<Warning>,
 }
 
@@ -44,7 +46,7 @@ struct Warning {
     message: String,
 }
 
-/// One read of the routes that carry the cluster's name and description.
+/// One read of the project's routes.
 pub(crate) struct Table {
     pub(super) network: Network,
     /// Those in the cluster's network.
@@ -56,7 +58,13 @@ pub(crate) struct Table {
 }
 
 impl Table {
-    pub(super) fn new(listed: Vec<Listed>, network: Network, project: &str, prefix: &str) -> Self {
+    pub(super) fn new(
+        listed: Vec<Listed>,
+        network: Network,
+        project: &str,
+        prefix: &str,
+        ties: &Ties,
+    ) -> Self {
         let mut table = Self {
             network,
             routes: Vec::new(),
@@ -64,13 +72,33 @@ impl Table {
             warnings: HashMap::new(),
         };
         for route in listed {
-            let is_the_clusters = route.name.starts_with(prefix)
-                && is_resource_name(&route.name)
-                && route.description == DESCRIPTION
-                && last_segment(&route.network) == last_segment(&table.network.link);
-            let (true, Ok(destination)) = (is_the_clusters, route.dest_range.parse()) else {
+            let is_here = last_segment(&route.network) == last_segment(&table.network.link);
+            let (true, Ok(destination)) = (is_here, route.dest_range.parse()) else {
                 continue;
             };
+            let mut seen = Route {
+                next_hop: route.next_hop(project, &table.network.project, prefix),
+                blackhole: (route.warnings.iter())
+                    .any(|warning| warning.code == "NEXT_HOP_INSTANCE_NOT_FOUND"),
+                name: route.name.clone(),
+                destination,
+                named_for: None,
+                signed: names::is_a_nodes(prefix, &route.name),
+            };
+            let is_the_clusters = route.name.starts_with(prefix)
+                && is_resource_name(&route.name)
+                && route.description == DESCRIPTION;
+            if !is_the_clusters {
+                // GCE takes several routes to one destination, and these two kinds can lose nothing
+                // to one of ours. A change of --cluster-name leaves both behind.
+                if !seen.blackhole && !ties.is_a_nodes(&seen) {
+                    if seen.next_hop != NextHop::Local {
+                        seen.next_hop = NextHop::Other(format!("the next hop of {}", seen.name));
+                    }
+                    table.routes.push(seen);
+                }
+                continue;
+            }
             let mut warnings = route.warnings.iter();
             if let Some(Warning { code, message }) =
                 warnings.find(|warning| UNFIT_INSTANCE.contains(&warning.code.as_str()))
@@ -78,14 +106,7 @@ impl Table {
                 let warning = excerpt(&format!("{code} {message}"));
                 table.warnings.insert(route.name.clone(), warning);
             }
-            table.routes.push(Route {
-                next_hop: route.next_hop(project, &table.network.project, prefix),
-                blackhole: (route.warnings.iter())
-                    .any(|warning| warning.code == "NEXT_HOP_INSTANCE_NOT_FOUND"),
-                name: route.name,
-                destination,
-                named_for: None,
-            });
+            table.routes.push(seen);
         }
         table
     }
@@ -93,6 +114,9 @@ impl Table {
 
 impl Listed {
     fn next_hop(&self, ours: &str, host: &str, prefix: &str) -> NextHop {
+        if !self.next_hop_network.is_empty() {
+            return NextHop::Local;
+        }
         let link = &self.next_hop_instance;
         let Some(zone) = segment_after(link, "zones") else {
             return NextHop::Other("something other than an instance".to_owned());

@@ -31,6 +31,7 @@ async fn intent(account: &Account, vms: &[Machine]) -> RouteIntent {
         }
     };
     RouteIntent {
+        departed: Vec::new(),
         cluster_name: "prod".to_owned(),
         cluster_cidrs: vec![
             "10.244.0.0/16".parse().unwrap(),
@@ -200,4 +201,23 @@ async fn only_the_finished_operation_tells_the_outcome() {
     assert!(account.routes.unwrap().is_full(&error), "{error}");
     assert_eq!(hops(&gce), [hop("10.244.0.0/24", &vms[0])]);
     assert_eq!(calls(&gce, "routes.insert"), 3);
+}
+
+#[tokio::test]
+async fn a_namesake_clusters_route_stays_where_the_config_tells_our_instances() {
+    let gce = Gce::start().await.unwrap();
+    let vms = gce.add_machines(2);
+    let account = account(
+        &gce,
+        &format!("node-instance-prefix = {}", vms[0].node_name),
+    )
+    .await;
+    let mut intent = intent(&account, &[]).await;
+    intent.cluster_name = "kubernetes".to_owned();
+    gce.add_machine_route("10.244.0.0/24", &vms[0].node_name)
+        .unwrap();
+    gce.add_machine_route("10.244.1.0/24", &vms[1].node_name)
+        .unwrap();
+    converge(&account, &intent).await.unwrap();
+    assert_eq!(hops(&gce), [hop("10.244.1.0/24", &vms[1])]);
 }

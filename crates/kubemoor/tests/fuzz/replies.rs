@@ -111,6 +111,7 @@ async fn exercise(rig: &Rig, other_kind: bool) -> Result<Reception> {
     let mut receptions = Vec::new();
     for nodes in [nodes, Vec::new()] {
         let intent = RouteIntent {
+            departed: Vec::new(),
             cluster_name: "kubernetes".into(),
             cluster_cidrs: vec!["10.244.0.0/16".parse()?],
             nodes,

@@ -6,47 +6,62 @@ use ipnet::IpNet;
 
 use super::{
     HopStyle, NewRoute, NextHop, Route, RouteDecision, RouteEdit, RouteIntent, RouteNode, Target,
+    Ties, obstacle,
+    standing::{Standing, excess, overlap},
 };
 use crate::{CidrSet, IpFamily, Machine, Power, RouteStatus, Subject};
 
 /// Compares a table's `routes` with `intent`. No edit is for a `held` subject.
 ///
-/// A route is ours only if it lies wholly inside the cluster CIDR, leads to a machine, and overlaps
-/// the pod CIDR of no Node that is someone else's or could not be looked up. The one exception is
-/// what a Node of ours left behind before its block went to one in another of our accounts.
+/// A route is ours only if it leads to a machine, lies inside the cluster CIDR or was provably made
+/// for a Node, and can't be serving a Node that is someone else's or could not be looked up.
 pub fn decide(
     routes: &[Route],
     style: HopStyle,
     intent: &RouteIntent,
     held: &BTreeSet<Subject>,
 ) -> RouteDecision {
-    let mut planner = Planner::new(intent, style);
-    let mut destinations = BTreeMap::<IpNet, (Vec<&Route>, Vec<Claimant>)>::new();
-    for route in routes {
-        let (present, _) = destinations.entry(route.destination.trunc()).or_default();
-        present.push(route);
-    }
+    let standing = Standing::new(routes, intent);
+    let mut planner = Planner::new(routes, intent, &standing, style);
     for node in intent.nodes.iter().filter(|n| !n.pod_cidrs.is_empty()) {
         match &node.target {
-            Target::Machine(machine, power) => {
-                planner.record(node, RouteStatus::Routed);
-                for cidr in &node.pod_cidrs {
-                    let (_, claimants) = destinations.entry(*cidr).or_default();
-                    claimants.push(Claimant {
-                        node,
-                        machine,
-                        power: *power,
-                    });
-                }
-            }
+            Target::Machine(..) => planner.record(node, RouteStatus::Routed),
             Target::Unknown { cause, .. } => {
                 planner.record(node, RouteStatus::Unknown(cause.clone()))
             }
             Target::OtherAccount | Target::Elsewhere => {}
         }
     }
-    for (destination, (present, claimants)) in &destinations {
-        planner.settle(*destination, present, claimants);
+    for (node, _, why) in &standing.void {
+        if matches!(node.target, Target::Machine(..)) {
+            planner.record(node, RouteStatus::Refused(why.clone()));
+        }
+    }
+    let blocks = standing.holders.keys().map(|block| (*block, Vec::new()));
+    let mut destinations: BTreeMap<IpNet, Vec<&Route>> = blocks.collect();
+    for route in routes {
+        (destinations.entry(route.destination.trunc()).or_default()).push(route);
+    }
+    for (destination, present) in &destinations {
+        match standing
+            .holders
+            .get(destination)
+            .map(|it| (*it, &it.target))
+        {
+            Some((node, Target::Machine(machine, power))) => {
+                let power = *power;
+                planner.settle(
+                    *destination,
+                    present,
+                    &Claimant {
+                        node,
+                        machine,
+                        power,
+                    },
+                );
+            }
+            _ => present.iter().for_each(|route| planner.delete_stale(route)),
+        }
     }
     let mut decision = planner.decision;
     decision.edits.retain(|edit| !held.contains(&edit.subject));
@@ -88,49 +103,75 @@ impl Claimant<'_> {
 
 struct Planner<'a> {
     style: HopStyle,
-    cluster_cidrs: &'a [IpNet],
-    /// The pod CIDRs of Nodes that are someone else's or could not be looked up.
+    routes: &'a [Route],
+    intent: &'a RouteIntent,
+    standing: &'a Standing<'a>,
+    ties: Ties<'a>,
+    /// The standing blocks of Nodes that are someone else's or could not be looked up.
     untouchable: CidrSet,
-    nodes: &'a [RouteNode],
     by_name: HashMap<&'a str, &'a RouteNode>,
-    by_machine: HashMap<String, &'a RouteNode>,
     decision: RouteDecision,
 }
 
 impl<'a> Planner<'a> {
-    fn new(intent: &'a RouteIntent, style: HopStyle) -> Self {
-        let machine_key = |node: &RouteNode| match &node.target {
-            Target::Machine(machine, _) => Some(machine.provider_id.key()),
-            Target::Unknown { provider_id, .. } => provider_id.as_ref().map(|id| id.key()),
-            Target::OtherAccount | Target::Elsewhere => None,
-        };
-        let nodes = || intent.nodes.iter();
+    fn new(
+        routes: &'a [Route],
+        intent: &'a RouteIntent,
+        standing: &'a Standing<'a>,
+        style: HopStyle,
+    ) -> Self {
         Self {
             style,
-            cluster_cidrs: &intent.cluster_cidrs,
-            untouchable: nodes()
-                .filter(|node| !matches!(node.target, Target::Machine(..)))
-                .flat_map(|node| node.pod_cidrs.iter().copied())
+            routes,
+            intent,
+            standing,
+            ties: Ties::new(intent),
+            untouchable: (standing.holders.iter())
+                .filter(|(_, node)| !matches!(node.target, Target::Machine(..)))
+                .map(|(block, _)| *block)
                 .collect(),
-            nodes: &intent.nodes,
-            by_name: nodes().map(|node| (node.name.as_str(), node)).collect(),
-            by_machine: nodes()
-                .filter_map(|node| Some((machine_key(node)?, node)))
-                .collect(),
+            by_name: (intent.nodes.iter().map(|node| (node.name.as_str(), node))).collect(),
             decision: RouteDecision::default(),
         }
     }
 
     fn is_ours(&self, route: &Route) -> bool {
-        (self.cluster_cidrs.iter()).any(|cidr| cidr.contains(&route.destination))
-            && !matches!(route.next_hop, NextHop::Other(_))
-            && (self.untouchable.overlap(route.destination).is_none() || self.is_left_over(route))
+        let to = route.destination;
+        if matches!(route.next_hop, NextHop::Other(_) | NextHop::Local) {
+            return false;
+        }
+        // No cluster has a use for a pod route so wide.
+        if excess(to, self.intent).is_some() && (route.signed || self.was_made_here(route)) {
+            return true;
+        }
+        (self.intent.covers(to) || self.was_made_here(route))
+            && (self.untouchable.overlap(to).is_none() || self.is_left_over(route))
     }
 
-    /// Whether the route is plainly not for the other accounts' Nodes that now have its destination.
+    /// Whether there is proof that a controller of this cluster made the route for a Node.
+    ///
+    /// That a Node names its destination and its machine is none: it could name a NAT instance's.
+    fn was_made_here(&self, route: &Route) -> bool {
+        let has_block = |node: &&RouteNode| node.pod_cidrs.contains(&route.destination);
+        let behind = self.ties.behind(route).iter().copied();
+        let mut owners = behind.filter(|node| node.own_machine().is_some());
+        let mut departed = self.intent.departed.iter().filter(has_block);
+        if route.signed {
+            let mut nodes = self.intent.nodes.iter().filter(has_block).chain(departed);
+            return owners.next().is_some() || nodes.any(|node| node.is_named_in(route));
+        }
+        route.name.is_empty()
+            && (owners.any(|node| has_block(&node))
+                || (route.next_hop == NextHop::LostMachine && departed.next().is_some()))
+    }
+
+    /// Whether the route is plainly not for the Nodes of others that now have its destination.
     /// Left in place, it would swallow their traffic.
     fn is_left_over(&self, route: &Route) -> bool {
+        let former = self.intent.departed.iter().find(|node| node.has(route));
         let is_not_for = |node: &RouteNode| match (&route.named_for, &route.next_hop) {
+            _ if matches!(node.target, Target::Machine(..)) => true,
+            _ if former.is_some_and(|it| it.name != node.name) && !node.has(route) => true,
             _ if node.target != Target::OtherAccount => false,
             (Some(name), _) => !name.eq_ignore_ascii_case(&node.name),
             (None, NextHop::LostMachine) => true,
@@ -140,10 +181,9 @@ impl<'a> Planner<'a> {
             }
             (None, _) => false,
         };
-        let to = route.destination;
-        let overlaps = |cidr: &IpNet| cidr.contains(&to) || to.contains(cidr);
-        let nodes = self.nodes.iter();
-        (nodes.filter(|node| node.pod_cidrs.iter().any(overlaps))).all(is_not_for)
+        (self.standing.holders.iter())
+            .filter(|(block, _)| overlap(**block, route.destination))
+            .all(|(_, node)| is_not_for(node))
     }
 
     /// Keeps the worst status of a Node's pod CIDRs.
@@ -155,25 +195,21 @@ impl<'a> Planner<'a> {
         }
     }
 
-    fn settle(&mut self, destination: IpNet, present: &[&Route], claimants: &[Claimant]) {
-        // Whoever has the route keeps it, or two Nodes with one CIDR would take turns.
-        let holder = (claimants.iter())
-            .find(|claimant| present.iter().any(|route| claimant.is_served_by(route)));
-        let Some(winner) = holder.or(claimants.first()) else {
-            return present.iter().for_each(|route| self.delete_stale(route));
-        };
-        let name = &winner.node.name;
-        for loser in claimants.iter().filter(|other| other.node.name != *name) {
-            let why = format!("Node {name} has the same pod CIDR, {destination}");
-            self.record(loser.node, RouteStatus::Refused(why));
-        }
-        let mut wrong: Vec<&Route> = (present.iter().copied())
-            .filter(|route| !claimants.iter().any(|any| any.is_served_by(route)))
-            .collect();
-        if holder.is_none() {
-            match self.next_hop_for(winner, destination, present) {
-                Ok(next_hop) => self.add(winner, destination, next_hop, wrong.pop()),
-                Err(status) => return self.record(winner.node, status),
+    fn settle(&mut self, destination: IpNet, present: &[&Route], claimant: &Claimant) {
+        let name = &claimant.node.name;
+        let mut wrong = present.to_vec();
+        wrong.retain(|route| !claimant.is_served_by(route));
+        if wrong.len() == present.len() {
+            match self.next_hop_for(claimant, destination, present) {
+                Ok(next_hop) => self.add(claimant, destination, next_hop, wrong.pop()),
+                Err(status) => {
+                    self.record(claimant.node, status);
+                    // Even so, no route may lead the block to a Node that has lost it.
+                    let void = &self.standing.void;
+                    wrong.retain(|route| {
+                        !claimant.is_led_to_by(route) && void.iter().any(|(it, ..)| it.has(route))
+                    });
+                }
             }
         }
         for route in wrong {
@@ -191,11 +227,10 @@ impl<'a> Planner<'a> {
         destination: IpNet,
         present: &[&Route],
     ) -> Result<NextHop, RouteStatus> {
-        if let Some(theirs) = present.iter().find(|route| !self.is_ours(route)) {
-            return Err(RouteStatus::Refused(format!(
-                "a route that is not kubemoor's to change already leads {destination} to {}",
-                theirs.next_hop
-            )));
+        let near = (self.routes.iter()).filter(|route| overlap(route.destination, destination));
+        let theirs = near.filter(|route| !self.is_ours(route));
+        if let Some(why) = obstacle::find(self.intent, claimant.node, destination, theirs) {
+            return Err(RouteStatus::Refused(why));
         }
         // A route to a stopped machine is a blackhole until it starts; a new one would be too.
         let asleep = |route: &&Route| route.blackhole && claimant.is_led_to_by(route);
@@ -241,23 +276,26 @@ impl<'a> Planner<'a> {
     }
 
     fn delete_stale(&mut self, route: &Route) {
-        let node = match (&route.named_for, &route.next_hop) {
-            (Some(name), _) => self.by_name.get(name.to_ascii_lowercase().as_str()),
-            (None, NextHop::Machine(id)) => self.by_machine.get(&id.key()),
-            (None, _) => None,
-        };
-        let in_doubt = node.is_some_and(|node| matches!(node.target, Target::Unknown { .. }));
-        if in_doubt || !self.is_ours(route) {
+        if !self.is_ours(route) {
             return;
         }
-        let name = match (node, &route.named_for, &route.next_hop) {
-            (Some(node), ..) => node.name.clone(),
-            (None, Some(name), _) => name.clone(),
-            (None, None, NextHop::LostMachine) => route.destination.addr().to_string(),
-            (None, None, hop) => hop.to_string(),
+        let to = route.destination;
+        let mut void = self.standing.void.iter();
+        if let Some((node, _, why)) = void.find(|(node, block, _)| *block == to && node.has(route))
+        {
+            return self.delete(route, node.name.clone(), why.clone());
+        }
+        let name = match (&route.named_for, self.ties.behind(route).first()) {
+            (Some(name), _) => match self.by_name.get(name.to_ascii_lowercase().as_str()) {
+                Some(node) if matches!(node.target, Target::Unknown { .. }) => return,
+                Some(node) => node.name.clone(),
+                None => name.clone(),
+            },
+            (None, Some(node)) => node.name.clone(),
+            (None, None) if route.next_hop == NextHop::LostMachine => to.addr().to_string(),
+            (None, None) => route.next_hop.to_string(),
         };
-        let reason = format!("no Node has the pod CIDR {}", route.destination);
-        self.delete(route, name, reason);
+        self.delete(route, name, format!("no Node has the pod CIDR {to}"));
     }
 
     fn delete(&mut self, route: &Route, node_name: String, reason: String) {

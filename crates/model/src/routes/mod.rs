@@ -5,14 +5,18 @@
 
 mod check;
 mod decide;
+mod obstacle;
+mod rivals;
+mod standing;
 #[cfg(test)]
 mod tests;
+mod ties;
 
 use std::{collections::BTreeMap, fmt, net::IpAddr, sync::Arc};
 
 use ipnet::IpNet;
 
-pub use decide::decide;
+pub use self::{decide::decide, rivals::Rivals, ties::Ties};
 
 use crate::{Action, Change, Difference, Intent, Machine, Power, ProviderId, Subject};
 
@@ -21,10 +25,19 @@ use crate::{Action, Change, Difference, Intent, Machine, Power, ProviderId, Subj
 pub struct RouteIntent {
     /// `--cluster-name`.
     pub cluster_name: String,
-    /// `--cluster-cidr`. No route outside these is ever removed.
+    /// `--cluster-cidr`. A route outside these is removed only on proof that it was made for a Node.
     pub cluster_cidrs: Vec<IpNet>,
-    /// Every Node of the cluster, whoever manages it. Of two with one pod CIDR, the earlier wins.
+    /// Every Node of the cluster, whoever manages it. The older come first.
     pub nodes: Vec<RouteNode>,
+    /// The Nodes that had their routes and have lately been deleted, as they last were.
+    pub departed: Vec<RouteNode>,
+}
+
+impl RouteIntent {
+    /// Whether `cidr` lies wholly inside the cluster CIDR.
+    pub fn covers(&self, cidr: IpNet) -> bool {
+        self.cluster_cidrs.iter().any(|range| range.contains(&cidr))
+    }
 }
 
 /// A Node, as far as routes go.
@@ -72,6 +85,8 @@ pub struct Route {
     pub blackhole: bool,
     /// The Node in its name, where upstream matches routes to Nodes by that (Azure).
     pub named_for: Option<String>,
+    /// Its name is one that only a route controller gives, though perhaps another cluster's.
+    pub signed: bool,
 }
 
 /// Where a [`Route`] leads.
@@ -83,6 +98,8 @@ pub enum NextHop {
     Address(IpAddr),
     /// To a machine that the cloud no longer names.
     LostMachine,
+    /// Nowhere: the destination is the network that the Nodes are in.
+    Local,
     /// To a gateway or a peering, or the route is marked as someone else's. Says which.
     Other(String),
 }
@@ -93,6 +110,7 @@ impl fmt::Display for NextHop {
             Self::Machine(id) => f.write_str(id.as_str().rsplit('/').next().unwrap_or_default()),
             Self::Address(ip) => ip.fmt(f),
             Self::LostMachine => f.write_str("a machine that is gone"),
+            Self::Local => f.write_str("the Nodes' own network"),
             Self::Other(what) => f.write_str(what),
         }
     }

@@ -12,7 +12,7 @@ use super::{
 };
 
 pub(super) const SCHEMA: &str = "kind,name,description,network,destRange,priority,tags,selfLink,\
-    nextHopInstance,nextHopGateway,warnings(code,message)";
+    nextHopInstance,nextHopGateway,nextHopNetwork,warnings(code,message)";
 
 #[derive(Deserialize)]
 #[serde(deny_unknown_fields, rename_all = "camelCase")]

@@ -126,5 +126,16 @@ async fn instances_have_the_tags_while_they_have_a_node() -> Result<()> {
     cloud.edit_instance(name, |instance| instance.tags.clear())?;
     wait_labelled(&lab, &late[0]).await?;
     assert!(spared.iter().all(|machine| !is_tagged(&cloud, machine)));
+
+    // Two Nodes name instances that don't bear their names, and only one of those is the cluster's.
+    let named = cloud.add_machines(2);
+    cloud.edit_instance(&named[0].node_name, |instance| instance.tags.clear())?;
+    for (name, machine) in ["liar", "renamed"].into_iter().zip(&named) {
+        lab.create_node(NodeFixture::new(name).provider_id(&machine.provider_id))
+            .await?;
+    }
+    lab.wait_event("Node", "liar", "TaggingFailed").await?;
+    until("the tags", || is_tagged(&cloud, &named[1])).await?;
+    assert!(!is_tagged(&cloud, &named[0]));
     Ok(())
 }

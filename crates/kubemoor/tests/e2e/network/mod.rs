@@ -1,5 +1,6 @@
 //! Pod CIDRs and routes, on each simulated cloud and under that cloud's upstream RBAC.
 
+mod lying_nodes;
 mod pod_cidrs;
 mod routes;
 

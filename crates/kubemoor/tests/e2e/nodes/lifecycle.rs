@@ -108,6 +108,21 @@ async fn nothing_is_deleted_while_no_ready_nodes_machine_can_be_seen(
     lab.wait_node_deleted(second).await
 }
 
+on_each_cloud!(a_node_that_falsely_says_it_is_ready_blocks_no_deletion);
+async fn a_node_that_falsely_says_it_is_ready_blocks_no_deletion(cloud: &dyn Cloud) -> Result<()> {
+    let lab = Lab::start().await?;
+    let _process = controller(&lab, cloud).await?.spawn()?;
+    let machines = join(&lab, cloud, 3).await?;
+    let [liar, lost, unwell] = [0, 1, 2].map(|number| &machines[number].node_name);
+    cloud.delete_machine(liar)?;
+    cloud.delete_machine(lost)?;
+    lab.set_ready(unwell, false).await?;
+    lab.set_ready(lost, false).await?;
+    lab.wait_node_deleted(lost).await?;
+    assert_eq!(deletes(&lab)?, 1);
+    Ok(())
+}
+
 on_each_cloud!(doubtful_nodes_get_an_event_and_go_only_by_opting_in);
 async fn doubtful_nodes_get_an_event_and_go_only_by_opting_in(cloud: &dyn Cloud) -> Result<()> {
     let lab = Lab::start().await?;
