@@ -16,6 +16,8 @@ use super::{
 const FRONTEND_LIFETIME: Duration = Duration::from_secs(300);
 /// After this long a skipped write is tried again.
 const SKIP_LIFETIME: Duration = Duration::from_secs(3600);
+/// Each edit of a Service may add a skipped write, and a plan can meet only a few of them.
+const SKIPS_FOR_A_SERVICE: usize = 32;
 const BACKENDS: [Kind; 3] = [Kind::TargetPool, Kind::BackendService, Kind::InstanceGroup];
 
 #[derive(Default)]
@@ -121,6 +123,10 @@ impl SkippedWrites {
     pub(super) fn add(&self, balancer: &str, skip: SkippedWrite) {
         let mut all = self.0.lock();
         all.retain(|(name, _, known)| name != balancer || *known != skip);
+        let own = Vec::from_iter((0..all.len()).filter(|index| all[*index].0 == balancer));
+        if own.len() >= SKIPS_FOR_A_SERVICE {
+            all.remove(own[0]);
+        }
         all.push((balancer.to_owned(), Instant::now(), skip));
     }
 

@@ -19,7 +19,8 @@ use crate::{names::last_segment, network::Subnet};
 pub(super) fn of(write: &Write, seen: &Observed) -> Vec<Effect> {
     let each = |call| {
         let effects = [removal(call, write, seen), lost_backends(call, write, seen)];
-        effects.into_iter().chain([opening(call, seen)]).flatten()
+        let own = effects.into_iter().chain([opening(call)]).flatten();
+        own.chain(trespasses(call, seen))
     };
     write.calls.iter().flat_map(each).collect()
 }
@@ -127,13 +128,13 @@ fn lost_backends(Call { resource, verb }: &Call, write: &Write, seen: &Observed)
 }
 
 /// A firewall that is made with no ranges admits everyone, and a patch with none leaves them alone.
-fn opening(Call { resource, verb }: &Call, seen: &Observed) -> Option<Effect> {
+fn opening(Call { resource, verb }: &Call) -> Option<Effect> {
     let body = match (verb, resource.kind) {
         (Verb::Patch(body), _) if body.get("sourceRanges").is_null() => return None,
         (Verb::Insert(body) | Verb::Patch(body) | Verb::Put(body), Kind::Firewall) => body,
         _ => return None,
     };
-    let is_for_probes = *resource != seen.names.traffic_firewall();
+    let is_for_probes = resource.name().ends_with("-hc");
     let is_probe = |source: &Source| is_for_probes && PROBE_RANGES.contains(&&*source.to_string());
     let admitted = body.admitted_sources();
     let sources: Sources = admitted
@@ -147,4 +148,41 @@ fn opening(Call { resource, verb }: &Call, seen: &Observed) -> Option<Effect> {
         port: None,
         sources,
     })
+}
+
+/// What a firewall for clients would newly open that is not its own rule's: the ports of others'
+/// rules on its IP or, with no destination, those of every IP that the Nodes have.
+fn trespasses(Call { resource, verb }: &Call, seen: &Observed) -> Vec<Effect> {
+    let (old, edits) = match (verb, resource.kind) {
+        _ if resource.name().ends_with("-hc") => return Vec::new(),
+        (Verb::Insert(body), Kind::Firewall) => (Document::default(), body),
+        (Verb::Patch(body), _) => (seen.get(resource).cloned().unwrap_or_default(), body),
+        _ => return Vec::new(),
+    };
+    let new = (edits.fields()).fold(old.clone(), |it, (field, value)| {
+        it.with(field, value.clone())
+    });
+    let admit = |whose: &str, mark: &str| Effect::Admit {
+        what: format!("what {} opens of {whose}", resource.name()),
+        mark: mark.to_owned(),
+        port: None,
+        sources: new.admitted_sources(),
+    };
+    let is_entered = |rule: &&Document| {
+        let opened = |firewall: &Document, protocol| {
+            let mut aims = firewall.destinations().peekable();
+            match aims.peek().is_none() || aims.any(|ip| ip == rule.text("IPAddress")) {
+                true => &firewall.allowed_ports(protocol) & &rule.forwarded_ports(protocol),
+                false => BTreeSet::new(),
+            }
+        };
+        ["TCP", "UDP"]
+            .into_iter()
+            .any(|it| !opened(&new, it).is_subset(&opened(&old, it)))
+    };
+    let entered = seen.neighbours.rules.iter().filter(is_entered);
+    let is_aimless = new.destinations().next().is_none();
+    (entered.map(|rule| admit(rule.text("name"), rule.text("name"))))
+        .chain(is_aimless.then(|| admit("the Nodes", "")))
+        .collect()
 }

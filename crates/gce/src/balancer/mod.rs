@@ -5,7 +5,7 @@
 //!                        ▲ holds the IP    or backend service ─► groups ──► instances
 //!  address ──────────────┘                    └─► health check ◄─ admits ─ its firewall
 //!
-//!  Access     narrow the firewall
+//!  Access     narrow the firewall, or delete it if nobody is admitted
 //!  Backends   fill the pool or the groups ─► give the backend service the groups in use
 //!  Rest       reserve the IP, make the check ─► target, then rule ─► release the IP
 //!  Removal    firewall ─► rule ─► target ─► check ─► whatever no other Service shares
@@ -104,7 +104,7 @@ impl BalancerProvider for GceBalancers {
     }
 
     fn parse(&self, service: &Service) -> Parsed<Basics, Spec> {
-        spec::parse(service)
+        spec::parse(service, &self.settings)
     }
 
     fn scope(&self, service: &Service) -> Scope {

@@ -3,10 +3,10 @@
 use kubemoor_model::services::Protocol;
 
 use super::{
-    resource::{Kind, Resource},
+    resource::{Document, Kind, Resource},
     spec::{BalancerKind, Spec},
 };
-use crate::network::Network;
+use crate::{names::last_segment, network::Network};
 
 /// The start of the SHA-1 of `None` and of `ClientIP`.
 const AFFINITY_HASHES: [&str; 2] = ["6eef6648406c333a", "1668fd70f588116e"];
@@ -114,13 +114,17 @@ impl Names {
         self.named(Kind::Firewall, &format!("k8s-fw-{}", self.balancer))
     }
 
-    /// Each firewall that we may make for a load balancer of this kind.
+    /// The firewalls that may admit the clients of a load balancer of this kind.
+    pub(super) fn client_firewalls(&self, kind: BalancerKind) -> Vec<Resource> {
+        let old = (kind == BalancerKind::InternalService).then(|| self.inherited_firewall(kind));
+        [self.traffic_firewall()].into_iter().chain(old).collect()
+    }
+
+    /// Those, and the ones for its health checks.
     pub(super) fn firewalls(&self, kind: BalancerKind) -> Vec<Resource> {
-        let for_checks = [true, false].map(|local| self.check_firewall(kind, local));
-        [self.traffic_firewall()]
-            .into_iter()
-            .chain(for_checks)
-            .collect()
+        let mut all = self.client_firewalls(kind);
+        all.extend([true, false].map(|local| self.check_firewall(kind, local)));
+        all
     }
 
     /// A firewall that we never make: old versions' for internal traffic, or the optional deny rule.
@@ -149,6 +153,11 @@ impl Names {
         name.contains(&self.balancer)
             || name.starts_with(&format!("k8s-{}-", self.cluster_id))
             || name == group_name(&self.cluster_id)
+    }
+
+    /// Whether a firewall or a rule applies in the cluster's network. An external rule names none.
+    pub(super) fn is_in_network(&self, document: &Document) -> bool {
+        ["", last_segment(&self.network.link)].contains(&last_segment(document.text("network")))
     }
 
     pub(super) fn description(&self) -> String {
@@ -191,4 +200,34 @@ pub(super) fn group_name(cluster_id: &str) -> String {
         "" => "k8s-ig".to_owned(),
         id => format!("k8s-ig--{id}"),
     }
+}
+
+/// The balancer name in the name of a resource that is one Service's alone, in any cluster.
+pub(super) fn balancer_in(name: &str) -> Option<&str> {
+    let shapes = [
+        ("", ""),
+        ("", "-hc"),
+        ("k8s-", "-http-hc"),
+        ("k8s-fw-", ""),
+        ("k8s-fw-", "-deny"),
+    ];
+    let is_from_uid = |it: &&str| {
+        it.len() == 32 && it.starts_with('a') && it.bytes().all(|b| b.is_ascii_hexdigit())
+    };
+    let inside = |(start, end)| {
+        name.strip_prefix(start)?
+            .strip_suffix(end)
+            .filter(is_from_uid)
+    };
+    shapes.into_iter().find_map(inside)
+}
+
+/// The cluster's ID in the name of a shared health check or instance group, in any cluster.
+pub(super) fn cluster_id_in(name: &str) -> Option<&str> {
+    // Groups that someone else manages have more after the ID.
+    let in_group = name
+        .strip_prefix("k8s-ig--")
+        .and_then(|it| it.split('-').next());
+    (in_group.or_else(|| name.strip_prefix("k8s-")?.strip_suffix("-node")))
+        .filter(|id| !id.is_empty())
 }

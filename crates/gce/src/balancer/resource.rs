@@ -1,5 +1,7 @@
 //! The API's resources, held as documents so that an edit keeps the fields that we don't know.
 
+use std::collections::BTreeSet;
+
 use kubemoor_model::services::{Source, Sources};
 use serde::{Deserialize, Serialize};
 use serde_json::{Map, Value};
@@ -54,6 +56,20 @@ impl Kind {
             Self::HttpHealthCheck => "httpHealthChecks",
             Self::InstanceGroup => "instanceGroups",
             Self::TargetPool => "targetPools",
+        }
+    }
+
+    /// What the manual calls it.
+    pub(super) fn term(self) -> &'static str {
+        match self {
+            Self::Address => "address",
+            Self::BackendService => "backend service",
+            Self::Firewall => "firewall",
+            Self::ForwardingRule => "forwarding rule",
+            Self::HealthCheck => "health check",
+            Self::HttpHealthCheck => "legacy health check",
+            Self::InstanceGroup => "instance group",
+            Self::TargetPool => "target pool",
         }
     }
 
@@ -158,6 +174,41 @@ impl Document {
         }
     }
 
+    /// The destinations of a firewall, with single IPs spelled as such.
+    pub(super) fn destinations(&self) -> impl Iterator<Item = &str> {
+        (self.texts("destinationRanges")).map(|range| range.trim_end_matches("/32"))
+    }
+
+    /// The ports of `protocol` that a firewall opens.
+    pub(super) fn allowed_ports(&self, protocol: &str) -> BTreeSet<u16> {
+        let is_for_it = |entry: &&Value| {
+            let named = entry["IPProtocol"].as_str().unwrap_or_default();
+            named == "all" || named.eq_ignore_ascii_case(protocol)
+        };
+        let ports = |entry: &Value| {
+            ports_in(
+                entry["ports"]
+                    .as_array()
+                    .into_iter()
+                    .flatten()
+                    .filter_map(Value::as_str),
+            )
+        };
+        self.items("allowed")
+            .iter()
+            .filter(is_for_it)
+            .flat_map(ports)
+            .collect()
+    }
+
+    /// The ports of `protocol` that a forwarding rule takes.
+    pub(super) fn forwarded_ports(&self, protocol: &str) -> BTreeSet<u16> {
+        match self.text_or("IPProtocol", "TCP") == protocol {
+            true => ports_in(self.texts("ports").chain(self.get("portRange").as_str())),
+            false => BTreeSet::new(),
+        }
+    }
+
     pub(super) fn fields(&self) -> impl Iterator<Item = (&String, &Value)> {
         self.0.iter()
     }
@@ -185,4 +236,15 @@ impl Document {
     pub(super) fn to_json(&self) -> Value {
         Value::Object(self.0.clone())
     }
+}
+
+/// The ports in runs such as `80-82` and `443`. To the API, no run at all means every port.
+fn ports_in<'a>(runs: impl Iterator<Item = &'a str>) -> BTreeSet<u16> {
+    let mut runs = runs.peekable();
+    let all = runs.peek().is_none().then_some(1..=u16::MAX);
+    let listed = runs.filter_map(|run| {
+        let (first, last) = run.split_once('-').unwrap_or((run, run));
+        Some(first.parse().ok()?..=last.parse().ok()?)
+    });
+    listed.chain(all).flatten().collect()
 }

@@ -89,7 +89,10 @@ impl GceBalancers {
     }
 
     /// The cluster's group in every zone of the region, unless someone else manages them.
-    pub(super) async fn managed_groups(&self, names: &Names) -> Result<Vec<Resource>, CloudError> {
+    pub(in crate::balancer) async fn managed_groups(
+        &self,
+        names: &Names,
+    ) -> Result<Vec<Resource>, CloudError> {
         if !self.settings.manages_groups {
             return Ok(Vec::new());
         }

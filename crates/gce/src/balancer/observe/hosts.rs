@@ -6,7 +6,7 @@ use std::{
     time::Duration,
 };
 
-use kubemoor_model::{Claim, CloudError, ProviderId, services::BackendNode};
+use kubemoor_model::{Claim, CloudError, ErrorClass, ProviderId, services::BackendNode};
 use tokio::{sync::Mutex, time::Instant};
 
 use crate::{balancer::resource::zone_and_name, instances::Breadth, project::Project};
@@ -43,7 +43,7 @@ pub(in crate::balancer) fn host_at(link: &str) -> HostKey {
 }
 
 impl HostCache {
-    pub(super) async fn read(
+    pub(in crate::balancer) async fn read(
         &self,
         project: &Project,
         nodes: &[BackendNode],
@@ -87,7 +87,11 @@ impl HostCache {
     }
 }
 
-async fn look_up(project: &Project, ids: &[ProviderId]) -> Result<Hosts, CloudError> {
+/// Those of `ids` that exist.
+pub(in crate::balancer) async fn look_up(
+    project: &Project,
+    ids: &[ProviderId],
+) -> Result<Hosts, CloudError> {
     let mut reading = project.instances(ids, Breadth::Wanted).await;
     if reading.failed.is_empty() {
         // A listing may lag behind a new instance.
@@ -96,6 +100,20 @@ async fn look_up(project: &Project, ids: &[ProviderId]) -> Result<Hosts, CloudEr
         let direct = project.get_all(&Vec::from_iter(missed.cloned())).await;
         reading.found.extend(direct.found);
         reading.failed = direct.failed;
+    }
+    // A Node may name a zone that doesn't exist, and must not stop every Service with that.
+    let may_pass = |class| matches!(class, ErrorClass::Transient | ErrorClass::Throttled);
+    if reading
+        .failed
+        .iter()
+        .any(|(_, error)| !may_pass(error.class))
+        && let Ok(zones) = project.zones().await
+    {
+        let has_zone = |id| host_key(id).is_some_and(|(zone, _)| zones.contains(&zone));
+        let real = Vec::from_iter(ids.iter().filter(|id| has_zone(id)).cloned());
+        if !zones.is_empty() && real.len() < ids.len() {
+            return Box::pin(look_up(project, &real)).await;
+        }
     }
     if let Some((_, error)) = reading.failed.pop() {
         return Err(error);

@@ -2,18 +2,18 @@
 
 mod backends;
 mod hosts;
+mod neighbours;
 mod observed;
 mod operations;
 mod reader;
 
-use std::{collections::BTreeSet, net::Ipv4Addr, sync::Arc};
+use std::net::Ipv4Addr;
 
-use kubemoor_model::{CloudError, ErrorClass};
+use kubemoor_model::{CloudError, ErrorClass, services::Service};
 
-use self::observed::is_described_as_ours;
 pub(super) use self::{
-    hosts::{HostCache, HostKey, host_at, host_key},
-    observed::{Found, Observed, Progress},
+    hosts::{HostCache, HostKey, host_at, host_key, look_up},
+    observed::{Found, Observed, Progress, is_described_as_ours, kind_of},
     operations::PendingOperations,
 };
 use super::{
@@ -28,8 +28,13 @@ use crate::{names::is_resource_name, network::Subnet};
 pub(crate) enum Followup {
     /// The cached frontend needs a write, which only a fresh read can justify.
     ReadAfresh,
-    /// A rule is to be made, so it matters who has reserved these IPs.
-    ReadReservations(BTreeSet<Ipv4Addr>),
+    /// A rule is to be made, so it matters who has reserved these IPs, and who else is on them.
+    ReadIps {
+        present: Option<Ipv4Addr>,
+        requested: Option<Ipv4Addr>,
+        /// Sources wait to be shut out, which a failure of these reads must not hold up.
+        must_narrow: bool,
+    },
     /// The frontend is sound, and need not be read again for a change of Nodes.
     CacheFrontend,
 }
@@ -40,7 +45,9 @@ impl GceBalancers {
         intent: &Intent,
         wanted: &Wanted,
     ) -> Result<Observed, CloudError> {
-        let names = self.names(intent, wanted).await?;
+        let names = self
+            .names(&intent.cluster_id, Some(&wanted.service))
+            .await?;
         self.await_operations(wanted, &names).await?;
         let mut seen = Observed::new(self.cache.skipped.of(&names.balancer), names);
         match (
@@ -69,18 +76,26 @@ impl GceBalancers {
                 (seen.found, seen.asked) = Default::default();
                 self.read_afresh(intent, wanted, seen).await?;
             }
-            Followup::ReadReservations(ips) => {
-                for ip in ips {
-                    self.read_reservations(ip, seen).await?;
-                }
-            }
+            Followup::ReadIps {
+                present,
+                requested,
+                must_narrow,
+            } => match self.read_ips(present, requested, seen).await {
+                Err(error) if must_narrow => seen.unread_ips = Some(error.message),
+                outcome => outcome?,
+            },
             Followup::CacheFrontend => self.cache.frontends.remember(intent, wanted, seen),
         }
         Ok(())
     }
 
-    async fn names(&self, intent: &Intent, wanted: &Wanted) -> Result<Names, CloudError> {
-        if !is_resource_name(&group_name(&intent.cluster_id)) {
+    /// Without a Service, only the shared names are of use.
+    pub(super) async fn names(
+        &self,
+        cluster_id: &str,
+        service: Option<&Service>,
+    ) -> Result<Names, CloudError> {
+        if !is_resource_name(&group_name(cluster_id)) {
             let message = "the cluster ID in the ConfigMap ingress-uid can't be part of a name";
             return Err(CloudError::new(ErrorClass::Invalid, message));
         }
@@ -89,9 +104,9 @@ impl GceBalancers {
             region: self.project.region.clone(),
             network: self.networking.network().await?,
             link_base: self.networking.link_base.clone(),
-            cluster_id: intent.cluster_id.clone(),
-            balancer: wanted.service.balancer_name(),
-            service: wanted.service.qualified_name(),
+            cluster_id: cluster_id.to_owned(),
+            balancer: service.map(Service::balancer_name).unwrap_or_default(),
+            service: service.map(Service::qualified_name).unwrap_or_default(),
         })
     }
 
@@ -135,7 +150,8 @@ impl GceBalancers {
         let must_go = |kind| !stays || (spec.is_some() && kind != basics.kind);
         let kinds = BalancerKind::BOTH.into_iter();
         seen.to_delete = kinds.filter(|k| may_exist(*k) && must_go(*k)).collect();
-        if spec.is_some() && !basics.claimed.contains(&basics.kind) {
+        // Nothing is built before the finalizer is set, but what exists may yet have to be kept up.
+        if spec.is_some() && !basics.claimed.contains(&basics.kind) && seen.live_kind().is_none() {
             return Ok(());
         }
         if !seen.to_delete.is_empty() {
@@ -148,6 +164,10 @@ impl GceBalancers {
         }
         match (spec, seen.live_kind()) {
             (Some(spec), _) => self.read_frontend(spec, seen).await,
+            (None, None) if stays && !basics.claimed.is_empty() => {
+                self.read_into(seen, vec![seen.names.traffic_firewall()])
+                    .await
+            }
             (None, Some(kind)) if stays => self.read_into(seen, seen.names.firewalls(kind)).await,
             (None, _) => Ok(()),
         }
@@ -230,30 +250,5 @@ impl GceBalancers {
             .get(&names.check(kind, true))
             .map(|_| names.check_firewall(kind, true));
         self.read_into(seen, Vec::from_iter(left)).await
-    }
-
-    /// A rule is deleted on the strength of reservations, so a listing only says where to look.
-    async fn read_reservations(&self, ip: Ipv4Addr, seen: &mut Observed) -> Result<(), CloudError> {
-        let (api, own) = (&self.project.api, seen.names.address());
-        let (method, filter) = (own.kind.methods().list, format!("address eq {ip}"));
-        let listing = api.list(
-            method,
-            own.collection_path(),
-            Some(&filter),
-            "name,description",
-        );
-        let listed: Vec<Document> = listing.await?;
-        for entry in listed {
-            let name = entry.text("name");
-            if is_resource_name(name) && !(name == own.name() && is_described_as_ours(&entry)) {
-                let address = Resource {
-                    shared: false,
-                    ..seen.names.named(Kind::Address, name)
-                };
-                let found = self.read_one(&address, seen.began).await?;
-                seen.reservations.extend(found.map(Arc::unwrap_or_clone));
-            }
-        }
-        Ok(())
     }
 }

@@ -7,7 +7,10 @@ use std::{
 
 use tokio::time::Instant;
 
-use super::{BalancerKind, Document, HostKey, Kind, Names, Resource, host_at, hosts::Hosts};
+use super::{
+    BalancerKind, Document, HostKey, Kind, Names, Resource, host_at, hosts::Hosts,
+    neighbours::Neighbours,
+};
 use crate::{
     balancer::{cache::SkippedWrite, names::SERVICE_KEY, resource::zone_and_name},
     names::last_segment,
@@ -21,7 +24,7 @@ pub(in crate::balancer) type Found = BTreeMap<Resource, Arc<Document>>;
 pub(in crate::balancer) enum Progress {
     /// The backends were read, and the rest is from the cache.
     Cached,
-    /// All but others' reservations was read.
+    /// All was read but what others have on its IPs.
     Frontend,
     /// Nothing more is needed.
     Complete,
@@ -45,6 +48,9 @@ pub(crate) struct Observed {
     pub(in crate::balancer) hosts: Arc<Hosts>,
     /// Others' reservations of the IPs that it has or wants. Read only if a rule is to be made.
     pub(in crate::balancer) reservations: Vec<Document>,
+    pub(in crate::balancer) neighbours: Neighbours,
+    /// Why those two could not be read. No rule is made then.
+    pub(in crate::balancer) unread_ips: Option<String>,
     pub(in crate::balancer) skipped: Vec<SkippedWrite>,
 }
 
@@ -62,6 +68,8 @@ impl Observed {
             subnet: Subnet::Unknown,
             hosts: Arc::default(),
             reservations: Vec::new(),
+            neighbours: Neighbours::default(),
+            unread_ips: None,
             skipped,
         }
     }
@@ -134,7 +142,7 @@ impl Observed {
 }
 
 /// `None` for a rule that another controller built.
-fn kind_of(rule: &Document) -> Option<BalancerKind> {
+pub(in crate::balancer) fn kind_of(rule: &Document) -> Option<BalancerKind> {
     match rule.text_or("loadBalancingScheme", "EXTERNAL") {
         _ if !is_described_as_ours(rule) => None,
         "EXTERNAL" if rule.text("backendService").is_empty() => Some(BalancerKind::ExternalPool),
@@ -143,7 +151,7 @@ fn kind_of(rule: &Document) -> Option<BalancerKind> {
     }
 }
 
-pub(super) fn is_described_as_ours(document: &Document) -> bool {
+pub(in crate::balancer) fn is_described_as_ours(document: &Document) -> bool {
     let description = document.text("description");
     description.is_empty() || description.contains(SERVICE_KEY)
 }

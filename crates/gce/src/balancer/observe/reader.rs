@@ -7,7 +7,7 @@ use kubemoor_model::CloudError;
 use serde_json::json;
 use tokio::time::Instant;
 
-use super::{Document, GceBalancers, Kind, Observed, Resource};
+use super::{Document, GceBalancers, Kind, Names, Observed, Resource};
 use crate::api::{Compute, Method, shows_absence};
 
 const LIST_MEMBERS: Method = Method::new(
@@ -34,8 +34,28 @@ impl GceBalancers {
         Ok(())
     }
 
+    /// The regional or global resources of one kind.
+    pub(in crate::balancer) async fn list(
+        &self,
+        names: &Names,
+        kind: Kind,
+        filter: Option<&str>,
+        fields: &str,
+    ) -> Result<Vec<Document>, CloudError> {
+        let (method, sample) = (kind.methods().list, names.named(kind, ""));
+        (self
+            .project
+            .api
+            .list(method, sample.collection_path(), filter, fields))
+        .await
+    }
+
     /// The answer of a read that began after `since`. A group comes with its `instances`.
-    pub(super) async fn read_one(&self, resource: &Resource, since: Instant) -> Answer {
+    pub(in crate::balancer) async fn read_one(
+        &self,
+        resource: &Resource,
+        since: Instant,
+    ) -> Answer {
         let read = async {
             match fetch(&self.project.api, resource).await {
                 Ok(document) => Ok(Some(Arc::new(document))),

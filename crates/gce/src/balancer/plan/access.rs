@@ -2,7 +2,6 @@
 
 use std::collections::BTreeSet;
 
-use kubemoor_model::services::Sources;
 use serde_json::{Value, json};
 
 use super::{BalancerKind, Builder, Chain, Document, Edit, Planner, Resource, Stage, same_set};
@@ -11,6 +10,7 @@ use crate::{balancer::names::PROBE_RANGES, network::Subnet};
 const PRIORITY: u64 = 1000;
 /// Where upstream puts a rule that must beat its optional deny rule, which may still be there.
 const PRIORITY_OVER_DENY: u64 = 999;
+pub(super) const NO_NODE_TAGS: &str = "node-tags is not set in the cloud config";
 const ANYWHERE: &str = "0.0.0.0/0";
 
 struct Opening<'a> {
@@ -36,7 +36,8 @@ pub(super) struct Firewalls {
 
 impl Builder<'_> {
     /// A firewall opens an IP whichever rule has it. So it is narrowed before anything else, leaves
-    /// an IP before the Service's rule does, and comes to one that may be another's only after.
+    /// an IP before the Service's rule does, and comes to an IP or a port that may be another's only
+    /// after.
     pub(super) fn firewalls(
         self,
         ip: Option<&str>,
@@ -48,32 +49,53 @@ impl Builder<'_> {
         if !self.planner.settings.manages_firewalls {
             return Ok(Firewalls::default());
         }
-        let is_held = self
-            .rule()
-            .is_some_and(|rule| Some(rule.text("IPAddress")) == ip);
-        // With no reservation, only the new rule will tell the IP.
-        let is_unsure = !is_held
-            && (spec.requested_ip.is_some() || (ip.is_none() && seen.subnet == Subnet::Legacy));
+        let rule = ip.and_then(|ip| self.rule_at(ip));
+        let is_shareable = ip.is_some_and(|ip| self.reservation(ip).is_some());
+        // A named subnet may be another network's. With no reservation, only the rule tells the IP.
+        let is_unsure = rule.is_none()
+            && (spec.requested_ip.is_some()
+                || spec.subnet.is_some()
+                || is_shareable
+                || (ip.is_none() && seen.subnet == Subnet::Legacy));
+        let protocol = spec.protocol.to_string();
+        let sure_ports = match rule.filter(|_| is_new_rule && is_shareable) {
+            Some(rule) => &spec.ports & &rule.forwarded_ports(&protocol),
+            None => spec.ports.clone(),
+        };
         let mut writes = Firewalls::default();
         let mut kept = (seen.get(&names.traffic_firewall())).filter(|_| !seen.has_rule_to_delete());
         let is_astray = |old: &mut &Document| {
-            is_unsure || ip.is_none() || destinations(old).any(|aim| Some(aim) != ip)
+            is_unsure
+                || sure_ports.is_empty()
+                || ip.is_none()
+                || old.destinations().any(|aim| Some(aim) != ip)
         };
         if is_new_rule && kept.take_if(is_astray).is_some() {
-            let reason = "it must not open an IP that the Service doesn't have";
+            let reason = "it must not open an IP or a port that the Service doesn't have";
             writes.before_rule = vec![Edit::delete(names.traffic_firewall(), reason)];
         }
         let ip = ip.unwrap_or("(the new IP)");
-        let traffic = self.open(Opening {
-            resource: names.traffic_firewall(),
-            old: kept,
-            description: names.firewall_description(ip),
-            protocol: spec.protocol.to_string().to_lowercase(),
-            ports: &spec.ports,
-            sources: spec.sources.iter().map(String::as_str).collect(),
-            destination: Some(ip),
-            reason: "it must admit the Service's clients, and no others",
-        })?;
+        let open_to_clients = |ports| match spec.sources.is_empty() {
+            true => Ok(Chain::from_iter(
+                kept.map(|_| Edit::close(names.traffic_firewall())),
+            )),
+            false => self.open(Opening {
+                resource: names.traffic_firewall(),
+                old: kept,
+                description: names.firewall_description(ip),
+                protocol: protocol.to_lowercase(),
+                ports,
+                sources: spec.sources.iter().map(String::as_str).collect(),
+                destination: Some(ip),
+                reason: "it must admit the Service's clients, and no others",
+            }),
+        };
+        let gains_ports = sure_ports != spec.ports && !spec.sources.is_empty();
+        let mut traffic = open_to_clients(&spec.ports)?;
+        if gains_ports && kept.is_some() {
+            writes.last.push(traffic);
+            traffic = open_to_clients(&sure_ports)?;
+        }
         let probes = self.open_to_probes(ip, is_new_rule)?;
         let mut own = vec![traffic];
         match spec.local {
@@ -82,7 +104,7 @@ impl Builder<'_> {
         }
         if !is_new_rule || kept.is_some() {
             writes.first.extend(own);
-        } else if is_unsure || !writes.before_rule.is_empty() {
+        } else if is_unsure || gains_ports || !writes.before_rule.is_empty() {
             writes.last = own;
         } else {
             writes.beside_rule = own;
@@ -121,18 +143,17 @@ impl Builder<'_> {
     }
 
     fn open(self, opening: Opening<'_>) -> Result<Chain, String> {
-        let allowed = json!([{"IPProtocol": opening.protocol, "ports": runs(opening.ports)}]);
         let mut body = Document::default()
             .with_text("description", &opening.description)
             .with("network", &*self.names.network.link)
             .with("sourceRanges", opening.sources.clone())
-            .with("allowed", allowed);
+            .with("allowed", allowed(&opening.protocol, opening.ports));
         if let Some(ip) = opening.destination {
             body.set("destinationRanges", vec![ip]);
         }
         let (external, tags) = (
             self.spec.kind == BalancerKind::ExternalPool,
-            self.planner.tags(),
+            self.planner.tags(opening.old),
         );
         let Some(old) = opening.old else {
             if external {
@@ -146,8 +167,26 @@ impl Builder<'_> {
         let is_aimed = tags
             .as_ref()
             .map_or(true, |tags| self.is_aimed_at(old, tags));
-        if opening.is_met_by(old) && is_aimed && !is_outranked {
+        let is_right_otherwise = opening.is_otherwise_met_by(old) && is_aimed && !is_outranked;
+        if is_right_otherwise && same_set(old.texts("sourceRanges"), opening.sources.clone()) {
             return Ok(Chain::new());
+        }
+        // GCE may refuse the other changes, which must not keep the old sources in.
+        let mut chain = Chain::new();
+        if !is_right_otherwise
+            && opening.resource == self.names.traffic_firewall()
+            && self.planner.is_too_wide(old)
+        {
+            let copy = |it: Document, field| it.with(field, body.get(field).clone());
+            let narrowing = ["sourceRanges", "destinationRanges"]
+                .into_iter()
+                .fold(Document::default(), copy);
+            chain.push(Edit::patch(
+                opening.resource.clone(),
+                old,
+                narrowing,
+                opening.reason,
+            ));
         }
         if is_outranked {
             body.set("priority", PRIORITY);
@@ -155,12 +194,8 @@ impl Builder<'_> {
         if let Ok(tags) = tags {
             body.set("targetTags", tags);
         }
-        Ok(vec![Edit::patch(
-            opening.resource,
-            old,
-            body,
-            opening.reason,
-        )])
+        chain.push(Edit::patch(opening.resource, old, body, opening.reason));
+        Ok(chain)
     }
 
     /// A spare tag is no reason to write, unless upstream too would take it away.
@@ -177,56 +212,29 @@ impl Builder<'_> {
 }
 
 impl Planner<'_> {
-    /// Keeps the firewalls that exist in step with the source ranges, however the rest fares. Those
-    /// of a refused Service also follow the Nodes' tags. It never opens one to everybody.
-    pub(super) fn follow_sources(self, kind: BalancerKind, is_refused: bool) -> Stage {
-        let (names, tags) = (&self.seen.names, self.tags().ok().filter(|_| is_refused));
-        let limits = Some(&self.wanted.parsed.sources)
-            .filter(|it| !it.is_open() && !it.ipv4_ranges().is_empty());
-        let follow = |resource: Resource| {
-            let (old, mut body) = (self.seen.get(&resource)?, Document::default());
-            if let Some(ranges) = limits.map(Sources::ipv4_ranges)
-                && resource == names.traffic_firewall()
-                && !same_set(old.texts("sourceRanges"), ranges.iter().map(String::as_str))
-            {
-                body.set("sourceRanges", Vec::from_iter(ranges));
-            }
-            let lacks = |tag: &String| old.texts("targetTags").all(|aimed| aimed != tag);
-            if let Some(tags) = tags.clone().filter(|tags| tags.iter().any(lacks)) {
-                body.set("targetTags", tags);
-            }
-            body.fields().next()?;
-            let reason = "it must admit the Service's clients to the Nodes, and no others";
-            Some(vec![Edit::patch(resource, old, body, reason)])
-        };
-        names
-            .firewalls(kind)
-            .into_iter()
-            .filter_map(follow)
-            .collect()
-    }
-
-    /// Never empty: a rule without tags would open every instance of the network.
-    fn tags(self) -> Result<Vec<String>, String> {
+    /// What a firewall must aim at. Never empty: it would open every instance of the network.
+    pub(super) fn tags(self, old: Option<&Document>) -> Result<Vec<String>, String> {
         if !self.settings.node_tags.is_empty() {
             return Ok(self.settings.node_tags.clone());
         }
-        let unset = "node-tags is not set in the cloud config";
-        let mut tags = BTreeSet::new();
-        for ((_, name), tag) in self.seen.hosts.iter() {
-            let lack =
-                || format!("{unset}, and {name} has no network tag that its name starts with");
-            tags.insert(tag.as_ref().ok_or_else(lack)?);
+        let hosts = &self.seen.hosts;
+        let mut tags = BTreeSet::from_iter(hosts.values().flatten().map(String::as_str));
+        if tags.is_empty() {
+            return Err(format!(
+                "{NO_NODE_TAGS}, and no Node has a network tag that its name starts with"
+            ));
         }
-        match tags.is_empty() {
-            true => Err(format!("{unset}, and there is no Node to take tags from")),
-            false => Ok(tags.into_iter().cloned().collect()),
+        // An instance without such a tag may be reached by one that was added by hand.
+        if hosts.values().any(Option::is_none) {
+            tags.extend(old.into_iter().flat_map(|it| it.texts("targetTags")));
         }
+        Ok(tags.into_iter().map(str::to_owned).collect())
     }
 }
 
 impl Opening<'_> {
-    fn is_met_by(&self, rule: &Document) -> bool {
+    /// Whether `rule` is as wanted, apart from its sources.
+    fn is_otherwise_met_by(&self, rule: &Document) -> bool {
         let [entry] = rule.items("allowed") else {
             return false;
         };
@@ -236,13 +244,13 @@ impl Opening<'_> {
             && entry["IPProtocol"] == self.protocol
             && (same_set(ports(), runs(self.ports))
                 || same_set(ports(), self.ports.iter().map(u16::to_string)))
-            && same_set(rule.texts("sourceRanges"), self.sources.iter().copied())
-            && (self.destination.is_none() || same_set(destinations(rule), self.destination))
+            && (self.destination.is_none() || same_set(rule.destinations(), self.destination))
     }
 }
 
-fn destinations(rule: &Document) -> impl Iterator<Item = &str> {
-    (rule.texts("destinationRanges")).map(|range| range.trim_end_matches("/32"))
+/// A firewall's field `allowed`.
+pub(super) fn allowed(protocol: &str, ports: &BTreeSet<u16>) -> Value {
+    json!([{"IPProtocol": protocol, "ports": runs(ports)}])
 }
 
 /// Neighbouring ports as ranges: `80-82`, `443`.

@@ -24,7 +24,8 @@ impl<'a> Builder<'a> {
         let is_legacy = self.seen.subnet == Subnet::Legacy;
         let recoverable = self.recoverable_ip();
         // A reservation may be left from a request for an IP that another rule turned out to have.
-        let usable = own_ip.filter(|ip| recoverable.is_none() || !self.is_taken(ip));
+        let usable = (own_ip.filter(|ip| recoverable.is_none() || !self.is_taken(ip)))
+            .filter(|ip| self.occupant(ip).is_none());
         let ip = requested.or(held).or(usable).or(recoverable);
 
         let users = ip.and_then(|ip| self.reservation(ip));
@@ -51,6 +52,9 @@ impl<'a> Builder<'a> {
         }
         if let Some(requested) = requested {
             self.allow_request(requested, holder, ip == held)?;
+            if let Some(flaw) = self.occupant(requested) {
+                return Err(format!("spec.loadBalancerIP: {requested} {flaw}"));
+            }
         }
         // If the user holds the new IP, the old one is kept in case the new rule fails.
         let to_reserve = match users {
@@ -90,9 +94,8 @@ impl<'a> Builder<'a> {
         let is_free = self.spec.scheme() == Scheme::Internal
             && self.seen.to_delete.is_empty()
             && !self.is_taken(ip);
-        self.reservation(ip)
-            .map_or(is_free, |r| self.suits(r))
-            .then_some(ip)
+        let is_to_be_had = self.reservation(ip).map_or(is_free, |r| self.suits(r));
+        (is_to_be_had && self.occupant(ip).is_none()).then_some(ip)
     }
 
     fn is_taken(self, ip: &str) -> bool {
@@ -133,7 +136,7 @@ impl<'a> Builder<'a> {
     }
 
     /// Other networks may have the same internal IP, so one that suits goes first.
-    fn reservation(self, ip: &str) -> Option<&'a Document> {
+    pub(super) fn reservation(self, ip: &str) -> Option<&'a Document> {
         let all = self.seen.reservations.iter();
         all.filter(|r| r.text("address") == ip)
             .max_by_key(|r| self.suits(r))

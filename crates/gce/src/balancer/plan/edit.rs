@@ -51,6 +51,14 @@ impl Edit {
         Self::new(resource, Verb::Delete, reason, Vec::new())
     }
 
+    /// Deletes a firewall, which is the only way to have it admit nobody that upstream would undo.
+    pub(super) fn close(resource: Resource) -> Self {
+        Self {
+            part: Part::Access,
+            ..Self::delete(resource, "nobody is left whom it may admit")
+        }
+    }
+
     pub(super) fn add(resource: Resource, links: Vec<String>) -> Self {
         let reason = format!("it lacks {} of the Nodes", links.len());
         let differences = Vec::from_iter(Difference::of("instances", None, Some(listed(&links))));

@@ -6,6 +6,8 @@ mod backend_service;
 mod backends;
 mod checks;
 mod edit;
+mod narrowing;
+mod neighbours;
 mod pool;
 mod report;
 mod rule;
@@ -78,12 +80,12 @@ impl<'a> Planner<'a> {
             Progress::Cached => (!builder.has_sound_frontend()).then_some(Followup::ReadAfresh),
             Progress::Frontend if builder.reason_for_new_rule().is_some() => {
                 let held = builder.rule().map(|rule| rule.text("IPAddress"));
-                let ips = [
-                    builder.spec.requested_ip.as_deref(),
-                    held.or(builder.published_ip()),
-                ];
-                let ips = ips.into_iter().flatten().filter_map(|ip| ip.parse().ok());
-                Some(Followup::ReadReservations(ips.collect()))
+                let parse = |ip: Option<&str>| ip?.parse().ok();
+                Some(Followup::ReadIps {
+                    present: parse(held.or(builder.published_ip())),
+                    requested: parse(builder.spec.requested_ip.as_deref()),
+                    must_narrow: self.must_narrow(),
+                })
             }
             Progress::Frontend => builder
                 .has_sound_frontend()
@@ -94,7 +96,7 @@ impl<'a> Planner<'a> {
     pub(super) fn plan(self) -> ServicePlan<Write> {
         let (seen, basics) = (self.seen, &self.wanted.parsed.basics);
         let mut needed_finalizers = Vec::new();
-        let (mut stages, goal, backends) = match seen.other_controller.clone() {
+        let (mut stages, mut goal, backends) = match seen.other_controller.clone() {
             Some(why) => (self.teardown(true), ServiceStatus::LeftToOthers(why), None),
             None if self.wanted.leaving => (self.teardown(true), ServiceStatus::Removed, None),
             None if self.builder().is_ok() && !basics.claimed.contains(&basics.kind) => {
@@ -104,7 +106,7 @@ impl<'a> Planner<'a> {
             }
             None => self.plan_staying(),
         };
-        let manual_changes = self.skip_forbidden_firewalls(&mut stages);
+        let manual_changes = self.skip_forbidden_firewalls(&mut stages, &mut goal);
         let mut report = self.report(goal, &stages, backends);
         report.events.extend(manual_changes);
         report.needed_finalizers = needed_finalizers;
@@ -151,6 +153,8 @@ impl<'a> Planner<'a> {
             stages.resize_with(stages.len().max(1), Stage::new);
             stages[0].extend(now);
             stages.push(later);
+        } else if is_refused {
+            stages.push(vec![self.close_idle_firewall()]);
         }
         let has_read_nodes = live.is_some() || self.wanted.parsed.spec.is_ok();
         (
@@ -249,8 +253,21 @@ impl<'a> Builder<'a> {
         if self.seen.hosts.is_empty() && self.rule().is_none() {
             return Err("no Node can be a backend".into());
         }
+        if let Some(failure) = &self.seen.unread_ips {
+            return Err(failure.as_str().into());
+        }
+        // With no rule to show that it is private, the frame can't see that this would open it.
+        if let Some(doubt) = &self.planner.wanted.parsed.unenforced
+            && self.seen.to_delete.contains(&BalancerKind::InternalService)
+            && self.seen.live_kind().is_none()
+        {
+            return Err(doubt.message.as_str().into());
+        }
         let rebuild = self.reason_for_new_rule();
         let address = self.address(rebuild.is_some())?;
+        if let Some(ip) = address.ip.filter(|_| rebuild.is_some()) {
+            self.require_free_ports(ip)?;
+        }
         let firewalls = self.firewalls(address.ip, rebuild.is_some())?;
         let mut first = vec![address.before, self.check()];
         first.extend(firewalls.first);

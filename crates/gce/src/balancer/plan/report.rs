@@ -5,9 +5,10 @@ use std::sync::Arc;
 use kubemoor_model::{
     Event, EventReason,
     services::{Backends, Exposure, ServiceReport, ServiceStatus, Sources},
+    some_of,
 };
 
-use super::{BalancerKind, Edit, Kind, Planner, SkippedWrite, Stage};
+use super::{BalancerKind, Edit, Kind, Planner, SkippedWrite, Stage, access::NO_NODE_TAGS};
 use crate::network::Subnet;
 
 impl Planner<'_> {
@@ -37,7 +38,7 @@ impl Planner<'_> {
             exposure: seen.live_kind().map(|kind| self.exposure(kind)),
             backends: backends.map(Arc::new),
             spare_finalizers: Vec::from_iter(spare.filter(|_| is_built).map(|it| it.finalizer())),
-            events: self.ignored_settings().collect(),
+            events: self.warnings().collect(),
             ..status.into()
         }
     }
@@ -85,32 +86,50 @@ impl Planner<'_> {
         }
     }
 
-    fn ignored_settings(self) -> impl Iterator<Item = Event> {
+    fn warnings(self) -> impl Iterator<Item = Event> {
         let parsed = &self.wanted.parsed;
         let is_ours = !self.wanted.leaving && self.seen.other_controller.is_none();
         let has_options =
             (parsed.spec.as_ref()).is_ok_and(|it| it.global_access || it.subnet.is_some());
-        let is_restricted = !parsed.sources.is_open();
         let options = (has_options && self.seen.subnet == Subnet::Legacy).then(|| {
             EventReason::ILBOptionsIgnored
                 .because("A legacy network has neither subnets nor global access")
         });
-        let ranges = (is_restricted && !self.settings.manages_firewalls).then(|| {
-            EventReason::SourceRangesIgnored.because(
-                "The cloud config has firewall-rules-management = Disabled, so the source ranges \
-                 apply only if the network's own firewall rules enforce them",
-            )
+        let needs_tags = self.settings.manages_firewalls && self.settings.node_tags.is_empty();
+        let untagged = self
+            .seen
+            .hosts
+            .iter()
+            .filter(|(_, tag)| needs_tags && tag.is_none());
+        let untagged = Vec::from_iter(untagged.map(|((_, name), _)| name.as_str()));
+        let tags = (!untagged.is_empty()).then(|| {
+            EventReason::UpdateLoadBalancerFailed.because(format!(
+                "The firewalls don't aim at {}: {NO_NODE_TAGS}, and the instance has no network tag that its name starts with",
+                some_of(&untagged)
+            ))
         });
-        options.into_iter().chain(ranges).filter(move |_| is_ours)
+        options.into_iter().chain(tags).filter(move |_| is_ours)
     }
 
     /// Takes out the firewall writes that a shared VPC has forbidden, and says what to run instead.
-    pub(super) fn skip_forbidden_firewalls(self, stages: &mut [Stage]) -> Vec<Event> {
-        let mut events = Vec::new();
+    ///
+    /// While that leaves the source ranges unenforced, no new address is published. The Nodes pass
+    /// on no traffic for an address that isn't.
+    pub(super) fn skip_forbidden_firewalls(
+        self,
+        stages: &mut [Stage],
+        goal: &mut ServiceStatus,
+    ) -> Vec<Event> {
+        let (mut events, mut is_for_clients) = (Vec::new(), false);
+        let for_clients = self
+            .seen
+            .names
+            .client_firewalls(BalancerKind::InternalService);
         let mut is_forbidden = |edit: &Edit| {
             let command = edit.call.gcloud_command();
             let message = format!("The host project's administrator must run: {command}");
             let is_skipped = self.seen.skipped.contains(&SkippedWrite::Manual(command));
+            is_for_clients |= is_skipped && for_clients.contains(&edit.call.resource);
             events
                 .extend(is_skipped.then(|| EventReason::LoadBalancerManualChange.because(message)));
             is_skipped
@@ -118,6 +137,24 @@ impl Planner<'_> {
         for chain in stages.iter_mut().flatten() {
             chain.retain(|edit| edit.call.resource.kind != Kind::Firewall || !is_forbidden(edit));
         }
+        if is_for_clients && !self.wanted.leaving && !self.enforces_ranges() {
+            let why = "The host project forbids the firewall that would enforce the source ranges. \
+                       The Event LoadBalancerManualChange has the command for its administrator";
+            match goal {
+                ServiceStatus::Served(ingress) if *ingress != self.wanted.service.ingress => {
+                    *goal = ServiceStatus::Refused(why.into());
+                }
+                _ => events.push(EventReason::SourceRangesIgnored.because(why)),
+            }
+        }
         events
+    }
+
+    fn enforces_ranges(self) -> bool {
+        let (seen, names) = (self.seen, &self.seen.names);
+        let ip = seen.get(&names.rule()).map(|rule| rule.text("IPAddress"));
+        let firewall = seen.get(&names.traffic_firewall());
+        let is_there = firewall.is_some_and(|it| it.destinations().all(|aim| Some(aim) == ip));
+        self.wanted.parsed.sources.is_open() || (is_there && !self.must_narrow())
     }
 }

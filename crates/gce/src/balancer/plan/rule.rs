@@ -51,7 +51,7 @@ impl Builder<'_> {
         Edit::insert(self.names.rule(), rule, reason)
     }
 
-    fn rule_body(self) -> Document {
+    pub(super) fn rule_body(self) -> Document {
         let Self { spec, names, .. } = self;
         let target = names.link(&names.target(spec));
         let mut rule = Document::default()

@@ -84,7 +84,7 @@ impl Builder<'_> {
             parts.extend([names.check_firewall(kind, true), names.check(kind, true)]);
         }
         if kind == BalancerKind::InternalService
-            && self.seen.get(&names.traffic_firewall()).is_some()
+            && (self.seen.get(&names.traffic_firewall()).is_some() || self.spec.sources.is_empty())
         {
             parts.push(names.inherited_firewall(kind));
         }

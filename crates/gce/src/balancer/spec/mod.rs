@@ -1,15 +1,18 @@
 //! What a Service asks for. Pure.
 
+mod sources;
+
 use std::{collections::BTreeSet, net::Ipv4Addr};
 
 use kubemoor_model::{
-    IpFamily, quoted,
+    Event, EventReason, IpFamily, quoted,
     services::{
-        AddressRequest, Annotations, Catalog, Parsed, Protocol, Refusal, Scheme, Service,
-        SourceRanges, Sources,
+        AddressRequest, Annotations, Catalog, Parsed, Protocol, Refusal, Scheme, Service, Sources,
     },
 };
 
+pub(super) use self::sources::RANGES_IN_A_FIREWALL;
+use super::Settings;
 use crate::names::is_resource_name;
 
 const TYPE: [&str; 2] = [
@@ -23,6 +26,26 @@ const TIER: &str = "cloud.google.com/network-tier";
 const BACKEND_SHARE: [&str; 2] = [
     "alpha.cloud.google.com/load-balancer-backend-share",
     "cloud.google.com/load-balancer-backend-share",
+];
+/// Controllers write their own keys under the same domains, so the domains alone would not do.
+const PREFIXES: [&str; 9] = [
+    "alpha.cloud.google.com/load-balancer",
+    "cloud.google.com/internal-",
+    "cloud.google.com/l4-",
+    "cloud.google.com/load-balancer",
+    "cloud.google.com/network-",
+    "networking.gke.io/internal-",
+    "networking.gke.io/l4-",
+    "networking.gke.io/load-balancer",
+    "networking.gke.io/weighted-",
+];
+/// What only ingress-gce reads, after `networking.gke.io/`.
+const OF_INGRESS_GCE: [&str; 5] = [
+    "l4-logging-config-map",
+    "l4-strong-session-affinity",
+    "load-balancer-ip-addresses",
+    "load-balancer-subnet",
+    "weighted-load-balancing",
 ];
 /// The Node label that names the subnet of a GKE node pool.
 pub(super) const POOL_SUBNET_LABEL: &str = "cloud.google.com/gke-node-pool-subnet";
@@ -72,7 +95,7 @@ pub(crate) struct Spec {
     pub(super) kind: BalancerKind,
     pub(super) protocol: Protocol,
     pub(super) ports: BTreeSet<u16>,
-    /// The ranges for its firewall, which holds only IPv4.
+    /// The ranges for its firewall. With none it has no firewall, since that would admit everyone.
     pub(super) sources: BTreeSet<String>,
     pub(super) client_ip_affinity: bool,
     /// It has a health check of its own, and not the cluster's.
@@ -87,34 +110,55 @@ pub(crate) struct Spec {
 }
 
 pub(super) fn catalog() -> Catalog {
-    let known = [GLOBAL_ACCESS, SUBNET, RBS, TIER]
-        .into_iter()
-        .chain(TYPE)
-        .chain(BACKEND_SHARE);
+    let known = [GLOBAL_ACCESS, SUBNET, RBS, TIER].into_iter();
     Catalog {
-        known: Catalog::keys("", known),
+        prefixes: PREFIXES.into(),
+        known: Catalog::keys("", known.chain(TYPE).chain(BACKEND_SHARE)),
         restrictions: Catalog::keys("", TYPE),
-        ..Catalog::default()
+        of_others: Catalog::keys("networking.gke.io/", OF_INGRESS_GCE),
     }
 }
 
-pub(super) fn parse(service: &Service) -> Parsed<Basics, Spec> {
-    let basics = Basics::of(service);
-    let ranges = SourceRanges::of(service, SourceRanges::lenient);
-    let sources = ranges.sources();
-    let spec = match sources.ipv4_ranges().is_empty() {
-        true => Err("no source range is IPv4, and these load balancers have no IPv6".into()),
-        false => Spec::of(service, basics.kind, &sources),
-    };
+pub(super) fn parse(service: &Service, settings: &Settings) -> Parsed<Basics, Spec> {
+    let (basics, ranges) = (Basics::of(service), sources::ranges(service));
+    let (sources, mut warnings) = (ranges.sources(), ranges.left_out);
+    let spec = Spec::of(service, basics.kind, &sources);
+    if spec.is_ok() {
+        warnings.extend(of_the_other_kind(service, basics.kind));
+    }
+    let unenforced = (!sources.is_open() && !settings.manages_firewalls).then(|| {
+        EventReason::SourceRangesIgnored.because(
+            "The cloud config has firewall-rules-management = Disabled, so kubemoor can't enforce \
+             source ranges. The network's own firewall rules decide who reaches a Service",
+        )
+    });
     Parsed {
         addresses: spec.iter().map(Spec::address_request).collect(),
         watched_labels: vec![POOL_SUBNET_LABEL.into()],
-        warnings: ranges.left_out,
-        unenforced: None,
+        warnings,
+        unenforced,
         sources,
         basics,
         spec,
     }
+}
+
+/// A warning for each annotation that asks something of the kind that the Service doesn't have.
+fn of_the_other_kind(service: &Service, kind: BalancerKind) -> Vec<Event> {
+    let [old_share, share] = BACKEND_SHARE;
+    let (keys, kind): (&[_], _) = match kind {
+        BalancerKind::ExternalPool => (&[SUBNET, GLOBAL_ACCESS, old_share, share], "external"),
+        BalancerKind::InternalService => (&[TIER, RBS], "internal"),
+    };
+    let is_set = |key: &&&str| {
+        (service.annotation(key))
+            .is_some_and(|it| !["", "false", "disabled", "Premium"].contains(&it))
+    };
+    let warning = |key| {
+        let message = format!("The annotation {key} has no effect, as the load balancer is {kind}");
+        EventReason::IgnoredAnnotation.because(message)
+    };
+    keys.iter().filter(is_set).map(warning).collect()
 }
 
 impl Basics {
@@ -158,6 +202,7 @@ impl Spec {
             service,
             prefix: "",
         };
+        service.check_lists()?;
         let internal = kind.scheme() == Scheme::Internal;
         if !internal {
             require_external(annotations)?;
@@ -260,8 +305,8 @@ mod tests {
         let rows = rest.lines().take_while(|line| !line.starts_with("## "));
         let listed = rows.filter_map(|row| row.strip_prefix("| `")?.split('`').next());
         let common = "service.beta.kubernetes.io/load-balancer-source-ranges";
-        let read = [GLOBAL_ACCESS, SUBNET, RBS, TIER, common];
-        let read: BTreeSet<_> = read.into_iter().chain(TYPE).chain(BACKEND_SHARE).collect();
+        let known = catalog().known;
+        let read: BTreeSet<_> = known.iter().map(String::as_str).chain([common]).collect();
         assert_eq!(listed.collect::<BTreeSet<_>>(), read);
     }
 }

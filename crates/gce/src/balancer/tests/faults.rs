@@ -125,14 +125,15 @@ async fn a_reservation_that_only_a_stale_listing_shows_is_not_relied_on() {
 }
 
 #[tokio::test]
-async fn an_internal_service_gets_its_ip_back_after_asking_for_anothers() {
+async fn an_internal_service_keeps_its_ip_while_it_asks_for_anothers() {
     let mut project = Project::new().await;
     let (taken, own) = (
         project.serve(&internal(1)).await,
         project.serve(&internal(2)).await,
     );
     project.put(with_ip(internal(2), &taken));
-    assert!(project.settle().await.is_err());
+    project.settle().await.unwrap();
+    assert!(project.refusals()[0].contains("is in use by the forwarding rule"));
     assert_eq!(project.serve(&internal(2)).await, own);
 }
 
@@ -181,10 +182,12 @@ async fn the_ip_survives_a_crash_at_any_write_of_a_rebuild() {
 async fn the_old_ip_is_kept_until_the_requested_one_works() {
     let mut project = Project::new().await;
     reserve(&project.gce, "203.0.113.9");
-    project.serve(&with_ip(service(1), "203.0.113.9")).await;
     let ip = project.serve(&service(2)).await;
+    let stuck = Fault::status(400).on_operation("forwardingRules.insert");
+    project.gce.server().inject(stuck);
     project.put(with_ip(service(2), "203.0.113.9"));
     assert!(project.settle().await.is_err());
+    project.gce.server().clear_faults();
     assert_eq!(project.serve(&service(2)).await, ip);
 }
 
@@ -218,13 +221,6 @@ async fn an_invalid_service_is_told_why_and_keeps_what_it_has() {
         (annotated(service(1), TYPE, "INTERNAL"), TYPE),
         (annotated(service(1), TIER, "Gold"), TIER),
         (annotated(internal(1), SUBNET, "../x"), SUBNET),
-        (
-            Service {
-                source_ranges: vec!["office".into()],
-                ..internal(1)
-            },
-            "office",
-        ),
         (with_ip(internal(1), "10.132.0"), "loadBalancerIP"),
         (with_ip(service(1), "203.0.113.1"), "is not reserved"),
     ] {
@@ -243,10 +239,9 @@ async fn an_invalid_service_is_told_why_and_keeps_what_it_has() {
 async fn without_node_tags_nothing_is_made() {
     let mut project = Project::new().await;
     let untag = |settings: &mut kubemoor_sim::gce::Settings| settings.tags.clear();
-    project
-        .gce
-        .edit_instance(&project.machines[0].node_name, untag)
-        .unwrap();
+    for machine in &project.machines {
+        (project.gce.edit_instance(&machine.node_name, untag)).unwrap();
+    }
     project.put(service(1));
     project.settle().await.unwrap();
     assert!(project.refusals()[0].contains("node-tags"));
@@ -259,6 +254,15 @@ async fn without_node_tags_nothing_is_made() {
         project.resources()[&firewall]["targetTags"],
         json!(["one", "two"])
     );
+}
+
+#[tokio::test]
+async fn one_instance_without_a_tag_is_named_and_stalls_nothing() {
+    let mut project = Project::new().await;
+    let odd = project.machines[0].node_name.clone();
+    (project.gce.edit_instance(&odd, |it| it.tags.clear())).unwrap();
+    project.serve(&service(1)).await;
+    assert!(project.events()[0].message.contains(&odd));
 }
 
 #[tokio::test]

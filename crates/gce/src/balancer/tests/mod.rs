@@ -1,10 +1,12 @@
 //! Load balancers, driven as the controller drives them.
 
+mod annotations;
 mod backends;
 mod calls;
 mod checker;
 mod corpus;
 mod faults;
+mod leftovers;
 mod lifecycle;
 mod openshift;
 mod oracle;
@@ -12,6 +14,7 @@ mod peer;
 mod sharing;
 mod snapshots;
 mod sources;
+mod tenants;
 
 use std::{
     collections::{BTreeMap, BTreeSet},
@@ -122,6 +125,19 @@ impl Project {
 
     fn resources(&self) -> Resources {
         self.gce.balancer_resources()
+    }
+
+    /// Changes a resource behind the controller's back.
+    fn edit(&self, path: &str, edit: impl FnOnce(&mut Value)) {
+        let mut resource = self.resources()[path].clone();
+        edit(&mut resource);
+        self.gce.set_resource(path, Some(resource));
+    }
+
+    fn has_event(&self, reason: &str) -> bool {
+        self.events()
+            .iter()
+            .any(|it| it.reason.to_string() == reason)
     }
 
     /// The number of writes since the last time that this was asked.

@@ -40,6 +40,18 @@ async fn unmanaged_firewalls_are_never_read_written_or_deleted() {
         project.events()[0].reason.to_string(),
         "SourceRangesIgnored"
     );
+    assert!(project.refusals().is_empty());
+
+    // A new one is not built, unless its ranges restrict nothing.
+    let mut new = service(4);
+    new.source_ranges = vec!["192.0.2.0/24".into()];
+    project.put(new.clone());
+    project.settle().await.unwrap();
+    assert!(project.applied.is_empty() && project.refusals()[0].contains("Disabled"));
+    new.source_ranges = vec!["0.0.0.0/0".into()];
+    project.put(new.clone());
+    project.settle().await.unwrap();
+    assert_eq!(project.current(&new).ingress.len(), 1);
 
     assert_eq!(firewalls(&project), inherited);
     left.extend(inherited);

@@ -26,6 +26,7 @@ async fn we_build_what_upstream_builds() {
     assert_eq!(Vec::from_iter(listed.symmetric_difference(&done)), [""; 0]);
     assert_eq!(project.planned().await.unwrap(), []);
     assert_eq!(project.refusals(), [""; 0]);
+    assert!(project.events().is_empty(), "{:?}", project.events());
     assert_eq!(project.applied.len(), project.writes());
     assert_alike(project.resources(), recording(), &services);
     project.clear(&before).await;

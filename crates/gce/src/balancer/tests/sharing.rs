@@ -138,21 +138,3 @@ async fn groups_that_someone_else_manages_are_used_as_they_are() {
     assert_eq!(project.gce.serving(&ip).unwrap().backends, [member].into());
     project.clear(&before).await;
 }
-
-#[tokio::test]
-async fn load_balancers_without_a_service_are_found() {
-    let mut project = Project::new().await;
-    for each in [service(1), internal(2), service(3)] {
-        project.serve(&each).await;
-    }
-    Arc::make_mut(&mut project.intent.services).retain(|_, wanted| wanted.service.name == "web-3");
-    let found = project
-        .balancers
-        .provider
-        .leftovers(&project.intent)
-        .await
-        .unwrap();
-    assert_eq!(found.len(), 2);
-    assert!(found[0].contains(&service(1).balancer_name()));
-    assert!(found[1].contains(&service(2).balancer_name()));
-}

@@ -8,6 +8,7 @@ use serde_json::{Value, json};
 use super::{Edit, addresses, items, path_of, text};
 use crate::gce::{LINK_BASE, is_name, operations::Failure, world::World};
 
+const RANGES_IN_A_FIREWALL: usize = 5000;
 const OUTPUT_ONLY: [&str; 7] = [
     "kind",
     "id",
@@ -115,7 +116,8 @@ fn firewall(firewall: &mut Value) -> Result<(), Failure> {
     };
     let families: Option<Vec<_>> = ranges.map(is_v4).collect();
     let alike = families.is_some_and(|all| all.windows(2).all(|pair| pair[0] == pair[1]));
-    require(alike, "sourceRanges")?;
+    let fits = items(firewall, "sourceRanges").count() <= RANGES_IN_A_FIREWALL;
+    require(alike && fits, "sourceRanges")?;
     let mut runs = items(firewall, "allowed").flat_map(|entry| items(entry, "ports"));
     require(
         runs.all(|r| r.as_str().and_then(port_range).is_some()),

@@ -28,7 +28,7 @@ pub(super) static COLLECTIONS: [Collection; 10] = [
         scope: "regions",
         name: "addresses",
         verbs: "get list insert delete",
-        fields: "address,addressType,networkTier,subnetwork,purpose",
+        fields: "address,addressType,networkTier,subnetwork,purpose,users",
     },
     Collection {
         scope: "global",

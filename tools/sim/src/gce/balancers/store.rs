@@ -158,7 +158,15 @@ impl Store {
             shown["size"] = self.members(path).count().into();
             shown.as_object_mut()?.remove(MEMBERS);
         } else if path.contains("/addresses/") {
-            let in_use = self.rules_at(text(&shown, "address")).next().is_some();
+            let rules = (self.documents.iter()).filter(|(_, it)| {
+                it["IPAddress"].is_string() && it["IPAddress"] == shown["address"]
+            });
+            let rules = rules.map(|(path, _)| format!("{LINK_BASE}{path}").into());
+            let users = Vec::from_iter(items(&shown, "users").cloned().chain(rules));
+            let in_use = !users.is_empty();
+            if in_use {
+                shown["users"] = users.into();
+            }
             shown["status"] = if in_use { "IN_USE" } else { "RESERVED" }.into();
         }
         Some(shown)
