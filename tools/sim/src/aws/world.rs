@@ -46,6 +46,8 @@ pub(super) struct World {
     pub(super) tables: Vec<Table>,
     pub(super) resources: Resources,
     pub(super) route_limit: usize,
+    /// How many ingress rules a security group takes.
+    pub(super) rule_limit: usize,
     pub(super) keys: Keys,
     pub(super) policy: Vec<String>,
     /// By action, while quotas are on.
@@ -68,6 +70,7 @@ impl World {
             tables: Vec::new(),
             resources: Resources::default(),
             route_limit: usize::MAX,
+            rule_limit: usize::MAX,
             keys: Keys::default(),
             policy: POLICY.map(str::to_owned).into(),
             buckets: None,

@@ -179,7 +179,7 @@ fn has(rules: &[Value], rule: &Value) -> bool {
 
 pub(in crate::aws) fn authorize(world: &mut World, params: Params) -> Outcome {
     let request = document::parse(params, RULES, None)?;
-    let new = rules(world, &request)?;
+    let (new, limit) = (rules(world, &request)?, world.rule_limit);
     let old = &mut world
         .resources
         .edit(KIND, text(&request["GroupId"]), ABSENT)?["_rules"];
@@ -189,6 +189,11 @@ pub(in crate::aws) fn authorize(world: &mut World, params: Params) -> Outcome {
         all_new,
         "InvalidPermission.Duplicate",
         "The rule already exists",
+    )?;
+    require(
+        list(old).len() + new.len() <= limit,
+        "RulesPerSecurityGroupLimitExceeded",
+        "The security group is full",
     )?;
     add(old, new);
     Ok(element("return", true))

@@ -129,6 +129,11 @@ impl AwsCloud {
         id
     }
 
+    /// Sets how many ingress rules a security group takes. There is no limit at first.
+    pub fn set_rule_limit(&self, limit: usize) {
+        self.world().rule_limit = limit;
+    }
+
     /// Replaces all that [`Balancing::balancer_resources`] returns.
     pub fn set_balancer_resources(&self, resources: BTreeMap<String, Value>) {
         self.world().resources = Resources(resources);
