@@ -102,6 +102,13 @@ impl Cluster {
             })
     }
 
+    /// The other cluster whose alone these tags say that a resource is.
+    pub(crate) fn other_owner<'a>(&self, tags: &'a [Tag]) -> Option<&'a str> {
+        let mut owning = tags.iter().filter(|tag| tag.value == "owned");
+        let owner = owning.find_map(|tag| tag.key.strip_prefix(TAG_PREFIX));
+        owner.filter(|_| !self.marks(tags))
+    }
+
     /// Whether these are the tags of one of its resources. An untagged cluster has those that name
     /// no cluster.
     pub(crate) fn marks(&self, tags: &[Tag]) -> bool {

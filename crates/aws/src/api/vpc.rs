@@ -48,6 +48,7 @@ struct Groups {
 struct WireGroup {
     group_id: String,
     group_name: String,
+    group_description: String,
     ip_permissions: Set<Permission>,
     tag_set: Set<Tag>,
 }
@@ -82,8 +83,16 @@ struct Peer {
 pub(crate) struct SecurityGroup {
     pub(crate) id: String,
     pub(crate) name: String,
+    pub(crate) description: String,
     pub(crate) tags: Vec<Tag>,
     pub(crate) rules: Vec<Rule>,
+}
+
+impl SecurityGroup {
+    /// Whether it lets in all traffic from the members of the group `id`.
+    pub(crate) fn admits_all_from(&self, id: &str) -> bool {
+        (self.rules.iter()).any(|it| it.protocol == Rule::ANY_PROTOCOL && it.source == id)
+    }
 }
 
 /// An ingress rule for one source.
@@ -99,6 +108,14 @@ pub(crate) struct Rule {
 
 impl Rule {
     pub(crate) const ANY_PROTOCOL: &str = "-1";
+
+    pub(crate) fn all_traffic(source: &str) -> Self {
+        Self {
+            protocol: Self::ANY_PROTOCOL.to_owned(),
+            source: source.to_owned(),
+            ..Self::default()
+        }
+    }
 
     /// Whether EC2 takes the two for the same rule, which it does whatever their descriptions.
     pub(crate) fn equals(&self, other: &Self) -> bool {
@@ -213,6 +230,7 @@ impl Listing for Groups {
                     .collect(),
                 id: group.group_id,
                 name: group.group_name,
+                description: group.group_description,
                 tags: group.tag_set.item,
             });
         Page::new(groups.collect(), self.next_token)

@@ -1,4 +1,4 @@
-//! Sending a write, and undoing a replacement that AWS rejects halfway.
+//! Sending a write, and what is done when AWS rejects it halfway.
 
 use std::time::Duration;
 
@@ -30,6 +30,12 @@ impl AwsBalancers {
         for (count, request) in (1..).zip(&write.requests) {
             if let Err(error) = self.send_one(write, request, permit).await {
                 let is_rejected = matches!(error.class, Invalid | NotFound | Denied);
+                if is_rejected
+                    && count == 1
+                    && let Some(fewer) = &write.within_room
+                {
+                    return self.shut_out_first(write, fewer, permit).await;
+                }
                 if is_rejected && count == write.requests.len() && !write.undo.is_empty() {
                     self.undo(write, &error, permit).await;
                 }
@@ -37,6 +43,28 @@ impl AwsBalancers {
             }
         }
         Ok(())
+    }
+
+    /// A group that is full, whoever filled it, must not keep a Service open.
+    async fn shut_out_first(
+        &self,
+        write: &Write,
+        fewer: &Request,
+        permit: &Permit,
+    ) -> Result<(), CloudError> {
+        let [admit, shut_out] = &write.requests[..] else {
+            return Ok(());
+        };
+        self.send_one(write, shut_out, permit).await?;
+        let outcome = self.send_one(write, admit, permit).await;
+        if outcome
+            .as_ref()
+            .is_err_and(|it| it.class == ErrorClass::Invalid)
+            && fewer != admit
+        {
+            self.send_one(write, fewer, permit).await?;
+        }
+        outcome
     }
 
     async fn send_one(

@@ -27,6 +27,7 @@ pub(super) struct Cache {
     pub(super) instances: SharedRead<Instances>,
     pub(super) zones: SharedRead<Vec<Zone>>,
     pub(super) tags_unreadable: AtomicBool,
+    pub(super) group_attributes_unreadable: AtomicBool,
     /// When the first read began. Until then, another controller may have written.
     pub(super) first_read: OnceLock<Instant>,
     /// The key is the name of the Service's balancer.
@@ -51,6 +52,8 @@ impl Cache {
 pub(super) struct ServiceCache {
     /// Whether a target group, by ARN, was made for the Service.
     pub(super) target_groups: BTreeMap<String, bool>,
+    /// The security groups that were traced to a departed Service, whose name can't be derived.
+    pub(super) traced_groups: Vec<String>,
     /// The user's tags as last sent or first seen, for when they may not be read.
     pub(super) user_tags: Option<Pairs>,
     /// A replacement that was rejected and undone, which interrupts traffic each time.

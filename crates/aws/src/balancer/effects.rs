@@ -1,6 +1,4 @@
 //! What a request would do to the cloud as it was read, for the checker.
-//!
-//! Attaching a supplied security group counts as no admission, since its rules are the user's.
 
 use std::collections::{BTreeMap, BTreeSet};
 
@@ -10,12 +8,18 @@ use kubemoor_model::{
 };
 
 use super::{
-    names::{CHANGING_RULE, HEALTH_RULE, MTU_RULE, client_rule_owner},
+    names::{CHANGING_RULE, HEALTH_RULE, MTU_RULE, SUPPLIED_RULE, client_rule_owner},
     observe::Observed,
+    spec::ANYWHERE,
 };
 use crate::api::{Request, Rule, SecurityGroup};
 
-pub(super) fn of(request: &Request, seen: &Observed) -> Vec<Effect> {
+pub(super) fn of(requests: &[Request], seen: &Observed) -> Vec<Effect> {
+    let each = requests.iter().flat_map(|it| of_request(it, seen));
+    each.chain(lost_clients(requests, seen)).collect()
+}
+
+fn of_request(request: &Request, seen: &Observed) -> Vec<Effect> {
     let (name, arn) = (
         request.value("LoadBalancerName"),
         request.value("TargetGroupArn"),
@@ -55,6 +59,8 @@ pub(super) fn of(request: &Request, seen: &Observed) -> Vec<Effect> {
             let ids = targets.filter_map(|(id, port)| (port == group.port).then_some(id));
             vec![lost_backends(&seen.name, ids, seen)]
         }
+        "ModifyListener" => Vec::from_iter(left_behind(request, seen)),
+        "ApplySecurityGroupsToLoadBalancer" => vec![attachment(request, seen)],
         "AuthorizeSecurityGroupIngress" => admissions(group, Rule::named_in(request), seen),
         "RevokeSecurityGroupIngress" => {
             let (rules, group) = (Rule::named_in(request), seen.vpc.group(group));
@@ -126,6 +132,118 @@ fn lost_backends<'a>(name: &str, ids: impl Iterator<Item = &'a str>, seen: &Obse
     }
 }
 
+/// The instances that a listener reaches now, and that its next target group could have but lacks.
+fn left_behind(request: &Request, seen: &Observed) -> Option<Effect> {
+    let mut listeners = seen.details.listeners.iter();
+    let listener = listeners.find(|it| it.listener_arn == request.value("ListenerArn"))?;
+    let targets = |arn: &str| {
+        let members = seen.details.members.get(arn).into_iter();
+        BTreeSet::from_iter(members.flat_map(|it| &it.targets).map(|it| it.id.as_str()))
+    };
+    let next = request.value("DefaultActions.member.1.TargetGroupArn");
+    let lost = &targets(listener.forwards_to()) - &targets(next);
+    let is_usable = |id: &&str| {
+        seen.instances
+            .get(id)
+            .is_some_and(|it| it.is_running && it.is_tagged)
+    };
+    Some(lost_backends(
+        &seen.name,
+        lost.into_iter().filter(is_usable),
+        seen,
+    ))
+}
+
+/// The clients of the groups that a Classic balancer newly gets. Nothing behind it filters them.
+fn attachment(request: &Request, seen: &Observed) -> Effect {
+    let (ports, attached) = (
+        seen.front_ports(),
+        seen.balancer().map_or(&[][..], |it| it.groups),
+    );
+    let named = (1..).map(|n| request.value(&format!("SecurityGroups.member.{n}")));
+    let new = named
+        .take_while(|id| !id.is_empty())
+        .filter(|id| attached.iter().all(|it| it != id));
+    let rules = new
+        .filter_map(|id| seen.vpc.group(id))
+        .flat_map(|it| &it.rules);
+    let open = rules.filter(|it| {
+        ports
+            .iter()
+            .any(|(protocol, port)| it.opens(protocol, *port))
+    });
+    let clients =
+        open.filter(|it| !it.source.contains(':'))
+            .map(|it| match it.source.as_str().into() {
+                Source::Tag(_) => ANYWHERE.into(),
+                range => range,
+            });
+    Effect::Admit {
+        what: "attaching security groups".into(),
+        mark: seen.name.clone(),
+        port: None,
+        sources: clients.collect(),
+    }
+}
+
+/// The clients that get to a listener's port or node port now, and would not after `requests`.
+fn lost_clients(requests: &[Request], seen: &Observed) -> Vec<Effect> {
+    let named = |action| requests.iter().filter(move |it| it.action == action);
+    let rules = |action| Vec::from_iter(named(action).flat_map(Rule::named_in));
+    let (Some(revocation), Some(balancer)) =
+        (named("RevokeSecurityGroupIngress").next(), seen.balancer())
+    else {
+        return Vec::new();
+    };
+    let (edited, mut gates) = (revocation.value("GroupId"), BTreeSet::new());
+    let (added, revoked) = (
+        rules("AuthorizeSecurityGroupIngress"),
+        rules("RevokeSecurityGroupIngress"),
+    );
+    for listener in seen.listeners() {
+        gates.insert((balancer.groups, listener.protocol, listener.port));
+        let instances = listener
+            .instances
+            .iter()
+            .filter_map(|id| seen.instances.get(id));
+        gates.extend(instances.map(|it| (&it.groups[..], listener.protocol, listener.node_port)));
+    }
+    gates.retain(|(groups, ..)| groups.iter().any(|it| it == edited));
+    let shut_out = |(groups, protocol, port): (&[String], &str, u16)| {
+        let groups = groups.iter().filter_map(|id| seen.vpc.group(id));
+        let staying = groups.flat_map(|group| {
+            let (is_edited, revoked) = (group.id == edited, &revoked);
+            group
+                .rules
+                .iter()
+                .filter(move |it| !is_edited || !revoked.iter().any(|gone| gone.equals(it)))
+        });
+        let source = |rule: &Rule| Source::from(rule.source.as_str());
+        let after: Sources = staying
+            .chain(&added)
+            .filter(|it| it.opens(protocol, port))
+            .map(source)
+            .collect();
+        // A health rule lets some clients in too, but is not there for them.
+        let lost = revoked
+            .iter()
+            .filter(|it| it.opens(protocol, port) && !it.description.starts_with(HEALTH_RULE));
+        let is_lost = |it: &Source| {
+            matches!(it, Source::Range(_))
+                && after
+                    .first_outside(&Sources::from_iter([it.clone()]))
+                    .is_some()
+        };
+        Effect::ShutOut {
+            what: format!("revoking a rule in security group {edited}"),
+            mark: seen.name.clone(),
+            port,
+            sources: lost.map(source).filter(is_lost).collect(),
+        }
+    };
+    gates.into_iter().map(shut_out).collect()
+}
+
 /// The clients that `rules` let in. A balancer's own traffic and the copy of a rule for a
 /// further group of Nodes let in nobody new.
 fn admissions(group: &str, rules: Vec<Rule>, seen: &Observed) -> Vec<Effect> {
@@ -143,7 +261,12 @@ fn admissions(group: &str, rules: Vec<Rule>, seen: &Observed) -> Vec<Effect> {
             _ if seen.is_own_group(group) => &seen.name,
             Some(_) if listed.contains(rule) => continue,
             Some(owner) => owner,
-            None if rule.source.starts_with("sg-") => continue,
+            None if seen.is_own_group(&rule.source) => continue,
+            None if rule.source.starts_with("sg-")
+                && rule.description.starts_with(SUPPLIED_RULE) =>
+            {
+                continue;
+            }
             None if rule.description == MTU_RULE && is_client(&rule.source) => continue,
             None if rule.description == MTU_RULE => &seen.name,
             None if rule.description.starts_with(HEALTH_RULE) && is_subnet(&rule.source) => {
@@ -169,6 +292,14 @@ fn admissions(group: &str, rules: Vec<Rule>, seen: &Observed) -> Vec<Effect> {
 fn revocation(group: &SecurityGroup, rule: &Rule, seen: &Observed) -> Vec<Effect> {
     let (vpc, mut effects) = (&seen.vpc, Vec::new());
     let what = format!("the rule for {rule} in security group {}", group.id);
+    let is_marked = |it: &Rule| it.description == CHANGING_RULE && it.source == rule.source;
+    let is_for_classic = match rule.description.as_str() {
+        "" => {
+            rule.ports.is_none()
+                && (seen.is_own_group(&rule.source) || group.rules.iter().any(is_marked))
+        }
+        text => text.starts_with(SUPPLIED_RULE),
+    };
     let mut users: BTreeSet<&str> = match rule.description.as_str() {
         _ if seen.is_own_group(&group.id) => return vec![removal(&what, true, seen)],
         CHANGING_RULE => BTreeSet::new(),
@@ -177,7 +308,7 @@ fn revocation(group: &SecurityGroup, rule: &Rule, seen: &Observed) -> Vec<Effect
             beside.filter_map(client_rule_owner).collect()
         }
         text if text.starts_with(HEALTH_RULE) => vpc.probers(rule).collect(),
-        "" if rule.ports.is_none() && rule.source.starts_with("sg-") => {
+        _ if is_for_classic => {
             let own = seen
                 .classic()
                 .filter(|it| it.security_groups.contains(&rule.source));

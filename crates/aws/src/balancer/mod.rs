@@ -6,7 +6,7 @@
 //!                                                   (per port)  group     groups
 //!
 //!  stage    Access                       Rest                              Backends
-//!  Narrow   shut out unwelcome sources
+//!  Narrow   shut out unwelcome sources   listeners to others' node ports
 //!  Group                                 own security group
 //!  Create   clients into the own group   balancer, target groups
 //!  Wire     rules on the Nodes *         new listeners, attributes         fill what is new
@@ -16,6 +16,7 @@
 //!  Last                                  unused groups of both kinds       register *
 //!
 //!  * For a balancer that exists, these are sent at once, whatever else is pending or refused.
+//!  Only what would listen anew waits for Narrow.
 //! ```
 
 mod apply;
@@ -129,7 +130,10 @@ impl BalancerProvider for AwsBalancers {
         seen: &mut Observed,
     ) -> Result<(), CloudError> {
         match followup {
-            Followup::FreshInstances => seen.instances = self.instances(intent, true).await?,
+            Followup::FreshInstances => {
+                seen.instances = self.instances(intent, true).await?;
+                seen.node_groups = seen.instances.node_groups(intent);
+            }
             Followup::Confirm => self
                 .cache
                 .edit(&seen.name, |it| it.confirm(wanted.revision)),
@@ -153,8 +157,7 @@ impl BalancerProvider for AwsBalancers {
     }
 
     fn effects(&self, write: &Write, seen: &Observed) -> Vec<Effect> {
-        let requests = write.requests.iter();
-        requests.flat_map(|it| effects::of(it, seen)).collect()
+        effects::of(&write.requests, seen)
     }
 
     async fn apply(&self, write: &Write, permit: &Permit) -> Result<(), CloudError> {
@@ -166,6 +169,6 @@ impl BalancerProvider for AwsBalancers {
     }
 
     async fn leftovers(&self, intent: &Intent) -> Result<Vec<Leftover>, CloudError> {
-        leftovers::find(intent, &*self.vpc().await?)
+        self.find_leftovers(intent).await
     }
 }

@@ -1,4 +1,4 @@
-//! Upstream's names.
+//! Upstream's names, and our own marks.
 
 use std::collections::BTreeSet;
 
@@ -12,8 +12,24 @@ pub(super) const CLASSIC_GROUP_PREFIX: &str = "k8s-elb-";
 pub(super) const CLIENT_RULE: &str = "kubernetes.io/rule/nlb/client=";
 pub(super) const HEALTH_RULE: &str = "kubernetes.io/rule/nlb/health=";
 pub(super) const MTU_RULE: &str = "kubernetes.io/rule/nlb/mtu";
-/// Our own mark, beside the rule that admits a supplied group while no balancer shows whose it is.
+/// Our mark on a rule by which the Nodes admit a supplied group. The balancer's name follows.
+pub(super) const SUPPLIED_RULE: &str = "kubemoor.io/rule/elb/supplied=";
+/// An ICMP rule by which the first release marked the rule beside it, for the same group, as its own.
 pub(super) const CHANGING_RULE: &str = "kubemoor.io/rule/elb/changing";
+/// The description of the security group that is made for a Network Load Balancer.
+pub(super) const NETWORK_GROUP_TEXT: &str = "[k8s] Managed SecurityGroup for LoadBalancer";
+/// How old releases of upstream began the names of target groups.
+pub(super) const OLD_TARGET_GROUP_PREFIX: &str = "k8s-tg-";
+
+/// Whether `name` is such as a Service's UID gives.
+pub(super) fn is_balancer_name(name: &str) -> bool {
+    name.len() == 32 && name.starts_with('a') && name.bytes().all(|it| it.is_ascii_hexdigit())
+}
+
+/// A balancer name that no Service has, for what can't be traced to one.
+pub(super) fn stand_in(resource: &str) -> String {
+    format!("a{:0>31}", short_hash(&SHA256, resource))
+}
 
 /// The names of the balancers of those Services that pass `test`.
 pub(super) fn balancers(intent: &Intent, test: impl Fn(&Wanted) -> bool) -> BTreeSet<String> {

@@ -13,6 +13,9 @@ pub(crate) struct Write {
     pub(super) requests: Vec<Request>,
     /// Puts back what the earlier requests took away, if the last one is rejected.
     pub(super) undo: Vec<Request>,
+    /// Set where the first request admits clients and the second shuts others out. It admits as
+    /// many of those clients as the second makes room for.
+    pub(super) within_room: Option<Request>,
     /// The user's tags that the balancer has afterwards.
     pub(super) user_tags: Option<Pairs>,
     /// The instances that it registers.

@@ -1,12 +1,15 @@
 //! The reads that all Services share.
 
 use std::{
-    collections::{BTreeSet, HashMap},
+    collections::{BTreeSet, HashMap, HashSet},
     sync::Arc,
     time::Duration,
 };
 
-use kubemoor_model::{CloudError, services::BackendNode};
+use kubemoor_model::{
+    CloudError,
+    services::{BackendNode, Exclusion},
+};
 use tokio::time::Instant;
 
 use crate::{
@@ -67,6 +70,13 @@ impl VpcSnapshot {
         self.network.iter().find(|it| it.load_balancer_name == name)
     }
 
+    /// The name of the balancer that uses `group`. A deleted one may be named in it for a while.
+    pub(crate) fn user_of(&self, group: &TargetGroup) -> Option<&str> {
+        let mut listed = self.network.iter();
+        let user = listed.find(|it| group.load_balancer_arns.contains(&it.load_balancer_arn));
+        user.map(|it| it.load_balancer_name.as_str())
+    }
+
     /// The names of the Network Load Balancers whose health checks `rule` admits.
     pub(crate) fn probers(&self, rule: &Rule) -> impl Iterator<Item = &str> {
         let groups = (self.target_groups.iter())
@@ -84,6 +94,10 @@ impl VpcSnapshot {
 #[derive(Default)]
 pub(crate) struct Instances {
     pub(crate) by_id: HashMap<String, ListedInstance>,
+    /// All live instances of the VPC, whosever they are.
+    live: HashSet<String>,
+    /// Those in each security group.
+    by_group: HashMap<String, Vec<String>>,
     /// The Nodes' instances at the time, so that one that is absent or unusable is sought just once.
     of_nodes: BTreeSet<String>,
 }
@@ -91,6 +105,36 @@ pub(crate) struct Instances {
 impl Instances {
     pub(crate) fn get(&self, id: &str) -> Option<&ListedInstance> {
         self.by_id.get(id)
+    }
+
+    pub(crate) fn in_group(&self, id: &str) -> &[String] {
+        self.by_group.get(id).map_or(&[], Vec::as_slice)
+    }
+
+    /// Whether a balancer's member is an address, or an instance that has not been terminated.
+    pub(crate) fn is_live(&self, member: &str) -> bool {
+        !member.starts_with("i-") || self.live.contains(member)
+    }
+
+    /// The instances of our Nodes. One without the cluster's tag is not ours on a Node's word.
+    pub(crate) fn of_our_nodes<'a>(
+        &'a self,
+        intent: &'a Intent,
+    ) -> impl Iterator<Item = (&'a str, &'a ListedInstance)> {
+        let nodes = intent
+            .nodes
+            .iter()
+            .filter(|it| it.exclusion != Some(Exclusion::Elsewhere));
+        let listed = nodes
+            .filter_map(instance_id)
+            .filter_map(|id| Some((id, self.get(id)?)));
+        listed.filter(|(_, it)| it.is_tagged)
+    }
+
+    /// The security groups of our Nodes.
+    pub(crate) fn node_groups(&self, intent: &Intent) -> BTreeSet<String> {
+        let groups = self.of_our_nodes(intent).flat_map(|(_, it)| &it.groups);
+        BTreeSet::from_iter(groups).into_iter().cloned().collect()
     }
 }
 
@@ -180,12 +224,20 @@ impl AwsBalancers {
     }
 
     async fn read_instances(&self, of_nodes: BTreeSet<String>) -> Result<Instances, CloudError> {
-        let (cluster, mut by_id) = (self.cluster.get().await?, HashMap::new());
+        let (cluster, mut listed) = (self.cluster.get().await?, Instances::default());
         let in_vpc = [Filter::new("vpc-id", [&cluster.vpc])];
         for it in self.ec2.instances(&in_vpc).await? {
             let is_tagged = cluster.marks(&it.tag_set);
             let is_live = !matches!(&*it.instance_state.name, "terminated" | "shutting-down");
-            if is_live && (is_tagged || of_nodes.contains(&it.instance_id)) {
+            if !is_live {
+                continue;
+            }
+            listed.live.insert(it.instance_id.clone());
+            for group in it.group_set.iter() {
+                let members = listed.by_group.entry(group.group_id.clone()).or_default();
+                members.push(it.instance_id.clone());
+            }
+            if is_tagged || of_nodes.contains(&it.instance_id) {
                 let instance = ListedInstance {
                     is_running: it.instance_state.name == "running",
                     is_tagged,
@@ -193,9 +245,9 @@ impl AwsBalancers {
                     subnet: it.subnet_id,
                     groups: it.group_set.iter().map(|it| it.group_id.clone()).collect(),
                 };
-                by_id.insert(it.instance_id, instance);
+                listed.by_id.insert(it.instance_id, instance);
             }
         }
-        Ok(Instances { by_id, of_nodes })
+        Ok(Instances { of_nodes, ..listed })
     }
 }

@@ -1,37 +1,33 @@
-//! Reading all that one Service's plan needs, and finding which resources are its own.
+//! Reading all that one Service's plan needs.
 
 mod listings;
+mod ownership;
 mod view;
 
 use std::{
-    collections::BTreeMap,
+    collections::{BTreeMap, BTreeSet},
     sync::{Arc, atomic::Ordering},
 };
 
 use futures::future::try_join_all;
 use kubemoor_model::{CloudError, ErrorClass, services::Service};
-use tokio::{task::yield_now, time::Instant};
+use tokio::time::Instant;
 
 pub(super) use self::{
     listings::{Instances, VpcSnapshot, instance_id},
+    ownership::{is_made_for_network, own_security_groups},
     view::{Balancer, Listener},
 };
-use super::{AwsBalancers, Basics, Intent, Wanted, cache::LONGEST_LAG, names, spec::Pairs};
-use crate::{
-    api::elb_shapes::{NetworkListener, Target, TargetGroup},
-    cluster::clusters_named,
-};
-
-/// How many names to try before other work gets a turn.
-const PORTS_PER_TURN: u16 = 512;
-/// The AWS Load Balancer Controller gives its security groups the same names, and this tag.
-const OTHER_CONTROLLER_TAG: &str = "elbv2.k8s.aws/cluster";
+use super::{AwsBalancers, Basics, Intent, Wanted, cache::LONGEST_LAG, spec::Pairs};
+use crate::api::elb_shapes::{NetworkListener, Target, TargetGroup};
 
 pub(crate) struct Observed {
     /// The name of the balancer that was sought.
     pub(super) name: String,
     pub(super) vpc: Arc<VpcSnapshot>,
     pub(super) instances: Arc<Instances>,
+    /// The security groups of our Nodes.
+    pub(super) node_groups: BTreeSet<String>,
     /// The listings may lack writes that were made for what the Service wanted before.
     pub(super) may_lag: bool,
     /// The Service's own security groups, for either kind of balancer.
@@ -64,7 +60,7 @@ pub(super) struct Details {
 
 pub(super) struct Members {
     pub(super) targets: Vec<Target>,
-    /// The group's attributes, if the Service sets any.
+    /// The group's attributes, if the Service sets any or limits its sources.
     pub(super) attributes: Result<Pairs, CloudError>,
 }
 
@@ -77,30 +73,26 @@ impl AwsBalancers {
         let (service, basics) = (&*wanted.service, &wanted.parsed.basics);
         let (name, now) = (service.balancer_name(), Instant::now());
         let is_fresh_start = now < *self.cache.first_read.get_or_init(|| now) + LONGEST_LAG;
-        let instances = async {
-            match wanted.leaving {
-                true => Ok(Arc::default()),
-                false => self.instances(intent, false).await,
-            }
-        };
-        let (vpc, instances) = tokio::join!(self.vpc(), instances);
+        let (vpc, instances) = tokio::join!(self.vpc(), self.instances(intent, false));
         let (vpc, instances) = (vpc?, instances?);
         if let Some(error) = denial(service, basics, &vpc) {
             return Err(error.clone());
         }
-        let (may_lag, mut known, unregistered) = self.cache.edit(&name, |cached| {
+        let (may_lag, traced_groups, unregistered) = self.cache.edit(&name, |cached| {
             let may_lag = cached.may_lack_writes(wanted.revision, now)
                 || wanted.leaving && is_fresh_start && !cached.was_complete;
             (
                 may_lag,
-                cached.target_groups.clone(),
+                cached.traced_groups.clone(),
                 cached.unregistered.clone(),
             )
         });
-        let target_groups = own_target_groups(service, intent, &vpc, &mut known).await;
-        self.cache.edit(&name, |it| it.target_groups = known);
+        let target_groups = self
+            .own_target_groups(service, intent, &vpc, &instances)
+            .await?;
         let mut seen = Observed {
-            own_group_ids: own_security_groups(service, intent, &vpc),
+            own_group_ids: [own_security_groups(service, intent, &vpc), traced_groups].concat(),
+            node_groups: instances.node_groups(intent),
             name,
             vpc,
             instances,
@@ -136,6 +128,7 @@ impl AwsBalancers {
 
     async fn members(&self, arn: &str, basics: &Basics) -> Result<Members, CloudError> {
         let attributes = match basics.target_group_attributes.is_empty() {
+            true if basics.limits_sources() => self.former_attributes(arn).await,
             true => Ok(Pairs::new()),
             false => self.elb.target_group_attributes(arn).await,
         };
@@ -146,6 +139,21 @@ impl AwsBalancers {
                 attributes,
             }),
         }
+    }
+
+    /// An annotation that has gone may have left the clients' addresses hidden from the Nodes.
+    /// Whoever may not read that could not have set it either.
+    async fn former_attributes(&self, arn: &str) -> Result<Pairs, CloudError> {
+        let unreadable = &self.cache.group_attributes_unreadable;
+        if !unreadable.load(Ordering::Relaxed) {
+            match self.elb.target_group_attributes(arn).await {
+                Err(error) if error.class == ErrorClass::Denied => {
+                    unreadable.store(true, Ordering::Relaxed)
+                }
+                read => return read,
+            }
+        }
+        Ok(Pairs::new())
     }
 
     /// Upstream's policy does not allow reading tags. Without that right, those that a Service
@@ -172,65 +180,4 @@ fn denial<'a>(service: &Service, basics: &Basics, vpc: &'a VpcSnapshot) -> Optio
         true => vpc.network_denied.as_ref(),
         false => vpc.classic_denied.as_ref(),
     })
-}
-
-/// Their names derive from the Service's UID, so they are ours unless their tags say otherwise.
-fn own_security_groups(service: &Service, intent: &Intent, vpc: &VpcSnapshot) -> Vec<String> {
-    let network = names::network_group(&intent.cluster_name, service);
-    let names = [names::classic_group(service), network];
-    let own = vpc.groups.iter().filter(|group| {
-        names.contains(&group.name)
-            && group.tags.iter().all(|tag| tag.key != OTHER_CONTROLLER_TAG)
-            && (clusters_named(&group.tags).next().is_none() || vpc.cluster.owns(&group.tags))
-    });
-    own.map(|group| group.id.clone()).collect()
-}
-
-/// `known` holds the answers of earlier reads, by ARN, and gets those of this one.
-async fn own_target_groups(
-    service: &Service,
-    intent: &Intent,
-    vpc: &VpcSnapshot,
-    known: &mut BTreeMap<String, bool>,
-) -> Vec<TargetGroup> {
-    let (stem, balancer) = (names::stem(service), service.balancer_name());
-    let (cluster, mut own) = (vpc.cluster.name(), Vec::new());
-    for group in &vpc.target_groups {
-        let (name, arn) = (&group.target_group_name, &group.target_group_arn);
-        // Old releases of upstream named them `k8s-tg-…`.
-        if !name.starts_with(&stem) && !name.starts_with("k8s-tg-") {
-            continue;
-        }
-        let fits = |service: &Service| {
-            let ports = service.ports.iter().map(|it| it.port);
-            names::was_made_for(cluster, service, ports, group)
-        };
-        // A deleted balancer may still be named as a group's user for a while.
-        let mut listed = vpc.network.iter();
-        let user = listed.find(|it| group.load_balancer_arns.contains(&it.load_balancer_arn));
-        let is_own = match (user, known.get(arn)) {
-            (Some(user), _) if user.load_balancer_name == balancer => true,
-            (Some(_), _) => continue,
-            (None, Some(true)) => true,
-            (None, _) if fits(service) => true,
-            (None, Some(false)) => continue,
-            (None, None) if intent.services.values().any(|other| fits(&other.service)) => false,
-            (None, None) => fits_any_port(cluster, service, group).await,
-        };
-        known.insert(arn.clone(), is_own);
-        own.extend(is_own.then(|| group.clone()));
-    }
-    own
-}
-
-/// The Service may have had any port when the group was made.
-async fn fits_any_port(cluster: &str, service: &Service, group: &TargetGroup) -> bool {
-    for first in (1..=u16::MAX).step_by(PORTS_PER_TURN.into()) {
-        let ports = first..=first.saturating_add(PORTS_PER_TURN - 1);
-        if names::was_made_for(cluster, service, ports, group) {
-            return true;
-        }
-        yield_now().await;
-    }
-    false
 }

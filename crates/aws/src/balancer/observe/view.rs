@@ -93,6 +93,14 @@ impl Observed {
             .filter_map(|id| self.vpc.group(id))
     }
 
+    /// The protocols and ports that the balancer listens on.
+    pub(crate) fn front_ports(&self) -> Vec<(&'static str, u16)> {
+        self.listeners()
+            .iter()
+            .map(|it| (it.protocol, it.port))
+            .collect()
+    }
+
     /// One of the Service's own target groups.
     pub(crate) fn target_group(&self, arn: &str) -> Option<&TargetGroup> {
         self.target_groups

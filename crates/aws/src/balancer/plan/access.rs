@@ -3,34 +3,13 @@
 use std::collections::BTreeSet;
 
 use ipnet::IpNet;
-use kubemoor_model::{Action, Difference, EventReason, Part, services::Sources};
+use kubemoor_model::{Action, Difference, Part};
 
-use super::{Draft, PlanInput, Selection, Spec, Stage, draft::DraftStep, node_rules, own_group};
+use super::{Draft, Stage, draft::DraftStep};
 use crate::{
     api::{Rule, SecurityGroup},
-    balancer::spec::{ANYWHERE, RULE_LIMIT},
+    balancer::spec::ANYWHERE,
 };
-
-/// For a refused Service, the rules for its present listeners follow its sources and its Nodes.
-pub(super) fn follow_while_refused(input: PlanInput, selection: &Selection, draft: &mut Draft) {
-    let (seen, listeners) = (input.seen, input.seen.listeners());
-    let Some(balancer) = seen.balancer() else {
-        return;
-    };
-    let sources = Some(&input.wanted.parsed.sources);
-    let sources =
-        (sources.map(Sources::ipv4_ranges)).filter(|it| it.len() * listeners.len() <= RULE_LIMIT);
-    if let Some(sources) = &sources {
-        let ports = Vec::from_iter(listeners.iter().map(|it| (it.protocol, it.port)));
-        for group in seen.own_groups().filter(|it| balancer.has_group(&it.id)) {
-            own_group::admit_clients(group, &ports, sources, draft);
-        }
-    }
-    match balancer.is_network {
-        true => node_rules::follow_network(input, &balancer, sources.as_ref(), selection, draft),
-        false => node_rules::follow_classic(input, None, selection, draft),
-    }
-}
 
 pub(super) fn port_rule(protocol: &str, port: u16, source: &str, description: &str) -> Rule {
     Rule {
@@ -66,6 +45,16 @@ pub(super) fn exceeds(rule: &Rule, sources: &BTreeSet<String>) -> bool {
     !sources.iter().any(|source| covers(source, &rule.source))
 }
 
+fn missing(group: &SecurityGroup, wanted: &[Rule]) -> Vec<Rule> {
+    let mut missing = Vec::new();
+    for rule in wanted {
+        if !has_rule_like(&group.rules, rule) && !has_rule_like(&missing, rule) {
+            missing.push(rule.clone());
+        }
+    }
+    missing
+}
+
 fn resource(group: &SecurityGroup) -> String {
     format!("rules of security group {}", group.name)
 }
@@ -89,12 +78,7 @@ impl Draft {
         wanted: &[Rule],
         why: &str,
     ) -> Option<&mut DraftStep> {
-        let mut missing = Vec::new();
-        for rule in wanted {
-            if !has_rule_like(&group.rules, rule) && !has_rule_like(&missing, rule) {
-                missing.push(rule.clone());
-            }
-        }
+        let missing = missing(group, wanted);
         if missing.is_empty() {
             return None;
         }
@@ -108,12 +92,9 @@ impl Draft {
     /// Before all else, revokes the rules that are too `wide` and adds the `wanted` ones. A wide
     /// rule that has welcome clients too goes in the step that admits those, right after that.
     pub(super) fn narrow(&mut self, group: &SecurityGroup, wide: Vec<Rule>, wanted: &[Rule]) {
-        let (replaced, unwelcome): (Vec<_>, Vec<_>) = wide.into_iter().partition(|rule| {
-            let mut covered = wanted
-                .iter()
-                .filter(|new| covers(&rule.source, &new.source));
-            covered.any(|new| !has_rule_like(&group.rules, new))
-        });
+        let mut new = missing(group, wanted);
+        let (replaced, unwelcome): (Vec<_>, Vec<_>) = (wide.into_iter())
+            .partition(|rule| new.iter().any(|it| covers(&rule.source, &it.source)));
         self.revoke(Stage::Narrow, group, &unwelcome);
         let step = self.authorize(
             Stage::Narrow,
@@ -125,6 +106,12 @@ impl Draft {
         if let Some(step) = step.filter(|_| !replaced.is_empty()) {
             step.action = Action::Update;
             step.revoking(group, &replaced);
+            new.truncate(replaced.len());
+            step.write.within_room = Some(Rule::write(
+                "AuthorizeSecurityGroupIngress",
+                &group.id,
+                &new,
+            ));
         }
     }
 
@@ -132,14 +119,6 @@ impl Draft {
         if !rules.is_empty() {
             let step = self.delete(stage, resource(group), "no load balancer needs them");
             step.revoking(group, rules);
-        }
-    }
-
-    /// For a Service whose source ranges no rule of ours can enforce.
-    pub(super) fn warn_of_ranges(&mut self, spec: &Spec, cause: &str) {
-        if !spec.sources.contains(ANYWHERE) {
-            let message = format!("the source ranges are not enforced: {cause}");
-            self.warn(EventReason::SourceRangesIgnored, message);
         }
     }
 }

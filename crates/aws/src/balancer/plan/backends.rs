@@ -3,7 +3,7 @@
 use std::collections::{BTreeMap, BTreeSet, HashMap};
 
 use kubemoor_model::{
-    Part,
+    EventReason, Part,
     services::{BackendNode, Backends, Membership, ServiceStatus},
 };
 
@@ -26,6 +26,10 @@ pub(super) struct Selection<'a> {
     added: BTreeSet<&'a str>,
     /// The instances that stay if they are members.
     kept: BTreeSet<&'a str>,
+    /// The members that are only kept, which a target group takes over from the one before it.
+    carried: BTreeSet<&'a str>,
+    /// All groups of the instances that get traffic.
+    pub(super) instance_groups: BTreeSet<&'a str>,
     /// The groups that get rules.
     pub(super) groups: BTreeSet<&'a str>,
     /// The groups that keep the rules which a backend would need.
@@ -81,6 +85,9 @@ pub(super) fn select<'a>(input: PlanInput<'a>, draft: &mut Draft) -> Selection<'
             None => is_any_unlisted = true,
             Some(it) if is_added || place.is_member && it.is_tagged => {
                 served.insert((&it.groups, is_added), id);
+                selection
+                    .carried
+                    .extend((!is_added && it.is_running).then_some(id));
             }
             Some(it) => selection.spare(&it.groups),
         }
@@ -96,7 +103,11 @@ pub(super) fn select<'a>(input: PlanInput<'a>, draft: &mut Draft) -> Selection<'
         // Any group may be that of a backend which the listing lacks.
         selection.spare(input.vpc.groups.iter().map(|group| &group.id));
     }
+    let mut ambiguity = None;
     for ((groups, is_added), instance) in served {
+        selection
+            .instance_groups
+            .extend(groups.iter().map(String::as_str));
         let tagged = Vec::from_iter(groups.iter().filter(|id| input.vpc.is_tagged(id)));
         match (&tagged[..], &groups[..]) {
             _ if input.settings.leaves_node_groups => {}
@@ -109,9 +120,17 @@ pub(super) fn select<'a>(input: PlanInput<'a>, draft: &mut Draft) -> Selection<'
                 let why = format!(
                     "instance {instance} has {count} security groups tagged for the cluster among {groups}; tag exactly one"
                 );
-                draft.blocker = Some(ServiceStatus::Refused(why.into()));
+                ambiguity = Some(why);
             }
         }
+    }
+    // One odd Node must not keep every new Service from its address.
+    match ambiguity {
+        Some(why) if selection.groups.is_empty() => {
+            draft.blocker = Some(ServiceStatus::Refused(why.into()))
+        }
+        Some(why) => draft.warn(EventReason::UpdateLoadBalancerFailed, why),
+        None => {}
     }
     selection.backends = backends;
     selection
@@ -200,7 +219,8 @@ impl<'a> Selection<'a> {
     }
 
     fn fill(&self, pool: &Pool, draft: &mut Draft) {
-        let wanted = self.added.iter().map(|id| (*id, pool.port));
+        let carried = self.carried.iter().filter(|_| !pool.is_in_use);
+        let wanted = self.added.iter().chain(carried).map(|id| (*id, pool.port));
         let new = Vec::from_iter(wanted.filter(|it| !pool.members.contains(it)));
         let is_unwanted = |(id, port): &(&str, &str)| *port != pool.port || !self.kept.contains(id);
         let old = Vec::from_iter(pool.members.iter().copied().filter(is_unwanted));

@@ -5,8 +5,8 @@ use std::collections::BTreeSet;
 use kubemoor_model::{Difference, services::Refusal};
 
 use super::{
-    Draft, PlanInput, Selection, Spec, Stage, field_changes, fields, list_change, node_rules,
-    own_group, subnets,
+    Draft, PlanInput, Selection, Spec, Stage, enforcement, field_changes, fields, list_change,
+    node_rules, own_group, subnets, supplied,
 };
 use crate::{
     api::{
@@ -37,34 +37,12 @@ pub(super) fn build(
     draft: &mut Draft,
 ) -> Result<(), Refusal> {
     let subnets = subnets::choose(input, spec)?;
-    let mut groups = node_rules::supplied_groups(input.settings, input.basics).to_vec();
-    if groups.is_empty() {
-        groups.push(own_group::ensure(input, spec, draft)?);
-    } else {
-        let cause = "only the supplied security groups say who may connect";
-        draft.warn_of_ranges(spec, cause);
-    }
-    for extra in &input.basics.extra_groups {
-        if !groups.contains(extra) {
-            groups.push(extra.clone());
-        }
-    }
+    let groups = security_groups(input, spec, draft)?;
     let (found, blank) = (input.seen.classic(), ClassicBalancer::default());
     let mut policy_stage = Stage::Wire;
     if let Some(balancer) = found {
         move_subnets(input, balancer, &subnets, draft);
         add_tags(input, draft);
-        let change = list_change("security groups", &balancer.security_groups, &groups);
-        if change.is_some() && may_have_unlisted_rule(input, balancer) {
-            return Ok(());
-        }
-        let apply = request(input, "ApplySecurityGroupsToLoadBalancer").with_members(
-            "SecurityGroups",
-            "",
-            &groups,
-        );
-        let why = "its security groups differ";
-        draft.mend(Stage::Switch, input.resource(), why, change, apply);
         if replace_listeners(input, balancer, classic, draft) {
             policy_stage = Stage::Trim;
         }
@@ -83,22 +61,45 @@ pub(super) fn build(
         set_tls_policy(input, policy, classic, balancer, policy_stage, draft);
     }
     node_rules::admit_classic(input, &groups, selection, draft);
+    supplied::attach(input, &groups, draft);
     own_group::delete_unused(input, &groups, draft);
     Ok(())
 }
 
-/// The Nodes' rules go first: only the balancer shows which group they admit.
+/// Plans the balancer's own group unless others stand in for it, and returns all that it gets.
+fn security_groups(
+    input: PlanInput,
+    spec: &Spec,
+    draft: &mut Draft,
+) -> Result<Vec<String>, String> {
+    let mut groups = supplied::groups(input.settings, input.basics, false).to_vec();
+    let has_own = groups.is_empty();
+    for extra in &input.basics.extra_groups {
+        if !(groups.contains(extra) || has_own && input.seen.is_own_group(extra)) {
+            groups.push(extra.clone());
+        }
+    }
+    supplied::check_owners(input, &groups)?;
+    enforcement::check_classic(input, spec, &groups, has_own, draft)?;
+    match has_own {
+        true => groups.insert(
+            0,
+            own_group::ensure(input, false, &spec.front_ports(), &spec.sources, draft)?,
+        ),
+        false => supplied::check_members(input, &groups)?,
+    }
+    Ok(groups)
+}
+
 pub(super) fn remove(input: PlanInput, draft: &mut Draft) {
     node_rules::withdraw_classic(input, draft);
-    if (input.seen.classic()).is_some_and(|it| !may_have_unlisted_rule(input, it)) {
+    if input.seen.classic().is_some() {
         draft.delete_balancer(input, Stage::Release, request(input, "DeleteLoadBalancer"));
     }
 }
 
-/// Whether the Nodes may have a rule, not listed yet, that only the balancer's groups lead to.
-fn may_have_unlisted_rule(input: PlanInput, balancer: &ClassicBalancer) -> bool {
-    let mut attached = balancer.security_groups.iter();
-    input.seen.may_lag && !attached.any(|id| input.seen.is_own_group(id))
+pub(super) fn listener_deletion(input: PlanInput, ports: impl IntoIterator<Item = u16>) -> Request {
+    request(input, "DeleteLoadBalancerListeners").with_members("LoadBalancerPorts", "", ports)
 }
 
 /// A zone takes one subnet at a time, so new zones come first and replacements last.
@@ -178,7 +179,11 @@ fn replace_listeners(
 ) -> bool {
     let (actual, wanted) = (&balancer.listener_descriptions, &classic.listeners);
     let is_wanted = |entry: &ListenerEntry| wanted.iter().any(|it| is_same(it, &entry.listener));
-    let old: Vec<_> = actual.iter().filter(|entry| !is_wanted(entry)).collect();
+    let is_stale = |entry: &ListenerEntry| input.has_lost(entry.listener.instance_port);
+    let old: Vec<_> = actual
+        .iter()
+        .filter(|it| !is_wanted(it) && !is_stale(it))
+        .collect();
     let exists = |it: &ClassicListener| actual.iter().any(|entry| is_same(it, &entry.listener));
     let new: Vec<_> = wanted.iter().filter(|it| !exists(it)).collect();
     if old.is_empty() && new.is_empty() {
@@ -188,10 +193,13 @@ fn replace_listeners(
     let step = draft.update(Stage::Switch, input.resource(), why);
     let create = || request(input, "CreateLoadBalancerListeners");
     let old_listeners = || old.iter().map(|entry| &entry.listener);
+    let ports = |it: &ClassicListener| (it.load_balancer_port, it.instance_port);
+    step.listens = new
+        .iter()
+        .any(|it| old_listeners().all(|old| ports(old) != ports(it)));
     if !old.is_empty() {
-        let delete = request(input, "DeleteLoadBalancerListeners");
         let ports = old_listeners().map(|it| it.load_balancer_port);
-        step.send([delete.with_members("LoadBalancerPorts", "", ports)]);
+        step.send([listener_deletion(input, ports)]);
     }
     if !new.is_empty() {
         step.send([with_listeners(create(), new.iter().copied())]);

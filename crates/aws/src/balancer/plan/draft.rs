@@ -37,7 +37,9 @@ pub(super) struct Draft {
 }
 
 pub(super) struct DraftStep {
-    stage: Stage,
+    pub(super) stage: Stage,
+    /// It leads clients to a port that they could not reach before.
+    pub(super) listens: bool,
     /// It waits for no earlier stage, though the later ones still wait for it.
     pub(super) is_ready: bool,
     pub(super) part: Part,
@@ -88,6 +90,7 @@ impl Draft {
     ) -> &mut DraftStep {
         self.steps.push_mut(DraftStep {
             stage,
+            listens: false,
             is_ready: false,
             part: Part::Rest,
             action,
@@ -118,12 +121,12 @@ impl Draft {
         why: &str,
         differences: impl IntoIterator<Item = Difference>,
         request: Request,
-    ) {
+    ) -> Option<&mut DraftStep> {
         let differences = Vec::from_iter(differences);
-        if !differences.is_empty() {
+        (!differences.is_empty()).then(|| {
             let step = self.update(stage, resource, why);
-            step.showing(differences).send([request]);
-        }
+            step.showing(differences).send([request])
+        })
     }
 
     pub(super) fn create_balancer(
@@ -161,9 +164,12 @@ impl Draft {
 
     pub(super) fn into_stages(self, input: PlanInput) -> Vec<Vec<Step<Write>>> {
         let first = self.next_step().map(|step| step.stage);
+        let all = self.steps.iter().map(|step| step.stage);
+        let due = all.filter(|stage| *stage != Stage::Narrow).min();
         let mut stages = BTreeMap::<_, Vec<_>>::new();
         for step in self.steps {
-            let stage = first.filter(|_| step.is_ready).unwrap_or(step.stage);
+            let is_ready = step.is_ready || Some(step.stage) == due && !step.listens;
+            let stage = first.filter(|_| is_ready).unwrap_or(step.stage);
             stages.entry(stage).or_default().push(Step {
                 lane: step.lane(),
                 write: Write {

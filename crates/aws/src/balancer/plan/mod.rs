@@ -6,15 +6,19 @@ mod access;
 mod backends;
 mod classic;
 mod draft;
+mod enforcement;
 mod network;
 mod node_rules;
 mod own_group;
+mod refused;
 mod report;
+mod stale;
 mod subnets;
+mod supplied;
 mod target_groups;
 
 use kubemoor_model::{
-    Action, EventReason, Part,
+    Action, EventReason, Part, quoted,
     services::{Refusal, Scheme, Service, ServicePlan, ServiceStatus},
 };
 
@@ -69,8 +73,9 @@ fn draft(input: PlanInput) -> Draft {
         let selection = backends::select(input, &mut draft);
         if let Err(refusal) = build(input, &selection, &mut draft) {
             draft = Draft::refused(refusal);
-            access::follow_while_refused(input, &selection, &mut draft);
+            refused::follow(input, &selection, &mut draft);
         }
+        stale::close_listeners(input, &mut draft);
         backends::follow_nodes(input, &selection, &mut draft);
         draft.backends = Some(selection.backends.into());
     }
@@ -97,8 +102,13 @@ fn build(input: PlanInput, selection: &Selection, draft: &mut Draft) -> Result<(
         None if input.seen.may_lag => return Ok(()),
         Some(balancer) if balancer.scheme != spec.scheme => {
             let scheme = scheme_name(balancer.scheme);
+            let key = if spec.is_internal_by_scheme {
+                "scheme"
+            } else {
+                "internal"
+            };
             let message = format!(
-                "the load balancer stays {scheme}: {PREFIX}internal counts only at its creation; make a new Service"
+                "the load balancer stays {scheme}: {PREFIX}{key} counts only at its creation; make a new Service"
             );
             draft.warn(EventReason::ImmutableSetting, message);
         }
@@ -106,6 +116,14 @@ fn build(input: PlanInput, selection: &Selection, draft: &mut Draft) -> Result<(
     }
     if let Some(message) = spec.doubtful_scheme.clone() {
         draft.warn(EventReason::DoubtfulAnnotation, message);
+    }
+    let (tags, mut left_out) = (input.tags(), input.basics.ownership_tags.iter());
+    if let Some((key, _)) = left_out.find(|(key, value)| tags.get(*key) != Some(value)) {
+        let message = format!(
+            "{PREFIX}additional-resource-tags: {} is left out, as such tags say whose a resource is",
+            quoted(key)
+        );
+        draft.warn(EventReason::IgnoredAnnotation, message);
     }
     match &spec.kind {
         Kind::Classic(classic) => classic::build(input, spec, classic, selection, draft),
@@ -157,7 +175,7 @@ impl<'a> PlanInput<'a> {
         format!("load balancer {}", self.name)
     }
 
-    /// The tags of a security group. Ours beat the user's.
+    /// The tags of a security group.
     fn group_tags(self) -> Pairs {
         let user_tags = self.basics.user_tags.clone().into_iter();
         user_tags.chain(self.vpc.cluster.owner_tags()).collect()
@@ -168,6 +186,24 @@ impl<'a> PlanInput<'a> {
         let (mut tags, service) = (self.group_tags(), self.service.qualified_name());
         tags.insert("kubernetes.io/service-name".to_owned(), service);
         tags
+    }
+
+    /// Whether the Service has published an address, so that what it has must go on working.
+    fn is_served(self) -> bool {
+        !self.service.ingress.is_empty()
+    }
+
+    /// The security groups that its balancer has now.
+    fn attached(self) -> &'a [String] {
+        self.seen.balancer().map_or(&[], |it| it.groups)
+    }
+
+    /// Whether a node port is another Service's now.
+    fn has_lost(self, port: u16) -> bool {
+        !self.basics.node_ports.contains(&port)
+            && self
+                .others()
+                .any(|it| it.parsed.basics.node_ports.contains(&port))
     }
 
     /// The other Services that stay.

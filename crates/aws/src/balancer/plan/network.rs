@@ -1,23 +1,23 @@
 //! A Network Load Balancer and its listeners.
 
-use kubemoor_model::{Difference, EventReason, services::Refusal};
+use kubemoor_model::{Difference, EventReason, quoted, services::Refusal};
 
 use super::{
-    Draft, PREFIX, Pairs, PlanInput, Selection, Spec, Stage, field_changes, list_change,
-    node_rules, own_group, subnets, target_groups,
+    Draft, Kind, PREFIX, Pairs, PlanInput, Selection, Spec, Stage, enforcement, field_changes,
+    list_change, node_rules, own_group, subnets, supplied, target_groups,
 };
 use crate::{
     api::{
         Api, Request,
         elb_shapes::{NetworkBalancer, NetworkListener},
     },
-    balancer::spec::{Network, NetworkPort, PRESERVE_CLIENT_IP},
+    balancer::spec::{Network, NetworkPort},
 };
 
 /// What AWS gives a new TLS listener.
 const DEFAULT_TLS_POLICY: &str = "ELBSecurityPolicy-2016-08";
 
-fn request(input: PlanInput, action: &'static str) -> Request {
+pub(super) fn request(input: PlanInput, action: &'static str) -> Request {
     let found = input.seen.network();
     let arn = found.map_or(input.name, |it| &it.load_balancer_arn);
     Api::Network.write(action).with("LoadBalancerArn", arn)
@@ -37,20 +37,26 @@ pub(super) fn build(
     // With a group of its own, the balancer filters. Otherwise the Nodes do.
     let filters = is_managed && basics.groups.is_empty();
     let groups = match (filters, is_managed) {
-        (true, _) => vec![own_group::ensure(input, spec, draft)?],
+        (true, _) => vec![own_group::ensure(
+            input,
+            true,
+            &spec.front_ports(),
+            &spec.sources,
+            draft,
+        )?],
         (false, true) => basics.groups.clone(),
         (false, false) => attached.unwrap_or_default(),
     };
-    let preserves = basics.target_group_attributes.get(PRESERVE_CLIENT_IP);
-    if !filters && preserves.is_some_and(|value| value == "false") {
-        draft.warn_of_ranges(spec, "the Nodes do not see the clients' addresses");
-    } else if !filters && input.settings.leaves_node_groups {
-        draft.warn_of_ranges(spec, "DisableSecurityGroupIngress is set");
+    if !filters {
+        supplied::check_owners(input, &groups)?;
+        enforcement::check_network(input, spec, &groups, selection, draft)?;
     }
     let subnets = match found {
-        Some(balancer) => adopt(input, spec, balancer, &groups, draft)?,
+        Some(balancer) => adopt(input, spec, balancer, draft)?,
         None => create(input, spec, network, &groups, draft)?,
     };
+    node_rules::check_probes(input, network, &subnets, selection, draft)?;
+    supplied::attach(input, &groups, draft);
     set_attributes(input, spec, draft);
 
     let (listeners, mut in_use) = (&input.seen.details.listeners, Vec::new());
@@ -72,12 +78,12 @@ pub(super) fn build(
         .iter()
         .filter(|it| network.ports.iter().all(|port| port.port != it.port))
     {
-        let (resource, request) = (
+        let step = draft.delete(
+            Stage::Trim,
             listener_name(input, old.port),
-            Api::Network.write("DeleteListener"),
+            "the Service has no such port",
         );
-        let step = draft.delete(Stage::Trim, resource, "the Service has no such port");
-        step.send([request.with("ListenerArn", &old.listener_arn)]);
+        step.send([listener_deletion(old)]);
     }
     node_rules::admit_network(input, spec, network, &subnets, selection, draft);
     target_groups::delete_unused(input, &in_use, draft);
@@ -116,10 +122,34 @@ fn create(
                 "{PREFIX}{annotation}: has {given} entries, but must have one for each of {needed} subnets"
             ));
         }
+        if let Some(address) = addresses.iter().find(|it| is_awaited(input, it)) {
+            return Err(format!(
+                "{PREFIX}{annotation}: an older Service is waiting for {}",
+                quoted(address)
+            ));
+        }
         request = request.with_members("SubnetMappings", field, addresses);
     }
     draft.create_balancer(input, spec, &subnets, request);
     Ok(subnets)
+}
+
+/// AWS refuses an address that is in use, so this is for one whose balancer is yet to be made.
+fn is_awaited(input: PlanInput, address: &String) -> bool {
+    input.other_specs().any(|(other, spec)| {
+        let Kind::Network(network) = &spec.kind else {
+            return false;
+        };
+        other.service.created < input.service.created
+            && network
+                .addresses
+                .iter()
+                .any(|(.., list)| list.contains(address))
+            && input
+                .vpc
+                .network_named(&other.service.balancer_name())
+                .is_none()
+    })
 }
 
 /// Plans for a balancer that exists, and returns its subnets.
@@ -127,7 +157,6 @@ fn adopt(
     input: PlanInput,
     spec: &Spec,
     balancer: &NetworkBalancer,
-    groups: &[String],
     draft: &mut Draft,
 ) -> Result<Vec<String>, String> {
     if balancer.state.code == "failed" {
@@ -144,10 +173,6 @@ fn adopt(
         );
         draft.warn(EventReason::ImmutableSetting, message);
     }
-    let change = list_change("security groups", &balancer.security_groups, groups);
-    let set = request(input, "SetSecurityGroups").with_members("SecurityGroups", "", groups);
-    let why = "its security groups differ";
-    draft.mend(Stage::Switch, input.resource(), why, change, set);
     Ok(subnets)
 }
 
@@ -170,7 +195,11 @@ fn set_attributes(input: PlanInput, spec: &Spec, draft: &mut Draft) {
     draft.mend(Stage::Wire, input.resource(), why, shown, modify);
 }
 
-fn listener_name(input: PlanInput, port: u16) -> String {
+pub(super) fn listener_deletion(listener: &NetworkListener) -> Request {
+    (Api::Network.write("DeleteListener")).with("ListenerArn", &listener.listener_arn)
+}
+
+pub(super) fn listener_name(input: PlanInput, port: u16) -> String {
     format!("listener {port} of {}", input.resource())
 }
 
@@ -215,10 +244,12 @@ fn set_listener(
         let create = complete(request(input, "CreateListener"));
         (draft.create(Stage::Wire, resource, "the Service has this port"))
             .showing(field_changes([], wanted.clone()))
-            .send([create.with_pairs("Tags.member", &input.tags())]);
+            .send([create.with_pairs("Tags.member", &input.tags())])
+            .listens = true;
         return;
     };
     let certificate = (actual.certificates.first()).map_or("", |it| &it.certificate_arn);
+    let is_rerouted = actual.forwards_to() != group;
     let (group, policy) = (actual.forwards_to(), &actual.ssl_policy);
     let now = listener_fields(&actual.protocol, group, certificate, policy);
     let modify = (Api::Network.write("ModifyListener")).with("ListenerArn", &actual.listener_arn);
@@ -226,5 +257,7 @@ fn set_listener(
         field_changes(now, wanted.clone()),
         "it differs from the Service's port",
     );
-    draft.mend(Stage::Switch, resource, why, changes, complete(modify));
+    if let Some(step) = draft.mend(Stage::Switch, resource, why, changes, complete(modify)) {
+        step.listens = is_rerouted;
+    }
 }

@@ -3,17 +3,23 @@
 use std::collections::BTreeSet;
 
 use super::{
-    Draft, Kind, PlanInput, Spec, Stage,
+    Draft, PlanInput, Stage,
     access::{exceeds, has_rule_like, mtu_rule, port_rule},
     names,
 };
 use crate::api::{Api, Request, Rule, SecurityGroup};
 
 /// Plans the group and its rules, and returns its ID.
-pub(super) fn ensure(input: PlanInput, spec: &Spec, draft: &mut Draft) -> Result<String, String> {
-    let name = match spec.kind {
-        Kind::Classic(_) => names::classic_group(input.service),
-        Kind::Network(_) => names::network_group(&input.intent.cluster_name, input.service),
+pub(super) fn ensure(
+    input: PlanInput,
+    is_network: bool,
+    ports: &[(&str, u16)],
+    sources: &BTreeSet<String>,
+    draft: &mut Draft,
+) -> Result<String, String> {
+    let name = match is_network {
+        false => names::classic_group(input.service),
+        true => names::network_group(&input.intent.cluster_name, input.service),
     };
     let (resource, cluster) = (format!("security group {name}"), &input.vpc.cluster);
     let planned = SecurityGroup {
@@ -36,20 +42,19 @@ pub(super) fn ensure(input: PlanInput, spec: &Spec, draft: &mut Draft) -> Result
         Some(_) => {}
         None => {
             let step = draft.create(Stage::Group, resource, "the load balancer needs one");
-            step.send([creation(input, &name)]);
+            step.send([creation(input, is_network, &name)]);
         }
     }
     let group = found.unwrap_or(&planned);
-    let ports = Vec::from_iter(spec.ports.iter().map(|port| (spec.protocol, *port)));
-    let unwanted = admit_clients(group, &ports, &spec.sources, draft);
+    let unwanted = admit_clients(group, ports, sources, draft);
     draft.revoke(Stage::Trim, group, &unwanted);
     Ok(group.id.clone())
 }
 
-fn creation(input: PlanInput, name: &str) -> Request {
+fn creation(input: PlanInput, is_network: bool, name: &str) -> Request {
     let (balancer, service) = (input.name, input.service.qualified_name());
-    let description = match input.basics.is_network {
-        true => "[k8s] Managed SecurityGroup for LoadBalancer".to_owned(),
+    let description = match is_network {
+        true => names::NETWORK_GROUP_TEXT.to_owned(),
         false => format!("Security group for Kubernetes ELB {balancer} ({service})"),
     };
     let tags = input.group_tags();
@@ -85,19 +90,25 @@ pub(super) fn admit_clients(
     rest
 }
 
-/// Whether the config or any Service names the group, or another balancer has it.
-fn is_used_elsewhere(input: PlanInput, id: &String) -> bool {
-    let mut all = input.intent.services.values().map(|it| &it.parsed.basics);
-    all.any(|it| it.groups.contains(id) || it.extra_groups.contains(id))
-        || input.settings.common_group.as_ref() == Some(id)
-        || (input.vpc.balancers()).any(|it| it.name != input.name && it.has_group(id))
-}
-
-/// Deletes the Service's own group, unless it is among `wanted` or the user has put it to use.
+/// Deletes the Service's own group, unless it is among `wanted`, or the config or another balancer
+/// has it. That another Service merely names it keeps nothing.
 pub(super) fn delete_unused(input: PlanInput, wanted: &[String], draft: &mut Draft) {
     for group in input.seen.own_groups() {
-        if !wanted.contains(&group.id) && !is_used_elsewhere(input, &group.id) {
-            let resource = format!("security group {}", group.name);
+        let balancers = input
+            .vpc
+            .balancers()
+            .filter(|it| it.name != input.name && it.has_group(&group.id));
+        let users = Vec::from_iter(balancers.map(|it| it.name));
+        let is_common = input.settings.common_group.as_ref() == Some(&group.id);
+        if wanted.contains(&group.id) || is_common || input.any_stays(users.iter().copied()) {
+            continue;
+        }
+        let resource = format!("security group {}", group.name);
+        if let Some(user) = users.first() {
+            draft.wait(format!(
+                "load balancer {user} has yet to give up {resource}"
+            ));
+        } else {
             let request = Api::Ec2.write("DeleteSecurityGroup");
             let step = draft.delete(Stage::Last, resource, "no load balancer uses it");
             step.send([request.with("GroupId", &group.id)]);

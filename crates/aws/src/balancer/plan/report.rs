@@ -92,7 +92,7 @@ fn passed_by_nodes<'a>(
 }
 
 /// The sources that `groups` let in to a port, without IPv6 ones, which reach no balancer here.
-fn admitted_by<'a, 'b>(
+pub(super) fn admitted_by<'a, 'b>(
     seen: &'a Observed,
     groups: impl IntoIterator<Item = &'b String>,
     protocol: &str,

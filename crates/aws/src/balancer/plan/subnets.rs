@@ -9,9 +9,15 @@ use crate::{api::Subnet, cluster::TAG_PREFIX};
 
 /// The IDs of the balancer's subnets: in the annotation's order, or else by zone.
 pub(super) fn choose(input: PlanInput, spec: &Spec) -> Result<Vec<String>, String> {
-    match &spec.subnets {
-        Some(items) => items.iter().map(|item| resolve(input, item)).collect(),
-        None => discover(input, spec.scheme == Scheme::Internal),
+    // Upstream moves a balancer to private subnets for `internal`. For `scheme` it never did, and
+    // an upgrade must not cut the clients off.
+    let may_move = spec.scheme == Scheme::Internal && !spec.is_internal_by_scheme;
+    match (&spec.subnets, input.seen.balancer()) {
+        (Some(items), _) => items.iter().map(|item| resolve(input, item)).collect(),
+        (None, Some(it)) if it.scheme != spec.scheme && !may_move => {
+            Ok(it.subnets.into_iter().cloned().collect())
+        }
+        (None, _) => discover(input, spec.scheme == Scheme::Internal),
     }
 }
 
@@ -30,7 +36,17 @@ fn resolve(input: PlanInput, item: &str) -> Result<String, String> {
         .filter(is_named)
         .collect::<Vec<_>>()[..]
     {
-        [only] => Ok(only.subnet_id.clone()),
+        [only] => {
+            let is_in_use =
+                (input.seen.balancer()).is_some_and(|it| it.subnets.contains(&&only.subnet_id));
+            match input.vpc.cluster.other_owner(&only.tag_set) {
+                Some(cluster) if !is_in_use => Err(format!(
+                    "{PREFIX}subnets: {} belongs to the cluster {cluster}; tag it for this one to share it",
+                    only.subnet_id
+                )),
+                _ => Ok(only.subnet_id.clone()),
+            }
+        }
         ref found => Err(format!(
             "{PREFIX}subnets: {} names {} subnets of {}, not one",
             kubemoor_model::quoted(item),

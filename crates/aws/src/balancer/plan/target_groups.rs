@@ -90,7 +90,11 @@ fn set_attributes(input: PlanInput, group: &TargetGroup, draft: &mut Draft) {
     let modify =
         request("ModifyTargetGroupAttributes", group).with_pairs("Attributes.member", wanted);
     let why = "its attributes differ";
-    draft.mend(Stage::Wire, resource(group), why, changes, modify);
+    if let Some(step) = draft.mend(Stage::Wire, resource(group), why, changes, modify) {
+        step.listens = wanted
+            .get(PRESERVE_CLIENT_IP)
+            .is_some_and(|it| it == "false");
+    }
 }
 
 /// Deletes the Service's own groups, but for those with these ARNs.

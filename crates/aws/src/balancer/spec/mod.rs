@@ -6,8 +6,10 @@ mod network;
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use kubemoor_model::services::{
-    Annotations, Parsed, Protocol, Refusal, Scheme, Service, SourceRanges, Sources,
+use ipnet::IpNet;
+use kubemoor_model::{
+    Event, EventReason,
+    services::{Annotations, Parsed, Protocol, Refusal, Scheme, Service, SourceRanges, Sources},
 };
 
 pub(super) use self::{
@@ -20,8 +22,19 @@ use super::Settings;
 pub(super) const PREFIX: &str = "service.beta.kubernetes.io/aws-load-balancer-";
 pub(super) const ANYWHERE: &str = "0.0.0.0/0";
 pub(super) const PRESERVE_CLIENT_IP: &str = "preserve_client_ip.enabled";
-/// Several times what the security groups of one interface can hold.
-pub(super) const RULE_LIMIT: usize = 5000;
+/// What the security groups of one interface can hold, however far the quotas are raised.
+pub(super) const RULE_LIMIT: usize = 1000;
+/// How the keys of tags begin by which controllers find what is theirs to attach or delete.
+const OWNERSHIP_TAGS: [&str; 8] = [
+    "kubernetes.io/cluster/",
+    "kubernetes.io/service-name",
+    "KubernetesCluster",
+    "elbv2.k8s.aws/",
+    "ingress.k8s.aws/",
+    "service.k8s.aws/",
+    "karpenter.sh/",
+    "sigs.k8s.io/cluster-api-provider-aws/",
+];
 const TRAFFIC_PORT: &str = "traffic-port";
 
 pub(super) type Pairs = BTreeMap<String, String>;
@@ -38,23 +51,51 @@ pub(crate) struct Basics {
     pub(super) groups: Vec<String>,
     pub(super) extra_groups: Vec<String>,
     pub(super) user_tags: Pairs,
+    /// The user's tags that are left out, as they would say whose a resource is.
+    pub(super) ownership_tags: Pairs,
     pub(super) target_group_attributes: Pairs,
+    /// The IPv4 ranges that may connect, merged.
+    allowed: Vec<IpNet>,
+}
+
+impl Basics {
+    /// Whether all of a rule's source may connect. A group or a prefix list could hold any address.
+    pub(super) fn allows(&self, source: &str) -> bool {
+        let source: IpNet = source.parse().unwrap_or_default();
+        self.allowed.iter().any(|range| range.contains(&source))
+    }
+
+    pub(super) fn limits_sources(&self) -> bool {
+        !self.allows(ANYWHERE)
+    }
 }
 
 pub(crate) struct Spec {
     pub(super) scheme: Scheme,
+    /// Only `scheme`, which upstream ignores, makes it internal.
+    pub(super) is_internal_by_scheme: bool,
     /// The warning for a value of `internal` that looks like "no" and means "yes".
     pub(super) doubtful_scheme: Option<String>,
     /// The protocol as security groups spell it.
     pub(super) protocol: &'static str,
     /// The ports that the balancer's own security group opens.
     pub(super) ports: Vec<u16>,
-    /// The IPv4 ranges that may connect, of which there is at least one.
+    /// The IPv4 ranges that may connect.
     pub(super) sources: BTreeSet<String>,
     pub(super) subnets: Option<Vec<String>>,
     pub(super) tls_policy: Option<String>,
     pub(super) attributes: Attributes,
     pub(super) kind: Kind,
+}
+
+impl Spec {
+    /// The protocols and ports that clients connect to.
+    pub(super) fn front_ports(&self) -> Vec<(&'static str, u16)> {
+        self.ports
+            .iter()
+            .map(|port| (self.protocol, *port))
+            .collect()
+    }
 }
 
 pub(super) enum Kind {
@@ -75,27 +116,59 @@ pub(super) fn other_controller(service: &Service) -> Option<String> {
 
 pub(super) fn parse(service: &Service, settings: &Settings) -> Parsed<Basics, Spec> {
     let annotations = annotations(service);
+    let ranges = SourceRanges::of(service, SourceRanges::lenient);
+    let (sources, mut warnings) = (ranges.sources(), ranges.left_out);
+    let allowed = Vec::from_iter(
+        sources
+            .ipv4_ranges()
+            .iter()
+            .filter_map(|it| it.parse().ok()),
+    );
+    if allowed.is_empty() && sources.ranges().next().is_some() {
+        let message =
+            "All source ranges are IPv6 and the load balancer has only IPv4, so nobody is admitted";
+        warnings.push(EventReason::InvalidSourceRanges.because(message));
+    }
+    let (ownership_tags, user_tags) = (pairs(annotations, "additional-resource-tags").into_iter())
+        .partition(|(key, _)| OWNERSHIP_TAGS.iter().any(|it| key.starts_with(it)));
     let basics = Basics {
         is_network: annotations.get("type") == Some("nlb"),
         node_labels: pairs(annotations, "target-node-labels"),
         node_ports: service.ports.iter().filter_map(|it| it.node_port).collect(),
         groups: annotations.list("security-groups"),
         extra_groups: annotations.list("extra-security-groups"),
-        user_tags: pairs(annotations, "additional-resource-tags"),
+        user_tags,
+        ownership_tags,
         target_group_attributes: pairs(annotations, "target-group-attributes"),
+        allowed: IpNet::aggregate(&allowed),
     };
-    let ranges = SourceRanges::of(service, SourceRanges::lenient);
-    let sources = ranges.sources();
+    warnings.extend(keys::of_other_kind(annotations, basics.is_network));
     Parsed {
         spec: spec(annotations, &basics, &sources, settings),
         // A balancer's name is its address for life, so no spec asks for another.
         addresses: Vec::new(),
         watched_labels: basics.node_labels.keys().cloned().collect(),
-        warnings: ranges.left_out,
-        unenforced: None,
+        unenforced: unreadable_scheme(annotations),
+        warnings,
         sources,
         basics,
     }
+}
+
+fn is_internal(annotations: Annotations) -> bool {
+    !matches!(annotations.text("internal"), None | Some("false"))
+}
+
+/// Any other value of `scheme` may be a slip for `internal`.
+fn unreadable_scheme(annotations: Annotations) -> Option<Event> {
+    let is_clear = matches!(
+        annotations.text("scheme"),
+        None | Some("internal" | "internet-facing")
+    );
+    (!is_clear && !is_internal(annotations)).then(|| {
+        let refusal = annotations.invalid("scheme", "must be internal or internet-facing");
+        EventReason::DoubtfulAnnotation.because(refusal.message)
+    })
 }
 
 fn spec(
@@ -114,11 +187,11 @@ fn spec(
             return Err(why.into());
         }
     };
-    if sources.ranges().count() * service.ports.len() > RULE_LIMIT {
-        return Err(format!(
-            "its source ranges times its ports are over the limit of {RULE_LIMIT} rules"
-        )
-        .into());
+    let sources = sources.ipv4_ranges();
+    if sources.len().max(1) * service.ports.len() > RULE_LIMIT {
+        let why =
+            format!("its source ranges times its ports are over the limit of {RULE_LIMIT} rules");
+        return Err(why.into());
     }
     if service.client_ip_affinity {
         return Err("AWS load balancers do not support sessionAffinity: ClientIP".into());
@@ -139,19 +212,21 @@ fn spec(
         let classic = classic::parse(annotations, settings)?;
         (Kind::Classic(classic), classic::attributes(annotations)?)
     };
-    let scheme = match annotations.text("internal") {
-        None | Some("false") => Scheme::Public,
-        Some(_) => Scheme::Internal,
-    };
-    let is_doubtful = scheme == Scheme::Internal && annotations.flag("internal") == Ok(false);
+    let is_internal = is_internal(annotations);
+    let is_internal_by_scheme = !is_internal && annotations.text("scheme") == Some("internal");
+    let is_doubtful = is_internal && annotations.flag("internal") == Ok(false);
     let doubt = || annotations.invalid("internal", "means internal; only \"false\" does not");
     let ports = (service.ports.iter()).filter(|it| !is_network || it.node_port.is_some());
     Ok(Spec {
-        scheme,
+        scheme: match is_internal || is_internal_by_scheme {
+            true => Scheme::Internal,
+            false => Scheme::Public,
+        },
+        is_internal_by_scheme,
         doubtful_scheme: is_doubtful.then(|| doubt().message),
         protocol,
         ports: ports.map(|it| it.port).collect(),
-        sources: sources.ipv4_ranges(),
+        sources,
         subnets,
         tls_policy: annotations.text("ssl-negotiation-policy").map(Into::into),
         attributes,

@@ -14,6 +14,9 @@ const ADDRESS_LISTS: [(&str, &str); 2] = [
     ("private-ipv4-addresses", ".PrivateIPv4Address"),
 ];
 
+/// AWS allows no more, and a target group would be made for each before it said so.
+const LISTENER_LIMIT: usize = 50;
+
 pub(crate) struct Network {
     pub(crate) ports: Vec<NetworkPort>,
     /// Each list of addresses that is given, after its annotation's name and its field.
@@ -45,6 +48,11 @@ pub(super) fn parse(
         health_check(annotations, settings)?,
         &annotations.service.ports,
     );
+    if ports.iter().filter(|it| it.node_port.is_some()).count() > LISTENER_LIMIT {
+        return Err(
+            format!("spec.ports: a Network Load Balancer takes at most {LISTENER_LIMIT}").into(),
+        );
+    }
     let is_udp = ports.iter().any(|port| port.protocol == Protocol::Udp);
     if let Some(cause) = attribute_fault(&basics.target_group_attributes, is_udp) {
         return Err(annotations.invalid("target-group-attributes", cause));

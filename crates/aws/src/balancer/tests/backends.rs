@@ -89,10 +89,7 @@ async fn new_nodes_get_the_traffic_of_a_service_that_is_refused() {
                 ports: vec![port(80, 30001), udp],
                 ..served.clone()
             },
-            Service {
-                source_ranges: vec!["office".into()],
-                ..served.clone()
-            },
+            refused(service(1, &[kind])),
             narrowed(service(1, &[if kind == NLB { KINDS[0] } else { NLB }])),
         ] {
             let mut rig = AwsRig::start("").await;
@@ -203,4 +200,48 @@ async fn a_draining_node_is_neither_removed_nor_added() {
         let kept = places.filter(|(_, it)| matches!(it.membership, Membership::Keep(_)));
         assert_eq!(kept.count(), 2);
     }
+}
+
+#[tokio::test]
+async fn a_stale_node_takes_no_live_machine_out() {
+    for kind in KINDS {
+        let mut rig = AwsRig::start("").await;
+        let web = service(1, &[kind]);
+        rig.serve(&web).await;
+        rig.writes();
+        rig.edit_nodes(|nodes| {
+            let stale = BackendNode {
+                name: "stale".into(),
+                exclusion: Some(Exclusion::Labelled),
+                ..nodes[0].clone()
+            };
+            nodes.insert(0, stale.clone());
+            nodes.push(stale);
+        });
+        assert_eq!(rig.serve(&web).await.backends.len(), 3);
+        assert_eq!(rig.writes(), [""; 0]);
+    }
+}
+
+#[tokio::test]
+async fn a_new_target_group_takes_over_a_draining_node() {
+    let mut rig = AwsRig::start("").await;
+    rig.serve(&service(1, &[NLB])).await;
+    rig.edit_nodes(|nodes| nodes[0].exclusion = Some(Exclusion::Draining));
+    let retimed = service(1, &[NLB, ("healthcheck-interval", "20")]);
+    assert_eq!(rig.serve(&retimed).await.backends.len(), 3);
+}
+
+#[tokio::test]
+async fn one_node_with_two_tagged_groups_keeps_no_service_from_its_address() {
+    let mut rig = AwsRig::start("").await;
+    let (web, second) = (
+        service(1, &[]),
+        rig.cloud.add_security_group("second", Some("owned")),
+    );
+    (rig.cloud)
+        .edit_instance(&rig.machines[0].node_name, |it| it.groups.push(second))
+        .unwrap();
+    rig.serve(&web).await;
+    assert!(rig.warning(&web).contains("tag exactly one") && rig.admits(&web, INSIDER, 80));
 }

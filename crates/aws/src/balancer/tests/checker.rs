@@ -104,3 +104,56 @@ async fn a_shared_rule_is_not_revoked_while_another_service_needs_it() {
     rig.put_leaving(&first);
     assert_stopped(&mut rig, "web-2 still needs", all_leave).await;
 }
+
+#[tokio::test]
+async fn the_rule_for_a_welcome_client_is_not_revoked() {
+    let nobody = |provider: &AwsBalancers, intent: &mut Intent| {
+        for wanted in Arc::make_mut(&mut intent.services).values_mut() {
+            let shut = Service {
+                source_ranges: vec!["nobody".into()],
+                ..Service::clone(&wanted.service)
+            };
+            wanted.parsed = Arc::new(provider.parse(&shut));
+        }
+    };
+    for (config, kind) in SETUPS {
+        assert_stopped(
+            &mut served(config, kind).await,
+            "shut 192.0.2.0/24 out",
+            nobody,
+        )
+        .await;
+    }
+}
+
+#[tokio::test]
+async fn a_listener_is_not_switched_to_an_empty_target_group() {
+    let mut rig = served("", NLB).await;
+    rig.reject("RegisterTargets");
+    let retimed = narrowed(service(1, &[NLB, ("healthcheck-interval", "20")]));
+    rig.offer(&retimed).await.unwrap_err();
+    rig.cloud.server().clear_faults();
+    let no_nodes = |_: &AwsBalancers, intent: &mut Intent| intent.nodes = Arc::default();
+    assert_stopped(&mut rig, "lose its backend", no_nodes).await;
+    // One objection is to emptying the old group, and the other to the switch.
+    assert_eq!(rig.errors.len(), 2, "{:?}", rig.errors);
+}
+
+#[tokio::test]
+async fn a_group_that_defeats_the_ranges_is_not_attached() {
+    let mut rig = served("", CLASSIC).await;
+    let open = rig.group_for("open", "0.0.0.0/0");
+    rig.put(narrowed(service(1, &[("extra-security-groups", &open)])));
+    let reckless = |provider: &AwsBalancers, intent: &mut Intent| {
+        for wanted in Arc::make_mut(&mut intent.services).values_mut() {
+            let open = Service {
+                source_ranges: Vec::new(),
+                ..Service::clone(&wanted.service)
+            };
+            let mut parsed = provider.parse(&wanted.service);
+            parsed.basics = provider.parse(&open).basics;
+            wanted.parsed = Arc::new(parsed);
+        }
+    };
+    assert_stopped(&mut rig, "attaching security groups", reckless).await;
+}

@@ -1,5 +1,7 @@
 //! The Services that the end-to-end test `aws::oracle` gave upstream, and what upstream built.
 
+use kubemoor_model::services::Ingress;
+
 use super::*;
 
 /// A recording: a line for the config, then one for each Service and each resource.
@@ -20,8 +22,7 @@ impl Corpus {
     pub(super) async fn start(self) -> AwsRig {
         let config: String = field(&self.lines().next().unwrap(), "config");
         let rig = AwsRig::start(&config).await;
-        rig.cloud.set_allowed("DescribeTargetGroupAttributes", true);
-        rig.cloud.set_allowed("ModifyTargetGroupAttributes", true);
+        rig.allow_attributes();
         rig.cloud.add_security_group("tagged", Some("shared"));
         rig.cloud.add_security_group("plain", None);
         rig
@@ -56,7 +57,10 @@ fn recorded(line: &Value) -> Service {
         },
         ..port(field(it, "port"), field(it, "nodePort"))
     };
+    // Some of those with supplied groups would not be built anew, as nothing enforces their limits.
+    let is_inherited = line["annotations"].to_string().contains("-security-groups");
     Service {
+        ingress: Vec::from_iter(is_inherited.then(|| Ingress::Hostname("earlier".into()))),
         namespace: "default".into(),
         name: field(line, "service"),
         uid: field(line, "uid"),
@@ -86,11 +90,16 @@ fn the_manual_the_code_and_the_corpus_have_the_same_annotations() {
         r"(?m)^\| `([a-z][a-z0-9-]+)` \| (?:both|Classic|Network) \|",
         manual,
     );
+    let key = r#"aws-load-balancer-([a-z0-9-]+)""#;
+    let mut recorded = names(key, &[DEFAULT.0, SHARED.0].concat());
+    // Upstream does not read this one.
+    recorded.insert("scheme".into());
+    assert_eq!(documented, recorded);
     assert_eq!(
         documented,
         names(
-            r#"aws-load-balancer-([a-z0-9-]+)""#,
-            &[DEFAULT.0, SHARED.0].concat()
+            key,
+            &format!("{:?}", crate::balancer::spec::catalog().known)
         )
     );
     let code = [

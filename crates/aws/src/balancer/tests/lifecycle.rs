@@ -111,21 +111,9 @@ async fn a_classic_balancer_follows_its_subnets_groups_and_tags() {
 }
 
 #[tokio::test]
-async fn leftovers_are_named_and_a_wrong_account_proves_nothing_gone() {
+async fn a_wrong_account_proves_nothing_gone() {
     let mut rig = AwsRig::start("").await;
     rig.serve(&service(1, &[])).await;
-    rig.serve(&service(2, &[NLB])).await;
-    let provider = rig.balancers.provider.clone();
-    assert_eq!(provider.leftovers(&rig.intent).await, Ok(Vec::new()));
-    assert_eq!(
-        provider
-            .leftovers(&ServiceIntent::default())
-            .await
-            .unwrap()
-            .len(),
-        4
-    );
-
     rig.cloud.set_trouble(Trouble::WrongAccount);
     rig.intent.services = Arc::default();
     rig.put_leaving(&service(1, &[]));
@@ -155,20 +143,6 @@ async fn an_invalid_service_is_told_why_and_keeps_what_it_has() {
         (
             service(1, &[("access-log-enabled", "yes")]),
             "access-log-enabled",
-        ),
-        (
-            Service {
-                source_ranges: vec!["office".into()],
-                ..plain()
-            },
-            "office",
-        ),
-        (
-            Service {
-                source_ranges: vec!["2001:db8::/32".into()],
-                ..plain()
-            },
-            "IPv6",
         ),
         (
             Service {

@@ -4,12 +4,15 @@ mod backends;
 mod calls;
 mod checker;
 mod corpus;
+mod enforcement;
 mod faults;
+mod leftovers;
 mod lifecycle;
 mod oracle;
 mod sharing;
 mod snapshots;
 mod sources;
+mod tenants;
 
 use std::{
     collections::{BTreeMap, BTreeSet},
@@ -29,13 +32,16 @@ use kubemoor_rig::Rig;
 use kubemoor_sim::{
     AwsCloud, Balancing, CallKind, Cloud, Fault, Filtering, Machine, Neighbour, Serving,
 };
-use serde_json::Value;
+use serde_json::{Value, json};
 
 use super::spec::PREFIX;
 use crate::tests::{account, balancers, id};
 
 const NLB: (&str, &str) = ("type", "nlb");
+const CLASSIC: (&str, &str) = ("type", "");
+const MANAGED: &str = "NLBSecurityGroupMode=Managed";
 const CERTIFICATE: &str = "arn:aws:acm:eu-west-1:111122223333:certificate/shop";
+const NODES: &str = "sg-0a1b2c3d4e5f60789";
 const NODE_GROUP: &str = "group/sg-0a1b2c3d4e5f60789";
 
 const INSIDER: [u8; 4] = [192, 0, 2, 7];
@@ -90,6 +96,14 @@ fn refused(service: Service) -> Service {
         client_ip_affinity: true,
         ..service
     }
+}
+
+fn tcp_from(source: &str) -> Value {
+    json!(["tcp", "1", "65535", source, null])
+}
+
+fn all_from(group: &str) -> Value {
+    json!(["-1", null, null, group, null])
 }
 
 fn name(change: &Change) -> String {
@@ -218,6 +232,79 @@ impl AwsRig {
         for service in services {
             assert_eq!(self.report(service).status, ServiceStatus::Removed);
         }
+    }
+
+    /// Holds that the Service is refused with `word`, and that nothing is written.
+    async fn assert_refused(&mut self, service: &Service, word: &str) {
+        self.writes();
+        let status = self.offer(service).await.unwrap();
+        assert!(
+            matches!(&status, ServiceStatus::Refused(why) if why.message.contains(word)),
+            "{word}: {status:?}"
+        );
+        assert_eq!(self.writes(), [""; 0], "{word}");
+    }
+
+    /// Builds for a Service what an earlier controller would have, whatever it leaves open.
+    async fn inherit(&mut self, service: &Service) {
+        let ingress = vec![kubemoor_model::services::Ingress::Hostname(
+            "earlier".into(),
+        )];
+        self.serve(&Service {
+            ingress,
+            ..service.clone()
+        })
+        .await;
+        self.restart();
+        self.writes();
+    }
+
+    /// The messages of the Service's Events that have this reason.
+    fn said(&self, service: &Service, reason: EventReason) -> String {
+        let events = self
+            .report(service)
+            .events
+            .iter()
+            .filter(|it| it.reason == reason);
+        events.map(|it| it.message.as_str()).collect()
+    }
+
+    fn edit(&self, resource: &str, edit: impl FnOnce(&mut Value)) {
+        let mut state = self.state();
+        edit(state.get_mut(resource).unwrap());
+        self.cloud.set_balancer_resources(state);
+    }
+
+    /// Adds a rule as an operator would.
+    fn add_rule(&self, group: &str, rule: Value) {
+        self.edit(&format!("group/{group}"), |it| {
+            let rules = it["_rules"].as_array_mut().unwrap();
+            rules.push(rule);
+            rules.sort_by_key(Value::to_string);
+        });
+    }
+
+    /// An operator's group that admits `source`.
+    fn group_for(&self, name: &str, source: &str) -> String {
+        let group = self.cloud.add_security_group(name, None);
+        self.add_rule(&group, tcp_from(source));
+        group
+    }
+
+    /// The first security group of the Service's balancer.
+    fn own_group(&self, service: &Service) -> String {
+        let (state, name) = (self.state(), service.balancer_name());
+        let balancer = state.values().find(|it| it["LoadBalancerName"] == name);
+        balancer.unwrap()["SecurityGroups"][0]
+            .as_str()
+            .unwrap()
+            .to_owned()
+    }
+
+    fn allow_attributes(&self) {
+        self.cloud
+            .set_allowed("DescribeTargetGroupAttributes", true);
+        self.cloud.set_allowed("ModifyTargetGroupAttributes", true);
     }
 
     fn reject(&self, operation: &str) {

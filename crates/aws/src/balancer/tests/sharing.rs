@@ -61,12 +61,7 @@ async fn a_users_rule_for_a_group_outlives_the_annotations_that_attached_it() {
         ];
         rig.serve(&service(1, &both)).await;
 
-        let mut state = rig.state();
-        let rules = state.get_mut(NODE_GROUP).unwrap()["_rules"].as_array_mut();
-        let rules = rules.unwrap();
-        let ours = (rules.iter().map(Value::to_string)).find(|rule| rule.contains(&old));
-        rules.push(serde_json::from_str(&ours.unwrap().replace(&old, &extra)).unwrap());
-        rig.cloud.set_balancer_resources(state);
+        rig.add_rule(NODES, all_from(&extra));
 
         let replaced = service(1, &[("security-groups", &new)]);
         if is_deleted {
@@ -75,6 +70,7 @@ async fn a_users_rule_for_a_group_outlives_the_annotations_that_attached_it() {
             rig.serve(&replaced).await;
         }
         assert!(rig.node_rules().contains(&extra), "{}", rig.node_rules());
+        assert!(!rig.node_rules().contains(&old));
         assert_eq!(rig.node_rules().contains(&new), !is_deleted);
     }
 }
@@ -178,4 +174,83 @@ async fn an_inherited_health_rule_goes_even_if_a_restart_hides_who_used_it() {
     rig.restart();
     rig.serve(&probing(2, "9090")).await;
     assert!(!rig.node_rules().contains("8080"));
+}
+
+#[tokio::test]
+async fn naming_the_workers_group_revokes_no_rule_of_the_control_plane() {
+    let mut rig = AwsRig::start("").await;
+    let control_plane = rig.cloud.add_security_group("control-plane", Some("owned"));
+    rig.add_rule(&control_plane, all_from(NODES));
+    rig.add_rule(NODES, all_from(&control_plane));
+    let before = rig.state();
+    for group in [NODES, &control_plane] {
+        let web = service(1, &[("security-groups", group)]);
+        rig.serve(&web).await;
+        let key = format!("group/{control_plane}");
+        assert_eq!(rig.state()[&key], before[&key]);
+        rig.remove(&[web]).await;
+        assert_eq!(rig.state(), before);
+    }
+}
+
+#[tokio::test]
+async fn our_rule_goes_after_a_reordering_and_from_a_group_without_a_tag() {
+    for kind in [CLASSIC, NLB] {
+        let mut rig = AwsRig::start(MANAGED).await;
+        rig.edit(NODE_GROUP, |it| it["_tags"] = json!({}));
+        let [a, b] = ["a", "b"].map(|name| rig.group_for(name, "0.0.0.0/0"));
+        let before = rig.state();
+        for order in [format!("{a},{b}"), format!("{b},{a}"), b.clone()] {
+            let web = service(1, &[kind, ("security-groups", &order)]);
+            rig.serve(&web).await;
+            assert!(rig.admits(&web, INSIDER, 80));
+            assert_eq!(
+                rig.node_rules().matches("sg-").count(),
+                usize::from(kind == CLASSIC)
+            );
+        }
+        rig.restart();
+        rig.remove(&[service(1, &[])]).await;
+        assert_eq!(rig.state(), before);
+    }
+}
+
+#[tokio::test]
+async fn a_rule_that_the_first_release_marked_goes_with_its_last_user() {
+    let mut rig = AwsRig::start("").await;
+    let group = rig.cloud.add_security_group("supplied", None);
+    let before = rig.state();
+    rig.add_rule(NODES, all_from(&group));
+    rig.add_rule(
+        NODES,
+        json!(["icmp", "3", "4", group, "kubemoor.io/rule/elb/changing"]),
+    );
+    let (rules, web) = (rig.node_rules(), service(1, &[("security-groups", &group)]));
+    rig.serve(&web).await;
+    assert_eq!(rig.node_rules(), rules);
+    rig.remove(&[web]).await;
+    assert_eq!(rig.state(), before);
+}
+
+#[tokio::test]
+async fn an_unused_target_group_with_the_old_name_is_known_by_its_port_and_targets() {
+    let mut rig = AwsRig::start("").await;
+    let (before, web) = (rig.state(), service(1, &[NLB]));
+    rig.serve(&web).await;
+    let mut state = rig.state();
+    let (_, group) = state
+        .iter()
+        .find(|(key, _)| key.starts_with("target-group/"))
+        .unwrap();
+    let old = group
+        .to_string()
+        .replace(group["TargetGroupName"].as_str().unwrap(), "k8s-tg-old");
+    state.insert(
+        "target-group/k8s-tg-old".into(),
+        serde_json::from_str(&old).unwrap(),
+    );
+    rig.cloud.set_balancer_resources(state);
+    rig.restart();
+    rig.remove(&[web]).await;
+    assert_eq!(rig.state(), before);
 }

@@ -62,29 +62,6 @@ async fn a_node_port_is_not_served_while_its_last_holder_keeps_it_open() {
 }
 
 #[tokio::test]
-async fn ranges_that_cannot_be_enforced_earn_a_warning() {
-    let mut rig = AwsRig::start("").await;
-    rig.cloud.set_allowed("DescribeTargetGroupAttributes", true);
-    rig.cloud.set_allowed("ModifyTargetGroupAttributes", true);
-    let group = rig.cloud.add_security_group("supplied", None);
-    let hidden = (
-        "target-group-attributes",
-        "preserve_client_ip.enabled=false",
-    );
-    for (service, warnings) in [
-        (service(1, &[("security-groups", &group)]), 1),
-        (service(2, &[NLB, hidden]), 1),
-        (service(3, &[NLB]), 0),
-    ] {
-        let service = narrowed(service);
-        rig.serve(&service).await;
-        let events = rig.report(&service).events.iter();
-        let ignored = events.filter(|it| it.reason == EventReason::SourceRangesIgnored);
-        assert_eq!(ignored.count(), warnings);
-    }
-}
-
-#[tokio::test]
 async fn a_refused_service_still_follows_its_sources() {
     for (config, kind) in [
         ("", ("type", "")),
@@ -116,7 +93,7 @@ async fn the_report_has_the_sources_that_get_through_and_not_those_of_the_spec()
     let mut rig = AwsRig::start("").await;
     let group = rig.cloud.add_security_group("supplied", None);
     let supplied = narrowed(service(1, &[("security-groups", &group)]));
-    rig.serve(&supplied).await;
+    rig.inherit(&supplied).await;
     assert_eq!(rig.reported_sources(&supplied), "nobody");
     assert!(!rig.admits(&supplied, INSIDER, 80));
 
@@ -150,5 +127,150 @@ async fn the_report_has_the_sources_that_get_through_and_not_those_of_the_spec()
             panic!("{range}")
         };
         assert!(rig.admits(&network, range.addr().octets(), 80), "{range}");
+    }
+}
+
+const FILTERS: [(&str, (&str, &str)); 3] = [("", CLASSIC), ("", NLB), (MANAGED, NLB)];
+
+fn limited(service: &Service, ranges: &[&str]) -> Service {
+    let source_ranges = ranges.iter().map(|it| it.to_string()).collect();
+    Service {
+        source_ranges,
+        ..service.clone()
+    }
+}
+
+impl AwsRig {
+    /// Whether the insider and the outsider get to port 80.
+    fn admitted(&self, service: &Service) -> [bool; 2] {
+        [INSIDER, OUTSIDER].map(|source| self.admits(service, source, 80))
+    }
+}
+
+#[tokio::test]
+async fn a_range_that_cannot_be_used_is_left_out_and_opens_nothing() {
+    for (config, kind) in FILTERS {
+        let mut rig = AwsRig::start(config).await;
+        let web = service(1, &[kind]);
+        for (ranges, admitted, word) in [
+            (&["192.0.2.0/24", "office"][..], [true, false], "office"),
+            (&["192.0.2.0/24", "198.51.100.7/24"], [true, true], ""),
+            (&["office"], [false, false], "office"),
+            (&["2001:db8::/32"], [false, false], "IPv6"),
+        ] {
+            rig.serve(&web).await;
+            rig.serve(&limited(&web, ranges)).await;
+            assert_eq!(rig.admitted(&web), admitted, "{ranges:?}");
+            let said = rig.said(&web, EventReason::InvalidSourceRanges);
+            assert!(
+                said.contains(word) && said.is_empty() == word.is_empty(),
+                "{said}"
+            );
+        }
+    }
+}
+
+#[tokio::test]
+async fn a_refused_service_is_never_opened_wider() {
+    for (config, kind) in FILTERS {
+        let mut rig = AwsRig::start(config).await;
+        rig.serve(&narrowed(service(1, &[kind]))).await;
+        let web = refused(service(1, &[kind]));
+        for ranges in [
+            &[][..],
+            &["0.0.0.0/0"],
+            &["192.0.2.0/24", "198.51.100.0/24"],
+        ] {
+            rig.assert_refused(&limited(&web, ranges), "sessionAffinity")
+                .await;
+        }
+        rig.offer(&limited(&web, &["192.0.2.0/28", "198.51.100.0/24"]))
+            .await
+            .unwrap();
+        assert_eq!(rig.admitted(&web), [true, false]);
+        assert!(!rig.admits(&web, [192, 0, 2, 99], 80));
+    }
+}
+
+#[tokio::test]
+async fn more_ranges_than_fit_still_narrow() {
+    let many = (0..2000).map(|n| format!("100.{}.{}.0/24", n / 100, n % 100 * 2));
+    let many = Vec::from_iter(many);
+    for (config, kind) in FILTERS {
+        let mut rig = AwsRig::start(config).await;
+        rig.cloud.set_rule_limit(60);
+        let web = service(1, &[kind]);
+        rig.serve(&web).await;
+        let huge = Service {
+            source_ranges: many.clone(),
+            ..web.clone()
+        };
+        rig.put(huge.clone());
+        rig.settle().await.unwrap_err();
+        assert_eq!(rig.admitted(&web), [false, false]);
+        rig.offer(&huge).await.unwrap();
+        assert!(rig.admits(&web, [100, 0, 0, 1], 80));
+        rig.assert_refused(&huge, "limit of 1000 rules").await;
+    }
+}
+
+#[tokio::test]
+async fn a_group_that_another_service_has_filled_keeps_no_service_open() {
+    let mut rig = AwsRig::start("").await;
+    let web = service(1, &[NLB]);
+    rig.serve(&web).await;
+    rig.serve(&service(2, &[NLB])).await;
+    rig.cloud
+        .set_rule_limit(rig.state()[NODE_GROUP]["_rules"].as_array().unwrap().len());
+    let error = rig.offer(&narrowed(web.clone())).await.unwrap_err();
+    assert_eq!(error.code, "RulesPerSecurityGroupLimitExceeded");
+    assert_eq!(rig.admitted(&web), [true, false]);
+}
+
+#[tokio::test]
+async fn a_narrowing_that_fails_holds_back_only_new_ports() {
+    for kind in [CLASSIC, NLB] {
+        let mut rig = AwsRig::start("").await;
+        rig.serve(&service(1, &[kind])).await;
+        rig.reject("RevokeSecurityGroupIngress");
+        let edit = narrowed(Service {
+            ports: vec![port(80, 30001), port(81, 30081)],
+            ..service(1, &[kind, ("cross-zone-load-balancing-enabled", "true")])
+        });
+        rig.writes();
+        for _ in 0..4 {
+            rig.offer(&edit).await.unwrap_err();
+        }
+        assert!(
+            rig.writes()
+                .contains(&"ModifyLoadBalancerAttributes".to_owned())
+        );
+        assert_eq!(
+            rig.cloud.serving(&rig.host(&edit)).unwrap().ports,
+            [80].into()
+        );
+    }
+}
+
+#[tokio::test]
+async fn an_open_group_is_given_up_whatever_else_is_wrong() {
+    for key in ["security-groups", "extra-security-groups"] {
+        let bad_attribute = narrowed(service(1, &[("connection-idle-timeout", "99")]));
+        for edit in [refused(narrowed(service(1, &[]))), bad_attribute] {
+            let mut rig = AwsRig::start("").await;
+            let open = rig.group_for("open", "0.0.0.0/0");
+            rig.serve(&service(1, &[(key, &open)])).await;
+            rig.reject("ModifyLoadBalancerAttributes");
+            rig.put(edit.clone());
+            for _ in 0..3 {
+                rig.settle().await.ok();
+            }
+            assert_eq!(
+                rig.admitted(&edit),
+                [true, false],
+                "{key}: {:?}",
+                rig.errors
+            );
+        }
     }
 }

@@ -1,123 +1,67 @@
 //! The Nodes admit all traffic from one of a Classic Load Balancer's security groups.
 //!
-//! That rule has no description, so for a supplied group only the balancer shows that it is ours.
-//! While the balancer does not, a second rule stands beside it as a mark, and the two go together.
+//! A rule for the balancer's own group is known by that group. One for a supplied group is ours
+//! only if it has our mark: upstream's has no description, and so looks like an operator's.
 
-use std::collections::BTreeSet;
-
-use super::editable;
+use super::{editable, may_sweep};
 use crate::{
     api::{Rule, SecurityGroup},
     balancer::{
-        Basics, Settings,
-        names::CHANGING_RULE,
-        plan::{Draft, PlanInput, Selection, Stage, access, list_change},
+        names::{self, CHANGING_RULE, SUPPLIED_RULE},
+        plan::{Draft, PlanInput, Selection, Stage, supplied},
     },
 };
 
 const REASON: &str = "the load balancer must reach the Nodes";
 
-fn rule_for(source: &str) -> Rule {
-    Rule {
-        protocol: Rule::ANY_PROTOCOL.to_owned(),
-        source: source.to_owned(),
-        ..Rule::default()
-    }
-}
-
-/// The mark admits nothing that the rule beside it does not.
-fn mark_for(source: &str) -> Rule {
-    access::mtu_rule(source, CHANGING_RULE)
-}
-
 /// Whether `id` is the group that was, or is about to be, made for the Service.
 fn is_own(input: PlanInput, id: &str) -> bool {
-    !id.starts_with("sg-") || input.seen.is_own_group(id)
+    id == names::classic_group(input.service) || input.seen.is_own_group(id)
 }
 
-/// A rule with a description, or by which a group admits itself, is the user's.
-fn admits(group: &SecurityGroup, id: &str) -> bool {
-    group.id != id && group.rules.contains(&rule_for(id))
+fn rule_for(input: PlanInput, source: &str) -> Rule {
+    let mark = (!is_own(input, source)).then(|| format!("{SUPPLIED_RULE}{}", input.name));
+    Rule {
+        description: mark.unwrap_or_default(),
+        ..Rule::all_traffic(source)
+    }
 }
 
 fn has_rule(input: PlanInput, id: &str) -> bool {
-    input.vpc.groups.iter().any(|group| admits(group, id))
+    let mut groups = input.vpc.groups.iter();
+    groups.any(|group| group.id != id && group.admits_all_from(id))
 }
 
-fn attached<'a>(input: PlanInput<'a>) -> &'a [String] {
-    input.seen.classic().map_or(&[], |it| &it.security_groups)
-}
-
-/// The groups that stand in for the balancer's own.
-pub(crate) fn supplied_groups<'a>(settings: &'a Settings, basics: &'a Basics) -> &'a [String] {
-    match basics.groups.is_empty() {
-        true => settings.common_group.as_slice(),
-        false => &basics.groups,
-    }
-}
-
-/// The group that the Nodes admit: the first that is tagged for the cluster, or else the first.
-/// Upstream's pick between those two varies, so one that is admitted already is kept.
+/// The group that the Nodes admit: the balancer's own, the first that is tagged for the cluster, or
+/// else the first. Upstream's pick among supplied groups varies, so one that is admitted is kept.
 fn admitted<'a>(input: PlanInput, groups: &'a [String]) -> Option<&'a String> {
-    let first = groups.first()?;
-    let tagged = (groups.iter()).find(|id| is_own(input, id) || input.vpc.is_tagged(id));
-    let chosen = tagged.filter(|id| has_rule(input, id) || !has_rule(input, first));
-    chosen.or(Some(first))
+    let tagged = groups.iter().find(|id| input.vpc.is_tagged(id));
+    let preferred = tagged.into_iter().chain(groups.first());
+    let attached = groups.iter().filter(|id| input.attached().contains(id));
+    (groups.iter().find(|id| is_own(input, id)))
+        .or_else(|| {
+            preferred
+                .clone()
+                .chain(attached)
+                .find(|id| has_rule(input, id))
+        })
+        .or(preferred.clone().next())
 }
 
-/// The supplied groups that the Nodes may admit for the balancer as it is, whatever is asked now.
-fn once_admitted(input: PlanInput) -> Vec<String> {
-    let (attached, extras) = (attached(input), &input.basics.extra_groups[..]);
-    if attached.iter().any(|id| is_own(input, id)) {
-        return Vec::new();
-    }
-    let asked = [supplied_groups(input.settings, input.basics), extras].concat();
-    let is_as_asked = list_change("", attached, &asked).is_none();
-    match admitted(input, &asked) {
-        Some(id) if attached.contains(id) && (is_as_asked || has_rule(input, id)) => {
-            vec![id.clone()]
-        }
-        _ => {
-            let former = attached.iter().filter(|id| !extras.contains(id));
-            // Only one rule was made for this balancer, and nothing shows which of several.
-            match former.clone().filter(|id| has_rule(input, id)).count() {
-                0 | 1 => former.cloned().collect(),
-                _ => Vec::new(),
-            }
-        }
-    }
+/// Whether another Service asks for a Classic balancer with this group.
+pub(crate) fn is_named_by_classic(input: PlanInput, id: &String) -> bool {
+    let mut coming = input.other_specs().map(|(it, _)| &it.parsed.basics);
+    coming.any(|it| {
+        let is_supplied = supplied::groups(input.settings, it, false).contains(id);
+        !it.is_network && (is_supplied || it.extra_groups.contains(id))
+    })
 }
 
-/// The groups whose rules may have to go: the Service's own, those `admitted`, and any marked.
-fn candidates(input: PlanInput, admitted: &[String]) -> BTreeSet<String> {
-    let tagged = editable(input).filter(|group| input.vpc.cluster.marks(&group.tags));
-    let rules = tagged.flat_map(|group| &group.rules);
-    let marks = rules.filter(|it| it.description == CHANGING_RULE && it.source.starts_with("sg-"));
-    (marks.map(|rule| rule.source.clone()))
-        .chain(input.seen.own_groups().map(|group| group.id.clone()))
-        .chain(admitted.iter().cloned())
-        .collect()
-}
-
-/// Whether another Classic balancer, present or coming, has this group.
+/// Whether another Classic balancer has this group, or is about to.
 fn has_other_user(input: PlanInput, id: &String) -> bool {
     let present = (input.vpc.classic.iter()).filter(|it| it.security_groups.contains(id));
-    let mut coming = input.other_specs().map(|(it, _)| &it.parsed.basics);
     input.any_stays(present.map(|it| it.load_balancer_name.as_str()))
-        || coming.any(|it| {
-            let is_supplied = supplied_groups(input.settings, it).contains(id);
-            !it.is_network && (is_supplied || it.extra_groups.contains(id))
-        })
-}
-
-/// Whether another Service's balancer has just this group, and so will show whose its rule is.
-fn has_sole_user(input: PlanInput, id: &String) -> bool {
-    let only = std::slice::from_ref(id);
-    input.other_specs().any(|(other, _)| {
-        let balancer = input.vpc.classic_named(&other.service.balancer_name());
-        supplied_groups(input.settings, &other.parsed.basics) == only
-            && balancer.is_some_and(|it| *it.security_groups == *only)
-    })
+        || !is_own(input, id) && is_named_by_classic(input, id)
 }
 
 /// Lets the balancer as it is reach the Nodes' groups that admit neither it nor the `coming` group.
@@ -127,17 +71,17 @@ pub(crate) fn follow_classic(
     selection: &Selection,
     draft: &mut Draft,
 ) {
-    let (attached, old) = (attached(input), once_admitted(input));
-    let own = attached.iter().filter(|id| is_own(input, id));
-    let mut known = own.chain(&old).chain(attached);
-    let first = known.clone().next();
-    let Some(source) = known.find(|id| has_rule(input, id)).or(first) else {
+    let attached = input.attached();
+    let Some(source) = admitted(input, attached) else {
         return;
     };
     for group in editable(input).filter(|it| selection.groups.contains(&*it.id)) {
-        let is_admitted = |id: &String| access::has_rule_like(&group.rules, &rule_for(id));
-        if !attached.iter().chain(coming).any(is_admitted) {
-            draft.authorize(Stage::Wire, true, group, &[rule_for(source)], REASON);
+        if !attached
+            .iter()
+            .chain(coming)
+            .any(|id| group.admits_all_from(id))
+        {
+            draft.authorize(Stage::Wire, true, group, &[rule_for(input, source)], REASON);
         }
     }
 }
@@ -151,69 +95,58 @@ pub(crate) fn admit_classic(
     let Some(source) = admitted(input, groups) else {
         return;
     };
-    let (old, is_attached) = (once_admitted(input), attached(input).contains(source));
+    let is_attached = input.attached().contains(source);
     if !is_attached {
         follow_classic(input, Some(source), selection, draft);
     }
-    let is_shown = attached(input).is_empty() || old.contains(source) || is_own(input, source);
-    for group in editable(input) {
-        let is_backend = selection.groups.contains(group.id.as_str());
-        let mut wanted = Vec::from_iter(is_backend.then(|| rule_for(source)));
-        if input.vpc.cluster.marks(&group.tags) {
-            let is_new =
-                is_backend && !is_shown && !access::has_rule_like(&group.rules, &rule_for(source));
-            let retiring = old.iter().filter(|id| *id != source && admits(group, id));
-            let marked = retiring.chain(is_new.then_some(source));
-            wanted.extend(marked.map(|id| mark_for(id)));
-            // The mark goes again once the balancer has the group, and a preview should say so.
-            if is_new && !group.rules.contains(&mark_for(source)) && !has_other_user(input, source)
-            {
-                draft.revoke(Stage::Trim, group, &[mark_for(source)]);
-            }
-        }
-        draft.authorize(Stage::Wire, is_attached, group, &wanted, REASON);
+    for group in editable(input).filter(|it| selection.groups.contains(&*it.id)) {
+        draft.authorize(
+            Stage::Wire,
+            is_attached,
+            group,
+            &[rule_for(input, source)],
+            REASON,
+        );
     }
-    let mut sources = candidates(input, &old);
-    sources.retain(|id| !groups.contains(id));
-    sources.insert(source.clone());
-    revoke(input, &sources, draft, |group, id| {
-        id == source
-            && (selection.groups.contains(group)
-                || selection.spared_groups.contains(group)
-                || !input.vpc.is_tagged(group))
+    revoke(input, draft, |group, id| {
+        groups.contains(id)
+            && (selection.groups.contains(&*group.id)
+                || selection.spared_groups.contains(&*group.id)
+                || is_own(input, id) && !input.vpc.cluster.marks(&group.tags))
     });
 }
 
 pub(crate) fn withdraw_classic(input: PlanInput, draft: &mut Draft) {
-    let old = once_admitted(input);
-    let needs_mark = |id: &&String| has_other_user(input, id) && !has_sole_user(input, id);
-    let unclaimed: Vec<_> = old.iter().filter(needs_mark).collect();
-    for group in editable(input).filter(|group| input.vpc.cluster.marks(&group.tags)) {
-        let staying = unclaimed.iter().filter(|id| admits(group, id));
-        let marks: Vec<_> = staying.map(|id| mark_for(id)).collect();
-        let why = "a rule stays for other load balancers, and must go with the last";
-        draft.authorize(Stage::Wire, false, group, &marks, why);
-    }
-    revoke(input, &candidates(input, &old), draft, |_, _| false);
+    revoke(input, draft, |_, _| false);
 }
 
-/// Takes the rules for `sources` and their marks out of every group, but where another balancer
-/// needs them. Where the rule `stays`, only the mark goes.
-fn revoke(
-    input: PlanInput,
-    sources: &BTreeSet<String>,
-    draft: &mut Draft,
-    stays: impl Fn(&str, &String) -> bool,
-) {
-    for id in sources {
-        let (mark, is_own) = (mark_for(id), is_own(input, id));
-        for group in editable(input).filter(|it| is_own || input.vpc.cluster.marks(&it.tags)) {
-            let rule = (admits(group, id) && !stays(&group.id, id)).then(|| rule_for(id));
-            let mark = group.rules.contains(&mark).then(|| mark.clone());
-            let unwanted = Vec::from_iter(rule.into_iter().chain(mark));
-            if !unwanted.is_empty() && !has_other_user(input, id) {
-                draft.revoke(Stage::Trim, group, &unwanted);
+/// Whether `rule` was provably made for this Service, or was left for whoever finds it unused.
+fn is_ours(input: PlanInput, group: &SecurityGroup, rule: &Rule) -> bool {
+    let is_plain = *rule == Rule::all_traffic(&rule.source) && rule.source != group.id;
+    if is_plain && input.seen.is_own_group(&rule.source) {
+        return true;
+    }
+    let is_mark = |it: &Rule| it.description == CHANGING_RULE && it.source == rule.source;
+    input.vpc.classic_denied.is_none()
+        && match rule.description.strip_prefix(SUPPLIED_RULE) {
+            Some(owner) if names::balancers(input.intent, |_| true).contains(owner) => true,
+            Some(owner) => input.vpc.classic_named(owner).is_none() && may_sweep(input, group),
+            None => {
+                (is_mark(rule) || is_plain && group.rules.iter().any(is_mark))
+                    && may_sweep(input, group)
             }
         }
+}
+
+/// Takes our rules out of every group, but where one `stays` or another balancer needs it.
+fn revoke(input: PlanInput, draft: &mut Draft, stays: impl Fn(&SecurityGroup, &String) -> bool) {
+    for group in editable(input) {
+        let unwanted = group.rules.iter().filter(|rule| {
+            rule.source.starts_with("sg-")
+                && !stays(group, &rule.source)
+                && is_ours(input, group, rule)
+                && !has_other_user(input, &rule.source)
+        });
+        draft.revoke(Stage::Trim, group, &Vec::from_iter(unwanted.cloned()));
     }
 }

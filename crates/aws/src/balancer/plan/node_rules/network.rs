@@ -2,7 +2,7 @@
 
 use std::collections::{BTreeSet, HashSet};
 
-use super::editable;
+use super::{editable, may_sweep};
 use crate::{
     api::{Rule, SecurityGroup},
     balancer::{
@@ -10,7 +10,7 @@ use crate::{
         observe::Balancer,
         plan::{
             Draft, PlanInput, Selection, Stage,
-            access::{exceeds, has_rule_like, mtu_rule, port_rule},
+            access::{covers, exceeds, has_rule_like, mtu_rule, port_rule},
         },
         spec::{ANYWHERE, Kind, Network, Spec},
     },
@@ -85,47 +85,53 @@ pub(crate) fn admit_network(
     }
 }
 
+/// The sources that the balancer's rules on the Nodes admit.
+pub(crate) fn present_clients<'a>(input: PlanInput<'a>) -> BTreeSet<&'a str> {
+    let rules = editable(input).flat_map(|group| &group.rules);
+    let own = rules.filter(|rule| client_rule_owner(rule) == Some(input.name));
+    own.map(|rule| rule.source.as_str()).collect()
+}
+
+/// Whether the balancer has its rules on the Nodes, and they admit less than `sources`.
+pub(crate) fn would_widen(input: PlanInput, sources: &Ranges) -> bool {
+    let rules = || editable(input).flat_map(|group| &group.rules);
+    let is_admitted = |source: &String| {
+        let opens = |rule: &Rule| {
+            input
+                .basics
+                .node_ports
+                .iter()
+                .any(|port| rule.is_for_port(*port))
+        };
+        let mut clients = rules().filter(|it| match client_rule_owner(it) {
+            Some(owner) => owner == input.name,
+            None => opens(it),
+        });
+        clients.any(|it| covers(&it.source, source))
+    };
+    rules().any(|it| it.description.ends_with(input.name)) && !sources.iter().all(is_admitted)
+}
+
 /// Opens the Nodes to what the present listeners send, and revokes only what exceeds `sources`.
-/// Without `sources`, a new group of Nodes gets the rules that the others have.
 pub(crate) fn follow_network(
     input: PlanInput,
     balancer: &Balancer,
-    sources: Option<&Ranges>,
+    sources: &Ranges,
     selection: &Selection,
     draft: &mut Draft,
 ) {
     let mut listeners = input.seen.listeners();
-    // A node port that has passed to another Service must not be opened to this one's clients.
-    let is_taken = |port| (input.others()).any(|it| it.parsed.basics.node_ports.contains(&port));
-    listeners.retain(|it| it.target_group.is_some() && !is_taken(it.node_port));
-    let ports: BTreeSet<_> = listeners
-        .iter()
-        .map(|it| (it.protocol, it.node_port))
-        .collect();
-    let clients = match sources {
-        Some(sources) => client_rules(input, &ports, sources),
-        None => (editable(input).flat_map(|group| &group.rules))
-            .filter(|rule| client_rule_owner(rule) == Some(input.name))
-            .filter(|rule| ports.iter().any(|(_, port)| rule.is_for_port(*port)))
-            .cloned()
-            .collect(),
-    };
+    listeners.retain(|it| it.target_group.is_some() && !input.has_lost(it.node_port));
+    let ports = listeners.iter().map(|it| (it.protocol, it.node_port));
+    let clients = client_rules(input, &ports.collect(), sources);
     let probed = listeners
         .iter()
         .filter_map(|it| it.target_group?.probed_port());
     let subnets = input.vpc.ranges_of(&balancer.subnets);
     let needs = Needs::new(input, clients, &probed.collect(), &subnets);
-    let anyone = Ranges::from([ANYWHERE.to_owned()]);
     for group in editable(input) {
         let is_backend = selection.groups.contains(&*group.id);
-        admit(
-            input,
-            group,
-            is_backend,
-            &needs,
-            sources.unwrap_or(&anyone),
-            draft,
-        );
+        admit(input, group, is_backend, &needs, sources, draft);
     }
 }
 
@@ -168,7 +174,13 @@ fn admit(
     draft: &mut Draft,
 ) -> Vec<Rule> {
     let (clients, probes) = unwanted(input, group, needs);
-    let (wide, rest): (Vec<_>, _) = clients.into_iter().partition(|it| exceeds(it, sources));
+    let is_lost = |rule: &Rule| {
+        let port = rule.ports.and_then(|(first, _)| first.try_into().ok());
+        rule.description != MTU_RULE && port.is_some_and(|port| input.has_lost(port))
+    };
+    let (wide, rest): (Vec<_>, _) = clients
+        .into_iter()
+        .partition(|it| exceeds(it, sources) || is_lost(it));
     let needed_probes = needs.probes.iter().filter(|_| !needs.probes_covered);
     let wanted = needs.clients.iter().chain(needed_probes);
     let wanted = Vec::from_iter(wanted.filter(|_| is_backend).cloned());
@@ -200,7 +212,7 @@ fn admit(
 /// The rules that must go: those for clients, and those for health checks.
 fn unwanted(input: PlanInput, group: &SecurityGroup, needs: &Needs) -> (Vec<Rule>, Vec<Rule>) {
     let (mut clients, mut probes) = (Vec::new(), Vec::new());
-    let (is_tagged, gone) = (input.vpc.cluster.marks(&group.tags), gone(input, group));
+    let (may_sweep, gone) = (may_sweep(input, group), gone(input, group));
     let was_probed = |rule: &Rule| {
         let mut groups = input.seen.target_groups.iter();
         groups.any(|it| it.probed_port().is_some_and(|port| rule.is_for_port(port)))
@@ -214,14 +226,14 @@ fn unwanted(input: PlanInput, group: &SecurityGroup, needs: &Needs) -> (Vec<Rule
                 // Upstream leaves old ones where the clients' rules admit health checks, and
                 // taking over must cost no write.
                 true => !needs.probes_covered || was_probed(rule),
-                false => gone.contains(owner) && (is_tagged || was_probed(rule)),
+                false => gone.contains(owner) && (may_sweep || was_probed(rule)),
             };
             probes.extend(
                 (may_go && !is_probe && !has_other_prober(input, rule)).then(|| rule.clone()),
             );
         }
     }
-    if !clients.is_empty() || !probes.is_empty() || input.wanted.leaving && is_tagged {
+    if !clients.is_empty() || !probes.is_empty() || input.wanted.leaving && may_sweep {
         for rule in group.rules.iter().filter(|it| it.description == MTU_RULE) {
             let is_needed = needs.clients.iter().any(|it| it.source == rule.source);
             if !is_needed && !has_other_clients(input, group, &rule.source) {
