@@ -8,14 +8,14 @@ use std::{
 
 use kubemoor_model::{
     CloudError, ErrorClass,
-    services::{BackendNode, Exclusion},
+    services::{BackendNode, Exclusion, Scheme},
 };
 use serde_json::Value;
 use tokio::time::Instant;
 
 use super::{
-    observe::Machine,
-    resource::{ResourceId, SecurityRule},
+    observe::{Machine, Report, Verdicts},
+    resource::{Json, ResourceId, SecurityRule},
     write::{Kind, Write},
 };
 use crate::arm::Expected;
@@ -25,8 +25,57 @@ const DEPARTED_LIMIT: usize = 1000;
 /// The IPs that a listing must show, each with an ETag that it must not show.
 pub(super) type ExpectedIps = BTreeMap<ResourceId, Option<String>>;
 
+/// What was written last, where writes exclude each other and so must take turns.
+#[derive(Clone, Default)]
+pub(super) struct Turns {
+    /// A public IP was updated since the public balancer was last written.
+    pub(super) updated_an_ip: bool,
+    /// How often a pool was written since a balancer last was.
+    pub(super) pool_writes: usize,
+    /// The last write of the security group had a new rule with a service tag.
+    pub(super) tried_a_tag: bool,
+    /// The new rules of that write, if Azure rejected it.
+    pub(super) rejected_rules: BTreeSet<String>,
+}
+
+impl Turns {
+    pub(super) fn note(&mut self, write: &Write, is_rejected: bool) {
+        match write.kind {
+            Kind::PublicIp => {
+                self.updated_an_ip |= write.body.is_some() && write.expected != Expected::Absent
+            }
+            Kind::Balancer(scheme) => {
+                self.updated_an_ip &= scheme != Scheme::Public;
+                self.pool_writes = 0;
+            }
+            Kind::Pool => self.pool_writes += 1,
+            Kind::SecurityGroup => {
+                let mut new = SecurityRule::all(write.body.as_ref());
+                new.retain(|rule| rule.document.id().is_empty());
+                self.tried_a_tag = new.iter().any(|rule| rule.service_tag().is_some());
+                self.rejected_rules = new
+                    .iter()
+                    .filter(|_| is_rejected)
+                    .map(|it| it.name.into())
+                    .collect();
+            }
+            Kind::Member(_) => {}
+        }
+    }
+}
+
 #[derive(Default)]
 pub(super) struct Cache {
+    pub(super) turns: Turns,
+    /// The IPs and the security rules for Nodes that were once proven ours.
+    pub(super) own_ips: BTreeSet<ResourceId>,
+    pub(super) node_rules: BTreeSet<String>,
+    /// The last verdicts on additional IPs, by their Service's balancer name.
+    pub(super) additional: BTreeMap<String, Verdicts>,
+    /// The balancer name that each public address of the subscription served when it was listed.
+    pub(super) served_elsewhere: BTreeMap<String, String>,
+    /// Whether each address that a Node reports is its machine's, and when that was read.
+    pub(super) node_reports: BTreeMap<Report, (bool, Instant)>,
     pub(super) expected_ips: ExpectedIps,
     /// The IPs outside the cluster's group, by their Service's balancer name. They are listed once.
     pub(super) ips_elsewhere: Option<BTreeMap<String, Vec<ResourceId>>>,
@@ -57,6 +106,11 @@ impl Cache {
     pub(super) fn after_write(&mut self, write: &Write, outcome: &Result<(), CloudError>) {
         // A read during the write may have taken the IP out of `expected_ips`.
         self.before_write(write);
+        let class = outcome.as_ref().err().map(|error| error.class);
+        self.turns.note(
+            write,
+            matches!(class, Some(ErrorClass::Invalid | ErrorClass::Denied)),
+        );
         match (write.kind, outcome) {
             (Kind::Member(_) | Kind::Pool, Err(error)) if error.class != ErrorClass::Conflict => {
                 self.failing.insert(write.key(), error.clone())

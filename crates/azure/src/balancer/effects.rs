@@ -1,7 +1,7 @@
 //! What a write would do, for the checker. It compares the write with the read, and knows nothing
 //! of the Services or of the planner.
 
-use std::collections::BTreeSet;
+use std::collections::{BTreeMap, BTreeSet};
 
 use kubemoor_model::{
     ProviderId,
@@ -24,7 +24,7 @@ pub(super) fn of(write: &Write, seen: &Observed, settings: &Settings) -> Vec<Eff
     let id = write.key();
     let effects = match (write.kind, &write.body) {
         (Kind::PublicIp, None) => seen.ips.get(&id).map(|ip| {
-            let (address, mark) = (public_address(ip), tag(ip, SERVICES_TAG).to_owned());
+            let (address, mark) = (public_address(ip), ip_mark(ip, seen));
             vec![Effect::LoseAddress { address, mark }]
         }),
         (Kind::Balancer(scheme), body) => {
@@ -37,7 +37,7 @@ pub(super) fn of(write: &Write, seen: &Observed, settings: &Settings) -> Vec<Eff
             let [old, new] = [&seen.security_group, body].map(|it| SecurityRule::all(it.as_ref()));
             let mut effects = lost_entries(&old, &new, seen);
             effects.extend(new_sources(&old, &new, seen));
-            effects.extend(lifted_denials(&old, &new, seen, settings).unwrap_or_default());
+            effects.extend(lifted_denials(&old, &new, seen));
             Some(effects)
         }
         // When the config changes the pools' type, all members of the old type must leave.
@@ -50,15 +50,24 @@ pub(super) fn of(write: &Write, seen: &Observed, settings: &Settings) -> Vec<Eff
     effects.unwrap_or_default()
 }
 
+/// An IP's tag marks it only beside other proof, as another cluster's may list the same names.
+fn ip_mark(ip: &Value, seen: &Observed) -> String {
+    let is_proven = seen.own_ips.contains(&ip.key());
+    format!(
+        "{} {}",
+        ip.made_for().unwrap_or_default(),
+        if is_proven { tag(ip, SERVICES_TAG) } else { "" }
+    )
+}
+
 fn public_address(ip: &Value) -> HeldAddress {
-    let owner = ip.name().split('-').find_map(names::owner);
     HeldAddress {
         address: ip.address("ipAddress").unwrap_or_default(),
         scheme: Scheme::Public,
         traits: vec![
             ("group", ip.key().group().unwrap_or_default().to_owned()),
             ("name", ip.name().to_owned()),
-            ("owner", owner.unwrap_or_default()),
+            ("owner", ip.made_for().unwrap_or_default()),
             ("prefix", ip.property("publicIPPrefix").id().to_owned()),
             ("ip tags", format!("{:?}", resource::ip_tags(ip))),
         ],
@@ -133,16 +142,24 @@ fn admit(mark: &str, sources: Sources) -> Option<Effect> {
     })
 }
 
-/// A new load-balancing rule lets in whomever a controller's security rule admits to its port.
+/// A new load-balancing rule lets in whomever a controller's security rule admits to its port, and on
+/// the internal balancer the virtual network too, unless a rule denies it.
 fn new_forwardings(new: &Balancer, seen: &Observed) -> Vec<Effect> {
     let rules = SecurityRule::all(seen.security_group.as_ref());
     let old: BTreeSet<_> = seen.forwardings("").collect();
     let admitted = |forwarding: Forwarding| {
-        let address = forwarding.destination().filter(|_| forwarding.port != 0)?;
-        let open = rules.iter().filter(|rule| {
-            rule.is_managed && rule.allows && rule.reaches(address) && rule.carries(&forwarding)
-        });
-        let sources = open.flat_map(SecurityRule::sources).collect();
+        let reaches =
+            |rule: &SecurityRule| forwarding.destination().is_some_and(|it| rule.reaches(it));
+        let met = rules
+            .iter()
+            .filter(|it| it.is_managed && reaches(it) && it.carries(&forwarding));
+        let is_open = forwarding.scheme == Scheme::Internal
+            && forwarding.floats
+            && met.clone().all(|it| it.allows);
+        let listed = met.filter(|it| it.allows).flat_map(SecurityRule::sources);
+        let sources = listed
+            .chain(is_open.then(|| VIRTUAL_NETWORK.into()))
+            .collect();
         admit(forwarding.name, sources)
     };
     let added = (seen.forwardings_in(new, "")).filter(|it| !old.contains(it));
@@ -181,57 +198,97 @@ fn new_sources(old: &[SecurityRule], new: &[SecurityRule], seen: &Observed) -> V
     effects
 }
 
-/// An internal address that leaves the deny rule is open to the whole virtual network.
-fn lifted_denials(
-    old: &[SecurityRule],
-    new: &[SecurityRule],
-    seen: &Observed,
-    settings: &Settings,
-) -> Option<Vec<Effect>> {
-    let balancer = seen.balancer(Scheme::Internal)?;
+/// An internal rule that loses its deny rule is open to the whole virtual network, even if its
+/// Service is about to give it up.
+fn lifted_denials(old: &[SecurityRule], new: &[SecurityRule], seen: &Observed) -> Vec<Effect> {
+    let frontends = seen.all_frontend_addresses();
     let lifted = |forwarding: Forwarding| {
-        let address = forwarding.destination()?;
-        let denies = |rule: &SecurityRule| !rule.allows && rule.destinations.contains(address);
-        let frontend = balancer.frontend_of(balancer.get(RULES, forwarding.name)?)?;
-        (old.iter().any(denies) && !new.iter().any(denies)).then(|| Effect::LiftDenial {
-            address: held_address(frontend, seen, settings),
-            mark: forwarding.name.to_owned(),
-            sources: Sources::from_iter([VIRTUAL_NETWORK.into()]),
-        })
+        let is_met = |address: &String| match forwarding.destination() {
+            Some(own) => own == address,
+            None => {
+                !frontends.contains(address) && resource::family_at(address) == forwarding.family
+            }
+        };
+        // Without floating IP, a rule for all ports counts only where it is known to list Nodes.
+        let denies = |rule: &SecurityRule| {
+            !rule.allows
+                && rule.carries(&forwarding)
+                && rule.destinations.iter().any(is_met)
+                && (forwarding.floats
+                    || !rule.has_all_ports()
+                    || seen.node_rules.contains(rule.name))
+        };
+        let is_lifted = old.iter().any(denies) && !new.iter().any(denies);
+        admit(
+            forwarding.name,
+            is_lifted
+                .then(|| VIRTUAL_NETWORK.into())
+                .into_iter()
+                .collect(),
+        )
     };
-    let forwardings = seen.forwardings_in(balancer, "");
-    Some(forwardings.filter_map(lifted).collect())
+    let internal = seen
+        .forwardings("")
+        .filter(|it| it.scheme == Scheme::Internal);
+    internal.filter_map(lifted).collect()
 }
 
 fn lost_entries(old: &[SecurityRule], new: &[SecurityRule], seen: &Observed) -> Vec<Effect> {
-    let ips = (seen.ips.values()).map(|ip| (ip.address("ipAddress"), tag(ip, SERVICES_TAG).into()));
-    let mut marks: Vec<(_, String)> = ips.collect();
+    let mut marks = BTreeMap::<String, String>::new();
+    let mut add = |address: Option<String>, mark: &str| {
+        address
+            .into_iter()
+            .for_each(|it| marks.entry(it).or_default().extend([" ", mark]));
+    };
+    seen.ips
+        .values()
+        .for_each(|ip| add(ip.address("ipAddress"), &ip_mark(ip, seen)));
+    for (base, verdicts) in &seen.additional {
+        verdicts
+            .iter()
+            .for_each(|(ip, is_usable)| add(is_usable.then(|| ip.clone()), base));
+    }
     for balancer in seen.balancers.values() {
-        let marked = |it: &Value| (seen.address_of(it), frontend_mark(balancer, it.name()));
-        marks.extend(balancer.all(FRONTENDS).map(marked));
+        balancer
+            .all(FRONTENDS)
+            .for_each(|it| add(seen.address_of(it), &frontend_mark(balancer, it.name())));
     }
     let departed = seen.departed.iter().flat_map(|node| &node.internal_ips);
-    let mut unused = BTreeSet::from_iter(departed.map(ToString::to_string));
-    unused.extend(seen.free_addresses.iter().map(ToString::to_string));
+    let departed = BTreeSet::from_iter(departed.map(ToString::to_string));
+    let free = BTreeSet::from_iter(seen.free_addresses.iter().map(ToString::to_string));
     let mut effects = Vec::new();
     for rule in old {
-        let kept = new.iter().find(|kept| kept.name == rule.name);
+        let (kept, is_for_nodes) = (
+            new.iter().find(|kept| kept.name == rule.name),
+            seen.node_rules.contains(rule.name),
+        );
         let is_lost = |it: &&String| kept.is_none_or(|kept| !kept.destinations.contains(*it));
         for address in rule.destinations.iter().filter(is_lost) {
             let what = format!("{address} in the security rule {}", rule.name);
-            let held = marks.iter().filter(|(at, _)| at.as_ref() == Some(address));
-            let mark = held.fold(address.clone(), |all, (_, mark)| format!("{all} {mark}"));
-            effects.push(match address.parse().ok().filter(|_| rule.is_managed) {
-                Some(_) if unused.contains(address) => continue,
-                Some(address) => Effect::RemoveEntry {
+            // That a Service has published an address counts only if it is not known to be another's.
+            let published = if seen.foreign_addresses.contains(address) {
+                ""
+            } else {
+                address
+            };
+            let mark = format!(
+                "{published}{}",
+                marks.get(address).map_or("", String::as_str)
+            );
+            effects.push(match address.parse() {
+                _ if !rule.is_managed => Effect::Remove {
+                    what,
+                    mark: String::new(),
+                },
+                _ if free.contains(address) || (is_for_nodes && departed.contains(address)) => {
+                    continue;
+                }
+                Ok(address) if is_for_nodes => Effect::RemoveEntry {
                     what,
                     address,
                     mark,
                 },
-                None => {
-                    let mark = String::new();
-                    Effect::Remove { what, mark }
-                }
+                _ => Effect::Remove { what, mark },
             });
         }
     }

@@ -1,52 +1,234 @@
-//! What was built for Services that no longer exist.
+//! What was built for Services that no longer exist. Another cluster of the same name would have
+//! built the same, so only the machines that it leads to can show whose it is.
 
-use std::collections::BTreeSet;
+use std::{
+    collections::{BTreeMap, BTreeSet},
+    sync::Arc,
+};
 
-use kubemoor_model::{CloudError, services::Leftover};
+use kubemoor_model::{
+    CloudError,
+    services::{Exclusion, Leftover, Scheme, Service},
+};
 use serde_json::Value;
 
 use super::{
-    AzureBalancers, Intent, names,
-    resource::{FRONTENDS, Json, PROBES, RULES, holders, short_id},
+    AzureBalancers, Intent,
+    names::{owner, pool_name},
+    observe::Observed,
+    resource::{
+        Balancer, FRONTENDS, Json, POOLS, PROBES, RULES, SecurityRule, holders, listed_addresses,
+        member_ids, referred, short_id,
+    },
+    spec::keys,
 };
+
+/// What one departed Service left.
+#[derive(Default)]
+struct Remains {
+    /// `NAMESPACE/NAME`, if an IP's tag gives it.
+    name: Option<String>,
+    things: BTreeSet<(&'static str, String)>,
+    /// The members of the pools that its traffic goes to.
+    backends: BTreeSet<String>,
+    annotations: BTreeMap<String, String>,
+}
 
 impl AzureBalancers {
     pub(super) async fn find_leftovers(
         &self,
         intent: &Intent,
     ) -> Result<Vec<Leftover>, CloudError> {
-        let mut observed = self.read_balancers(intent).await?;
-        self.read_ips(intent, &mut observed).await?;
-        let services = intent.services.values().map(|wanted| &wanted.service);
-        let known =
-            services.flat_map(|service| [service.balancer_name(), service.qualified_name()]);
-        let known: BTreeSet<_> = known.collect();
-        let is_orphan =
-            |part: &Value| names::owner(part.name()).is_some_and(|it| !known.contains(&it));
-        let mut found = Vec::new();
-        for balancer in observed.balancers.values() {
-            for kind in [FRONTENDS, RULES, PROBES] {
-                for part in balancer.all(kind).filter(|part| is_orphan(part)) {
-                    // A shared frontend keeps the name of its first Service.
-                    if kind != FRONTENDS || balancer.users(kind, part.name()).all(is_orphan) {
-                        found.push(short_id(&balancer.part_id(kind, part.name())).to_owned());
-                    }
-                }
-            }
+        let mut seen = self.read_balancers(intent).await?;
+        self.find_ips_in_other_groups(intent).await;
+        self.expect_all_ips(&seen);
+        self.read_ips(intent, &mut seen).await?;
+        let known = BTreeSet::from_iter(
+            intent
+                .services
+                .values()
+                .map(|it| it.service.balancer_name()),
+        );
+        let mut found = BTreeMap::new();
+        for balancer in seen.balancers.values() {
+            find_parts(balancer, &known, intent, &mut found);
         }
-        for ip in observed.ips.values() {
-            let holders = holders(ip, &intent.cluster_name);
-            if !holders.is_empty() && !holders.iter().any(|holder| known.contains(*holder)) {
-                found.push(short_id(ip.id()).to_owned());
-            }
+        find_ips(&seen, &known, intent, &mut found);
+        if found.is_empty() {
+            return Ok(Vec::new());
         }
-        let doubtful = |name| Leftover {
-            kind: "resource",
-            name,
-            service: "an unknown Service".into(),
-            evidence: "only the cluster's name marks it".into(),
-            departed: None,
+        seen.security_group = self.read_security_group().await?;
+        seen.machines = self.locate(intent, &[]).await?;
+        let mut ours = BTreeSet::new();
+        for node in intent
+            .nodes
+            .iter()
+            .filter(|it| it.exclusion != Some(Exclusion::Elsewhere))
+        {
+            ours.extend(node.internal_ips.iter().map(ToString::to_string));
+            ours.extend(seen.machine_of(node).map(|it| it.member.to_string()));
+        }
+        let rules = SecurityRule::all(seen.security_group.as_ref());
+        let mut leftovers = Vec::new();
+        for (base, mut remains) in found {
+            for forwarding in seen.forwardings(&base) {
+                let lists = |rule: &SecurityRule| {
+                    forwarding
+                        .destination()
+                        .is_none_or(|it| rule.destinations.contains(it))
+                };
+                let entries = rules
+                    .iter()
+                    .filter(|it| it.is_managed && it.carries(&forwarding) && lists(it));
+                let at = forwarding.destination().map_or("the Nodes", String::as_str);
+                remains.things.extend(
+                    entries.map(|rule| ("security rule entry", format!("{} for {at}", rule.name))),
+                );
+            }
+            leftovers.extend(remains.judge(&base, &ours, intent));
+        }
+        Ok(leftovers)
+    }
+}
+
+impl Remains {
+    fn judge(self, base: &str, ours: &BTreeSet<String>, intent: &Intent) -> Vec<Leftover> {
+        let strangers = Vec::from_iter(self.backends.difference(ours));
+        let (is_proven, evidence) = match (self.backends.len(), strangers.first()) {
+            (0, _) => (
+                false,
+                "it leads to no machine, so only the cluster's name marks it".into(),
+            ),
+            (all, _) if all == strangers.len() => return Vec::new(),
+            (_, Some(one)) => (
+                false,
+                format!(
+                    "it also leads to {}, which is no Node of this cluster",
+                    short_id(one)
+                ),
+            ),
+            (_, None) => (
+                true,
+                "it leads to this cluster's Nodes, and to no other machine".into(),
+            ),
         };
-        Ok(found.into_iter().map(doubtful).collect())
+        let stand_in = Service {
+            annotations: self.annotations,
+            ..intent.departed(base, self.name.as_deref())
+        };
+        let (departed, service) = (
+            is_proven.then(|| Arc::new(stand_in)),
+            self.name.unwrap_or_else(|| base.to_owned()),
+        );
+        let leftover = |(kind, name)| Leftover {
+            kind,
+            name,
+            service: service.clone(),
+            evidence: String::clone(&evidence),
+            departed: departed.clone(),
+        };
+        self.things.into_iter().map(leftover).collect()
+    }
+
+    fn annotate(&mut self, key: &str, value: &str) {
+        self.annotations
+            .insert(format!("{}{key}", keys::PREFIX), value.to_owned());
+    }
+}
+
+fn find_parts(
+    balancer: &Balancer,
+    known: &BTreeSet<String>,
+    intent: &Intent,
+    found: &mut BTreeMap<String, Remains>,
+) {
+    let departed = |part: &Value| owner(part.name()).filter(|it| !known.contains(it));
+    for (kind, term) in [
+        (FRONTENDS, "frontend"),
+        (RULES, "load-balancing rule"),
+        (PROBES, "probe"),
+    ] {
+        for (part, base) in balancer
+            .all(kind)
+            .filter_map(|part| Some((part, departed(part)?)))
+        {
+            // A shared frontend keeps the name of its first Service.
+            if kind == FRONTENDS
+                && !balancer
+                    .users(kind, part.name())
+                    .all(|it| departed(it).is_some())
+            {
+                continue;
+            }
+            let usual = super::FAMILIES.map(|family| pool_name(&intent.cluster_name, family));
+            let pools =
+                (usual.iter().map(String::as_str)).chain([referred(part, "backendAddressPool")]);
+            let remains = found.entry(base).or_default();
+            for pool in pools.filter_map(|name| balancer.get(POOLS, name)) {
+                remains
+                    .backends
+                    .extend(member_ids(pool).iter().map(|id| id.to_string()));
+                remains
+                    .backends
+                    .extend(listed_addresses(pool).map(|(_, ip)| ip));
+            }
+            remains.things.insert((
+                term,
+                short_id(&balancer.part_id(kind, part.name())).to_owned(),
+            ));
+            if balancer.scheme == Scheme::Internal {
+                remains.annotate(keys::INTERNAL, "true");
+            }
+        }
+    }
+}
+
+/// Adds the IPs that no present Service uses, and learns the departed ones' names from the tags.
+fn find_ips(
+    seen: &Observed,
+    known: &BTreeSet<String>,
+    intent: &Intent,
+    found: &mut BTreeMap<String, Remains>,
+) {
+    let balancer = seen.balancer(Scheme::Public);
+    for ip in seen.ips.values() {
+        let frontend = balancer
+            .and_then(|it| Some((it, it.all(FRONTENDS).find(|it| it.public_ip() == ip.key())?)));
+        let is_elsewhere = frontend.is_none()
+            && !(ip.property("ipConfiguration").is_null() && ip.property("natGateway").is_null());
+        let mut names = holders(ip, &intent.cluster_name);
+        if names.is_empty() || is_elsewhere {
+            continue;
+        }
+        // The tag lists the Service that the IP was made for first.
+        let rules = frontend
+            .into_iter()
+            .flat_map(|(balancer, it)| balancer.users(FRONTENDS, it.name()));
+        let mut users =
+            Vec::from_iter(BTreeSet::from_iter(rules.filter_map(|it| owner(it.name()))));
+        users.sort_by_key(|it| Some(it) != ip.made_for().as_ref());
+        if users.is_empty() {
+            users.extend(
+                frontend
+                    .and_then(|(_, it)| owner(it.name()))
+                    .or_else(|| ip.made_for()),
+            );
+        }
+        let present = intent
+            .services
+            .values()
+            .filter(|it| users.contains(&it.service.balancer_name()));
+        let present = BTreeSet::from_iter(present.map(|it| it.service.qualified_name()));
+        names.retain(|name| !present.contains(*name));
+        for (base, name) in users.iter().filter(|it| !known.contains(*it)).zip(names) {
+            let remains = found.entry(base.clone()).or_default();
+            remains.name.get_or_insert_with(|| name.to_owned());
+            remains.annotate(keys::IP_GROUP, ip.key().group().unwrap_or_default());
+            if present.is_empty() {
+                remains
+                    .things
+                    .insert(("public IP", short_id(ip.id()).to_owned()));
+            }
+        }
     }
 }

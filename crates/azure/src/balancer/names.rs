@@ -91,6 +91,12 @@ pub(super) fn deny_rule(family: IpFamily) -> String {
     format!("{SECURITY_RULE_PREFIX}_deny-all_{}", version(family))
 }
 
+/// The rule that denies only some ports. Upstream has none, but its prefix lets upstream remove it.
+pub(super) fn port_deny_rule(family: IpFamily, protocol: &str, ports: &[String]) -> String {
+    let digest = md5::compute(format!("{protocol}_{}", ports.join(",")));
+    format!("{SECURITY_RULE_PREFIX}_deny_{}_{digest:x}", version(family))
+}
+
 fn cut(text: &str, length: usize) -> String {
     text.chars().take(length).collect()
 }

@@ -25,7 +25,7 @@ impl<B, S> Checker<'_, B, S> {
     pub(super) fn check(&self, effect: &Effect) -> Result<(), String> {
         match effect {
             Effect::Remove { what, mark } => self.owners(what, mark).map(drop),
-            Effect::RemoveEntry { address, .. } if self.names(*address) => Ok(()),
+            Effect::RemoveEntry { address, .. } if self.is_a_nodes(*address) => Ok(()),
             Effect::RemoveEntry { what, mark, .. } => self.owners(what, mark).map(drop),
             Effect::RemoveShared { users, .. } if users.is_empty() => Ok(()),
             Effect::RemoveShared { what, users } => {
@@ -52,14 +52,12 @@ impl<B, S> Checker<'_, B, S> {
                 port,
                 sources,
             } => self.check_sources(what, mark, *port, sources),
-            Effect::LiftDenial {
-                address,
+            Effect::ShutOut {
+                what,
                 mark,
+                port,
                 sources,
-            } => match self.marked_by(mark).iter().any(|it| needs(it, address)) {
-                true => self.check_sources("removing a deny rule", mark, None, sources),
-                false => Ok(()),
-            },
+            } => self.check_clients(what, mark, *port, sources),
         }
     }
 
@@ -98,6 +96,31 @@ impl<B, S> Checker<'_, B, S> {
         Ok(())
     }
 
+    /// A source that a Service allows keeps its way to each port that the Service has.
+    fn check_clients(
+        &self,
+        what: &str,
+        mark: &str,
+        port: u16,
+        sources: &Sources,
+    ) -> Result<(), String> {
+        for wanted in self.marked_by(mark).into_iter().filter(|it| !it.leaving) {
+            let mut ports = wanted.service.ports.iter();
+            let has_port = ports.any(|it| it.port == port || it.node_port == Some(port));
+            let is_allowed = |source: &&super::Source| {
+                let alone = Sources::from_iter([(*source).clone()]);
+                wanted.parsed.sources.first_outside(&alone).is_none()
+            };
+            if let Some(source) = sources.iter().filter(|_| has_port).find(is_allowed) {
+                let subject = wanted.service.subject();
+                return Err(format!(
+                    "{what} would shut {source} out of {subject}, which allows it"
+                ));
+            }
+        }
+        Ok(())
+    }
+
     /// Only a source that a Service's owner allows is newly let in to it.
     fn check_sources(
         &self,
@@ -129,13 +152,10 @@ impl<B, S> Checker<'_, B, S> {
         })
     }
 
-    /// Whether one of our Nodes has `address`, or a Service's spec names it.
-    fn names(&self, address: IpAddr) -> bool {
+    fn is_a_nodes(&self, address: IpAddr) -> bool {
         let is_ours = |node: &&BackendNode| node.exclusion != Some(Exclusion::Elsewhere);
         let mut nodes = self.intent.nodes.iter().filter(is_ours);
-        let mut requests = (self.intent.services.values()).flat_map(|it| &it.parsed.addresses);
         nodes.any(|node| node.internal_ips.contains(&address))
-            || requests.any(|request| request.ip == Some(address))
     }
 
     fn owners(&self, what: &str, mark: &str) -> Result<Vec<&Input<B, S>>, String> {

@@ -15,8 +15,8 @@ use crate::ProviderId;
 pub enum Effect {
     /// A resource, or an entry of a shared one, goes.
     Remove { what: String, mark: String },
-    /// `address` leaves a firewall rule that others share. Where `mark` marks nobody, it is still
-    /// ours if it is a Node's address or one that a spec names.
+    /// `address` leaves a shared firewall rule that serves our Nodes. Where `mark` marks nobody, it
+    /// is still ours if it is a Node's address.
     RemoveEntry {
         what: String,
         address: IpAddr,
@@ -43,11 +43,11 @@ pub enum Effect {
         port: Option<u16>,
         sources: Sources,
     },
-    /// A rule goes that keeps `sources` from `address`. Unlike `Admit`, this is no fault where the
-    /// marked Services give up that address.
-    LiftDenial {
-        address: HeldAddress,
+    /// These sources no longer reach `port`, which may be a port or a node port of the marked Services.
+    ShutOut {
+        what: String,
         mark: String,
+        port: u16,
         sources: Sources,
     },
 }

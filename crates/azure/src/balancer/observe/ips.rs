@@ -8,10 +8,9 @@ use kubemoor_model::{
     CloudError,
     services::{Scheme, ServiceStatus},
 };
-use serde::Deserialize;
 use serde_json::Value;
 
-use super::Observed;
+use super::{Observed, proof::serving};
 use crate::{
     arm::{Api, Target, is_name, is_refusal},
     balancer::{
@@ -29,32 +28,34 @@ const SUBSCRIPTION_PAGES: usize = 20;
 type Ips = BTreeMap<ResourceId, Value>;
 
 impl AzureBalancers {
-    /// Finds the IPs that an earlier process left in groups that their Services name no more.
-    pub(super) async fn find_ips_in_other_groups(&self, intent: &Intent) {
-        #[derive(Deserialize)]
-        struct Listed {
-            id: String,
-        }
-
+    /// Finds the IPs that an earlier process left in groups that their Services name no more, and
+    /// those of other clusters.
+    pub(in crate::balancer) async fn find_ips_in_other_groups(&self, intent: &Intent) {
         if self.cache.lock().ips_elsewhere.is_none() {
             let subscription = &self.settings.network_subscription;
             let path = format!("/subscriptions/{subscription}/providers/Microsoft.Network/{KIND}");
             let target = Target::new("public_ip_addresses_list_all", Api::Network, path);
-            let listed: Vec<Listed> = match self.arm.list_pages(&target, SUBSCRIPTION_PAGES).await {
+            let listed: Vec<Value> = match self.arm.list_pages(&target, SUBSCRIPTION_PAGES).await {
                 Ok(listing) => listing.items,
                 Err(error) if is_refusal(&error) => Vec::new(),
                 Err(error) => return tracing::debug!(%error, "public IPs cannot be listed yet"),
             };
             let start = format!("{}-", intent.cluster_name.to_lowercase());
             let mut elsewhere = BTreeMap::<_, Vec<_>>::new();
-            for id in listed.iter().map(|ip| ResourceId::new(&ip.id)) {
+            for id in listed.iter().map(Json::key) {
                 if let Some(base) = id.name().strip_prefix(&start).and_then(owner)
                     && id.group().is_some_and(|group| group != self.settings.group)
                 {
                     elsewhere.entry(base).or_default().push(id);
                 }
             }
-            self.cache.lock().ips_elsewhere = Some(elsewhere);
+            let is_far = |ip: &&Value| ip.key().group() != Some(&self.settings.group);
+            let served = listed
+                .iter()
+                .filter(is_far)
+                .filter_map(|ip| Some((ip.address("ipAddress")?, serving(ip)?)));
+            let mut cache = self.cache.lock();
+            (cache.ips_elsewhere, cache.served_elsewhere) = (Some(elsewhere), served.collect());
         }
         let mut cache = self.cache.lock();
         for wanted in intent.services.values() {
@@ -63,6 +64,24 @@ impl AzureBalancers {
             for id in found.unwrap_or_default() {
                 cache.expected_ips.entry(id).or_default();
             }
+        }
+    }
+
+    /// Widens the next read to the IPs of Services that we don't have.
+    pub(in crate::balancer) fn expect_all_ips(&self, seen: &Observed) {
+        let cache = &mut *self.cache.lock();
+        let frontends = seen
+            .balancer(Scheme::Public)
+            .into_iter()
+            .flat_map(|it| it.all(FRONTENDS));
+        let elsewhere = cache
+            .ips_elsewhere
+            .iter()
+            .flat_map(BTreeMap::values)
+            .flatten()
+            .cloned();
+        for id in frontends.map(Json::public_ip).chain(elsewhere) {
+            cache.expected_ips.entry(id).or_default();
         }
     }
 

@@ -132,7 +132,7 @@ impl AzureBalancers {
     }
 
     /// Finds the machines of the Nodes in the cluster's group.
-    async fn locate(
+    pub(in crate::balancer) async fn locate(
         &self,
         intent: &Intent,
         departed: &[BackendNode],

@@ -3,6 +3,8 @@
 mod free_addresses;
 mod ips;
 mod machines;
+mod node_addresses;
+mod proof;
 
 use std::{
     collections::{BTreeMap, BTreeSet},
@@ -17,9 +19,14 @@ use kubemoor_model::{
 };
 use serde_json::Value;
 
-pub(super) use self::machines::Machine;
+pub(super) use self::{
+    machines::Machine,
+    node_addresses::Report,
+    proof::{Verdicts, is_private},
+};
 use super::{
     AzureBalancers, Intent, SCHEMES,
+    cache::Turns,
     resource::{
         Balancer, Forwarding, Json, Member, RULES, ResourceId, SECURITY_RULES, short_id, transport,
     },
@@ -57,6 +64,19 @@ pub(crate) struct Observed {
     pub(super) free_addresses: Vec<Ipv4Addr>,
     /// The name of the private link service on each frontend.
     pub(super) private_links: BTreeMap<ResourceId, String>,
+    /// The IPs whose tags are proven to mean our Services, and not another cluster's namesakes.
+    pub(super) own_ips: BTreeSet<ResourceId>,
+    /// The public addresses of Services that are not ours.
+    pub(super) foreign_addresses: BTreeSet<String>,
+    /// The names of the security rules that are proven to serve our Nodes.
+    pub(super) node_rules: BTreeSet<String>,
+    /// The verdicts on each Service's additional IPs, by its balancer name.
+    pub(super) additional: BTreeMap<String, Verdicts>,
+    /// The machines' addresses that pools or those rules list already.
+    written_addresses: BTreeSet<String>,
+    /// Whether each other address that a Node reports is its machine's.
+    node_reports: BTreeMap<Report, bool>,
+    pub(super) turns: Turns,
 }
 
 /// A 404 with any other code, or with none, says nothing of the resource.
@@ -92,12 +112,15 @@ impl AzureBalancers {
             seen.private_links = self.read_private_links().await?;
         }
         seen.departed = (self.cache.lock()).departed(&intent.nodes, seen.security_group.as_ref());
+        self.prove(intent, &mut seen);
+        self.verify_node_addresses(intent, &mut seen).await?;
         self.read_members(intent, &specs, &mut seen).await?;
         seen.free_addresses = self.read_free_addresses(intent, &seen).await?;
         let mut cache = self.cache.lock();
         let is_pool = |id: &ResourceId| seen.balancers.contains_key(&id.owner());
         (cache.failing).retain(|id, _| is_pool(id) || seen.members.contains_key(id));
         (seen.failing, seen.own_pools) = (cache.failing.clone(), cache.own_pools.clone());
+        seen.turns = cache.turns.clone();
         Ok(seen)
     }
 
@@ -139,7 +162,7 @@ impl AzureBalancers {
         Ok(seen)
     }
 
-    async fn read_security_group(&self) -> Result<Option<Value>, CloudError> {
+    pub(super) async fn read_security_group(&self) -> Result<Option<Value>, CloudError> {
         let Some(id) = &self.settings.security_group else {
             return Ok(None);
         };

@@ -11,12 +11,7 @@ use kubemoor_model::{
 };
 use serde_json::{Value, json};
 
-use super::{
-    Planner, Step, change,
-    pools::{Pool, address_of},
-    stage::step,
-    with_field,
-};
+use super::{Planner, Step, change, pools::Pool, stage::step, with_field};
 use crate::balancer::{
     resource::{
         Json, Member, MemberKind, POOL_ADDRESSES, POOL_LINKS, POOLS, ResourceId, last_segment,
@@ -64,7 +59,11 @@ impl Planner<'_> {
             let Some(machine) = self.cloud.machine_of(node) else {
                 continue;
             };
-            places.entry(&machine.member).or_insert((node, membership));
+            // Of several Nodes that name one machine, a backend has the say.
+            let place = places.entry(&machine.member).or_insert((node, membership));
+            if *membership == Membership::Add {
+                *place = (node, membership);
+            }
             if let (Membership::Add, Some(set)) = (membership, &machine.set) {
                 places.insert(set, (node, membership));
             }
@@ -107,7 +106,10 @@ impl Planner<'_> {
         let (mut wanted, mut kept) = (BTreeMap::new(), BTreeSet::new());
         for (node, place) in pool.decided.iter().filter(|_| by_address) {
             if place.membership == Membership::Add {
-                wanted.extend(address_of(node, pool.family).map(|address| (address, &*node.name)));
+                wanted.extend(
+                    self.pool_address(node, pool.family)
+                        .map(|address| (address, &*node.name)),
+                );
             } else if place.membership.stays() {
                 kept.insert(node.name.to_string());
                 kept.extend(node.internal_ips.iter().map(ToString::to_string));

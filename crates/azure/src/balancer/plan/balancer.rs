@@ -28,12 +28,13 @@ pub(super) struct BalancerDraft<'a> {
     pub(super) cloud: &'a Observed,
     /// The balancer as it was read, if it exists.
     old: Option<&'a Balancer>,
+    openings: &'a Openings<'a>,
     pub(super) balancer: Cow<'a, Balancer>,
     pub(super) changes: Vec<Change>,
 }
 
 impl<'a> BalancerDraft<'a> {
-    pub(super) fn new(planner: &Planner<'a>, scheme: Scheme) -> Self {
+    pub(super) fn new(planner: &Planner<'a>, openings: &'a Openings<'a>, scheme: Scheme) -> Self {
         let (settings, intent, cloud) = (planner.settings, planner.intent, planner.cloud);
         let id = settings.balancer_id(&intent.cluster_name, scheme);
         let old = cloud.balancers.get(&ResourceId::new(&id));
@@ -43,17 +44,14 @@ impl<'a> BalancerDraft<'a> {
             intent,
             cloud,
             old,
+            openings,
             balancer: old.map_or_else(empty, Cow::Borrowed),
             changes: Vec::new(),
         }
     }
 
     /// Gives a Service that belongs here its frontends, rules and probes. An error changes nothing.
-    pub(super) fn build(
-        &mut self,
-        state: &mut ServiceState,
-        openings: &Openings,
-    ) -> Result<(), Blocker> {
+    pub(super) fn build(&mut self, state: &mut ServiceState) -> Result<(), Blocker> {
         let input = state.input;
         let Some(spec) = input.spec_for(self.balancer.scheme) else {
             return Ok(());
@@ -65,7 +63,7 @@ impl<'a> BalancerDraft<'a> {
             let reason = "the Service is the first to need it";
             (self.changes).push(input.change(Action::Create, &self.balancer.id, reason));
         }
-        let withheld = self.withhold(state, &choices, openings);
+        let withheld = self.withhold(state, &choices);
         let mut listeners = Vec::new();
         for (family, choice) in state.families.iter().zip(&choices) {
             let stays = |it: &&Listener| {
@@ -111,9 +109,8 @@ impl<'a> BalancerDraft<'a> {
         &self,
         state: &mut ServiceState<'s>,
         choices: &[FrontendChoice],
-        openings: &Openings,
     ) -> Vec<&'s String> {
-        let (input, mut withheld) = (state.input, Vec::new());
+        let (input, openings, mut withheld) = (state.input, self.openings, Vec::new());
         for (asked, choice) in state.families.iter().map(|it| it.asked).zip(choices) {
             let frontend = match choice {
                 FrontendChoice::Existing(name) => self.balancer.get(FRONTENDS, name),
@@ -214,11 +211,23 @@ impl<'a> BalancerDraft<'a> {
         let is_unwanted = |rule: &&Value| listeners.iter().all(|it| !rule["name"].is(&it.name));
         let rules = self.balancer.named_for(RULES, &base).filter(is_unwanted);
         let mut spare = Vec::from_iter(rules.map(|rule| (RULES, rule.name().to_owned())));
-        let own = (self.balancer.frontends_of(service).into_iter()).map(Json::name);
+        let own = self.balancer.frontends_of(service).into_iter();
+        let own = own.filter(|it| !self.awaits_denial(it)).map(Json::name);
         spare.extend(own.filter(is_spare).map(|it| (FRONTENDS, it.to_owned())));
         for (kind, name) in spare {
             self.remove(input, kind, &name);
         }
+    }
+
+    /// Whether a frontend must outlive its rules. Their deny entry can go only after them, and the
+    /// frontend is what shows that the entry is ours.
+    fn awaits_denial(&self, frontend: &Value) -> bool {
+        let forwards = |old: &Balancer| {
+            old.is_being_written() || old.users(FRONTENDS, frontend.name()).next().is_some()
+        };
+        self.balancer.scheme == Scheme::Internal
+            && (self.cloud.address_of(frontend)).is_some_and(|it| self.openings.has_denial(&it))
+            && self.old.is_some_and(forwards)
     }
 
     /// The probes that are named for a Service, and the shared one if its rules use that.

@@ -129,8 +129,10 @@ impl BalancerDraft<'_> {
             let range = ["frontendPortRangeStart", "frontendPortRangeEnd"];
             let [first, last] = range.map(|name| rule.property(name).as_u64());
             let in_range = first.is_some() && (first..=last).contains(&port.as_u64());
-            rule.property("protocol").is(protocol)
-                && (in_range || rule.property("frontendPort") == port)
+            let (theirs, their_port) = (rule.property("protocol"), rule.property("frontendPort"));
+            // Port 0 stands for all ports.
+            (theirs.is(protocol) || theirs.is("All") || protocol == "All")
+                && (in_range || their_port == port || *their_port == 0 || *port == 0)
                 && !is_named_for(rule, service)
         };
         let frontend = choice.existing().unwrap_or_default();

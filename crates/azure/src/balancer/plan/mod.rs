@@ -24,7 +24,7 @@ use kubemoor_model::{
     services::{self, Backends, Scheme, Service, ServicePlan, ServiceStatus},
 };
 
-use self::{simulate::simulate, stage::Stage};
+use self::{access::Claims, simulate::simulate, stage::Stage};
 use super::{
     Intent, membership,
     observe::Observed,
@@ -86,7 +86,7 @@ impl ServiceInput<'_> {
     }
 
     fn is_limited(&self) -> bool {
-        self.spec.is_some_and(|spec| spec.access.is_limited())
+        self.spec.is_some() && self.basics.access.is_limited
     }
 
     fn names_its_address(&self) -> bool {
@@ -145,6 +145,7 @@ struct Planner<'a> {
     held: &'a BTreeSet<Subject>,
     cloud: &'a Observed,
     security_rules: &'a [SecurityRule<'a>],
+    claims: &'a Claims<'a>,
     statuses: BTreeMap<&'a Subject, ServiceStatus>,
 }
 
@@ -168,6 +169,7 @@ pub(super) fn plan(
             held,
             cloud: &cloud,
             security_rules: &SecurityRule::all(cloud.security_group.as_ref()),
+            claims: &Claims::new(intent, &cloud),
             statuses: BTreeMap::new(),
         };
         let Stage { steps, pools } = planner.next_stage();

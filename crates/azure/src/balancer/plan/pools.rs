@@ -51,8 +51,9 @@ impl Planner<'_> {
             used.extend(spec.families.iter().map(|it| (spec.scheme, it.family)));
         }
         // A change of members moves a balancer's ETag, and a machine can join all new pools in one
-        // write. So a pool that carries no traffic yet waits for the balancers' writes.
-        let is_quiet = balancer_steps.iter().all(|step| step.write.body.is_none())
+        // write. So a pool that carries no traffic yet waits for the writes that create pools.
+        let mut changes = balancer_steps.iter().flat_map(|step| &step.changes);
+        let is_quiet = !changes.any(|it| it.resource.split('/').nth(2) == Some(POOLS))
             && !(self.cloud.balancers.values()).any(Balancer::is_being_written);
         let mut pools = Vec::new();
         for balancer in self.cloud.balancers.values() {
@@ -88,17 +89,11 @@ impl Planner<'_> {
         for (node, place) in decided.iter_mut() {
             let machine = self.cloud.machine_of(node).map(|it| &it.member);
             let member = machine.and_then(|id| self.cloud.members.get(id));
-            place.is_member = match member {
-                Some(member) => member.pools().contains(&key),
-                None => machine.is_some_and(|id| ids.contains(id)),
-            } || (node.internal_ips.iter())
-                .any(|ip| listed.contains(&ip.to_string()));
+            place.is_member = self.is_member(node, &key, &ids, &listed);
             let obstacle = match member {
                 _ if !is_writable => Some(Membership::Keep("the pool is preconfigured".into())),
                 _ if place.is_member || place.membership != Membership::Add => None,
-                _ if self.settings.by_address => (address_of(node, family).is_none()).then(|| {
-                    Membership::Blocked("it has no InternalIP of the pool's family".into())
-                }),
+                _ if self.settings.by_address => self.address_obstacle(node, family),
                 Some(member) => member.joinable(&id, family).err(),
                 None => Some(Membership::Keep("its machine was not found".into())),
             };
@@ -126,6 +121,70 @@ impl Planner<'_> {
             failure,
             is_writable,
             deleted_for: None,
+        })
+    }
+
+    /// Whether `node` is in `pool`, which shows the machines `ids` and lists the addresses `listed`.
+    fn is_member(
+        &self,
+        node: &BackendNode,
+        pool: &ResourceId,
+        ids: &BTreeSet<ResourceId>,
+        listed: &BTreeSet<String>,
+    ) -> bool {
+        let machine = self.cloud.machine_of(node).map(|it| &it.member);
+        let is_linked = match machine.and_then(|id| self.cloud.members.get(id)) {
+            Some(member) => member.pools().contains(pool),
+            None => machine.is_some_and(|id| ids.contains(id)),
+        };
+        is_linked || (node.internal_ips.iter()).any(|ip| listed.contains(&ip.to_string()))
+    }
+
+    /// The names of the Nodes, present or departed, that are in a pool of the internal balancer.
+    pub(super) fn internal_members(&self) -> BTreeSet<Arc<str>> {
+        let mut names = BTreeSet::new();
+        for pool in self
+            .cloud
+            .balancer(Scheme::Internal)
+            .into_iter()
+            .flat_map(|it| it.all(POOLS))
+        {
+            let (key, ids) = (pool.key(), member_ids(pool));
+            let listed = BTreeSet::from_iter(listed_addresses(pool).map(|(_, ip)| ip));
+            let nodes = self.intent.nodes.iter().chain(&self.cloud.departed);
+            names.extend(
+                nodes
+                    .filter(|it| self.is_member(it, &key, &ids, &listed))
+                    .map(|it| it.name.clone()),
+            );
+        }
+        names
+    }
+
+    /// The address under which a pool lists `node`.
+    pub(super) fn pool_address(&self, node: &BackendNode, family: IpFamily) -> Option<String> {
+        let mut addresses = self.cloud.credible_addresses(node);
+        addresses
+            .find(|ip| IpFamily::of(*ip) == family)
+            .map(|ip| ip.to_string())
+    }
+
+    /// Why a pool can't list `node`, if so.
+    fn address_obstacle(&self, node: &BackendNode, family: IpFamily) -> Option<Membership> {
+        let claims_one = node
+            .internal_ips
+            .iter()
+            .any(|ip| IpFamily::of(*ip) == family);
+        self.pool_address(node, family).is_none().then(|| {
+            match (claims_one, self.cloud.is_belied(node)) {
+                (false, _) => {
+                    Membership::Blocked("it has no InternalIP of the pool's family".into())
+                }
+                (_, true) => {
+                    Membership::Blocked("its InternalIP is not an address of its machine".into())
+                }
+                _ => Membership::Keep("its address has yet to be verified".into()),
+            }
         })
     }
 
@@ -157,9 +216,4 @@ impl Planner<'_> {
         let failure = other.map(|why| format!("A backend pool lacks a change, as {why}"));
         (backends, failure)
     }
-}
-
-pub(super) fn address_of(node: &BackendNode, family: IpFamily) -> Option<String> {
-    let mut addresses = node.internal_ips.iter();
-    (addresses.find(|ip| IpFamily::of(**ip) == family)).map(ToString::to_string)
 }

@@ -3,13 +3,18 @@
 use std::collections::{BTreeMap, BTreeSet};
 
 use kubemoor_model::{
-    EventReason, IpFamily, Subject,
+    Event, EventReason, IpFamily, Subject,
     services::{Backends, Exposure, Ingress, ServiceReport, ServiceStatus},
+    some_of,
 };
 
 use super::{Planner, ServiceInput, ServiceState, pools::Pool, published};
-use crate::balancer::resource::{
-    FRONTENDS, Forwarding, Json, POOLS, PROBES, RULES, SecurityRule, admitted, referred, short_id,
+use crate::balancer::{
+    resource::{
+        FRONTENDS, Forwarding, Json, POOLS, PROBES, RULES, SecurityRule, admitted, referred,
+        short_id,
+    },
+    spec::keys,
 };
 
 impl Planner<'_> {
@@ -36,7 +41,7 @@ impl Planner<'_> {
         if service.ingress.is_empty() && pools.iter().any(is_filling) {
             return waiting("Nodes are joining its backend pool");
         }
-        let additional = input.basics.additional_ips.iter().map(ToString::to_string);
+        let additional = self.cloud.additional_ips(service, input.basics);
         let ingress = Vec::from_iter(addresses.into_iter().chain(additional).map(Ingress::Ip));
         // Upstream's order depends on the Service's history, and is not worth a write.
         let is_same = ingress.len() == service.ingress.len()
@@ -100,8 +105,38 @@ impl Planner<'_> {
             report.backends = Some(backends.clone());
             let failure = pool.and_then(|pool| pool.failure.as_ref());
             let failure = failure.map(|why| EventReason::UpdateLoadBalancerFailed.because(why));
-            report.events = Vec::from_iter(failure.into_iter().chain(input.basics.warning.clone()));
+            report.events = Vec::from_iter(failure.into_iter().chain(self.warnings(input)));
         }
+    }
+
+    /// What a Service asks for and doesn't get, for a reason that only the read shows.
+    fn warnings(&self, input: &ServiceInput) -> Vec<Event> {
+        let verdicts = self.cloud.additional.get(&input.service.balancer_name());
+        let named = input.basics.additional_ips.iter().map(ToString::to_string);
+        let unusable = Vec::from_iter(
+            named.filter(|ip| verdicts.is_some_and(|it| it.get(ip) == Some(&false))),
+        );
+        let mut warnings = Vec::new();
+        if !unusable.is_empty() {
+            let (key, all) = (
+                format!("{}{}", keys::PREFIX, keys::ADDITIONAL_IPS),
+                some_of(&unusable),
+            );
+            let why = format!(
+                "{key}: these are left out, as they are private, a Node's, or served by someone else's rules: {all}"
+            );
+            warnings.push(EventReason::IgnoredAnnotation.because(why));
+        }
+        if input
+            .spec
+            .iter()
+            .flat_map(|spec| &spec.families)
+            .any(|it| self.is_unguarded(input, it))
+        {
+            let why = "The virtual network still reaches its IPv6 address, as its deny rule doesn't cover the Nodes. Any change of its ports or sources mends that";
+            warnings.push(EventReason::SourceRangesIgnored.because(why));
+        }
+        warnings
     }
 
     /// The security rules that a load-balancing rule's packets meet. Without floating IP, there is

@@ -5,12 +5,13 @@ use serde_json::Value;
 
 use crate::balancer::{
     observe::Observed,
-    resource::{Balancer, FRONTENDS, Json, POOLS, last_segment},
+    resource::{Balancer, FRONTENDS, Json, POOLS, SECURITY_RULES, last_segment},
     write::{Kind, Write},
 };
 
 pub(super) fn simulate(write: &Write, cloud: &mut Observed) {
     let id = write.key();
+    cloud.turns.note(write, false);
     let Some(mut document) = write.body.clone() else {
         cloud.ips.remove(&id);
         cloud.balancers.remove(&id);
@@ -36,7 +37,18 @@ pub(super) fn simulate(write: &Write, cloud: &mut Observed) {
             }
             (cloud.balancers).insert(id, Balancer::new(&write.id, scheme, document));
         }
-        Kind::SecurityGroup => cloud.security_group = Some(document),
+        Kind::SecurityGroup => {
+            for rule in document
+                .field("properties")
+                .field(SECURITY_RULES)
+                .as_array_mut()
+                .into_iter()
+                .flatten()
+            {
+                *rule.field("id") = format!("{}/{SECURITY_RULES}/{}", write.id, rule.name()).into();
+            }
+            cloud.security_group = Some(document);
+        }
         Kind::Pool => {
             drop((cloud.balancers.entry(id.owner())).and_modify(|it| it.put(POOLS, document)))
         }

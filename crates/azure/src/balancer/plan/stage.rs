@@ -8,7 +8,10 @@ use std::collections::BTreeSet;
 use kubemoor_model::{Action, Change, Lane, Part, Subject, services::Scheme};
 
 use super::{
-    Blocker, Planner, ServiceState, Step, access::Openings, balancer::BalancerDraft, pools::Pool,
+    Blocker, Planner, ServiceState, Step,
+    access::{AccessPlan, Openings},
+    balancer::BalancerDraft,
+    pools::Pool,
 };
 use crate::{
     arm::Expected,
@@ -24,6 +27,9 @@ pub(super) struct Stage {
     pub(super) steps: Vec<Step>,
     pub(super) pools: Vec<Pool>,
 }
+
+/// Enough for each pool of both balancers. After so many, a balancer has its turn.
+const POOL_TURNS: usize = 8;
 
 /// Puts `write` in its lane. There is no step without a change.
 pub(super) fn step(write: Write, changes: Vec<Change>) -> Option<Step> {
@@ -69,25 +75,43 @@ impl<'a> Planner<'a> {
         for input in self.inputs {
             self.set_status(input, Blocker::Waiting("other writes go first".into()));
         }
-        let (mut states, ip_steps) = self.plan_ips();
-        let awaiting_ips = Subjects::of_steps(&ip_steps);
-        let mut drafts = SCHEMES.map(|scheme| BalancerDraft::new(self, scheme));
         let openings = Openings::new(self);
+        let (mut states, mut ip_steps) = self.plan_ips(&openings);
+        let awaiting_ips = Subjects::of_steps(&ip_steps);
+        let mut drafts = SCHEMES.map(|scheme| BalancerDraft::new(self, &openings, scheme));
         states.retain(|state| !awaiting_ips.has(state));
         states.retain_mut(|state| {
-            let built = (drafts.iter_mut()).try_for_each(|draft| draft.build(state, &openings));
+            let built = (drafts.iter_mut()).try_for_each(|draft| draft.build(state));
             (built.map_err(|why| self.set_status(state.input, why))).is_ok()
         });
 
         let building = Subjects::of(drafts.iter().flat_map(|draft| &draft.changes));
-        // Azure locks a balancer while it updates an IP of it. A new IP holds nothing up, or a steady
-        // stream of new Services would starve all other work.
-        let is_locked = (ip_steps.iter()).any(|ip| ip.write.expected != Expected::Absent);
+        // Azure locks a balancer while it updates an IP of it, so the two take turns. A new IP holds
+        // nothing up.
+        let is_update = |ip: &Step| ip.write.expected != Expected::Absent;
+        let is_locked = ip_steps.iter().any(is_update) && !self.cloud.turns.updated_an_ip;
         let is_ready = |it: &&ServiceState| {
             !building.has(it) || ((it.narrows_first || !is_locked) && self.can_set_access_early(it))
         };
-        let access_step = self.plan_security_group(&Vec::from_iter(states.iter().filter(is_ready)));
-        let awaiting_access = Subjects::of_steps(&access_step);
+        let ready = Vec::from_iter(states.iter().filter(is_ready));
+        let AccessPlan {
+            step: access_step,
+            postponed,
+            precedes_backends,
+        } = self.plan_security_group(&ready);
+        let mut awaiting_access = Subjects::of_steps(&access_step);
+        awaiting_access.0.extend(postponed);
+        let narrowing = narrowing(&states, &building, access_step.as_ref());
+        if !narrowing.0.is_empty() {
+            // The others' edits go ahead. One that needs a narrowing Service's finds out in its turn.
+            drafts = SCHEMES.map(|scheme| BalancerDraft::new(self, &openings, scheme));
+            for state in states
+                .iter_mut()
+                .filter(|it| building.has(it) && !narrowing.has(it))
+            {
+                _ = drafts.iter_mut().try_for_each(|draft| draft.build(state));
+            }
+        }
         let mut done = Vec::new();
         for state in states.iter().filter(|state| !building.has(state)) {
             match &state.withheld {
@@ -104,19 +128,25 @@ impl<'a> Planner<'a> {
             Vec::from_iter(drafts.into_iter().filter_map(|it| it.finish(&states)));
         let pools = self.pools(&states, &balancer_steps);
         let mut steps = self.plan_backends(&pools);
+        let is_overdue = |pool: &Step| {
+            self.cloud.turns.pool_writes >= POOL_TURNS
+                && (balancer_steps.iter())
+                    .any(|it| it.write.body.is_some() && it.write.key() == pool.write.key().owner())
+        };
+        steps.retain(|step| !precedes_backends && !is_overdue(step));
         let releases = self.release_ips(&done);
         let releasing = Subjects::of_steps(&releases);
         for state in done.into_iter().filter(|state| !releasing.has(state)) {
             self.set_status(state.input, self.conclude(state, &pools));
         }
 
-        let narrowing = narrowing(&states, &building, access_step.as_ref());
+        let is_public = |step: &Step| step.write.kind == Kind::Balancer(Scheme::Public);
         balancer_steps.retain(|step| {
-            let is_locked = is_locked && step.write.kind == Kind::Balancer(Scheme::Public);
-            !(is_locked
-                || narrowing.share(step)
-                || awaits_backends(step, &pools, &steps, self.cloud))
+            !(is_locked && is_public(step) || awaits_backends(step, &pools, &steps, self.cloud))
         });
+        if balancer_steps.iter().any(is_public) {
+            ip_steps.retain(|ip| !is_update(ip));
+        }
         // A frontend that is still being removed holds its IP.
         let is_busy = (self.cloud.balancer(Scheme::Public)).is_some_and(Balancer::is_being_written);
         let is_free =

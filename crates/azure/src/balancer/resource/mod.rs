@@ -92,6 +92,11 @@ pub(super) trait Json {
         self.property("publicIPAddress").key()
     }
 
+    /// The balancer name of the Service, of any cluster, that a public IP is named for.
+    fn made_for(&self) -> Option<String> {
+        self.name().split('-').find_map(super::names::owner)
+    }
+
     fn field(&mut self, name: &str) -> &mut Value {
         self.fields().entry(name).or_insert(Value::Null)
     }

@@ -1,6 +1,10 @@
 //! Security rules. Most of their fields have one form for one value and another for several.
 
-use std::{collections::BTreeSet, net::IpAddr};
+use std::{
+    collections::BTreeSet,
+    net::IpAddr,
+    ops::{Add, RangeInclusive, Sub},
+};
 
 use kubemoor_model::{
     Difference, IpFamily,
@@ -13,6 +17,10 @@ use crate::balancer::names::SECURITY_RULE_PREFIX;
 
 pub(crate) const INTERNET: &str = "Internet";
 pub(crate) const VIRTUAL_NETWORK: &str = "VirtualNetwork";
+/// Stands for the addresses of all Nodes, where a place is either that or one address.
+pub(crate) const NODES: &str = "";
+pub(crate) const RULE_LIMIT: usize = 1000;
+const ADDRESS_LIMIT: usize = 4000;
 const DESTINATIONS: [&str; 2] = ["destinationAddressPrefix", "destinationAddressPrefixes"];
 const SOURCES: [&str; 2] = ["sourceAddressPrefix", "sourceAddressPrefixes"];
 const PORTS: [&str; 2] = ["destinationPortRange", "destinationPortRanges"];
@@ -28,7 +36,10 @@ pub(crate) struct SecurityRule<'a> {
     /// The destinations that are more than one address.
     networks: Vec<Source>,
     protocol: &'static str,
-    ports: BTreeSet<String>,
+    is_inbound: bool,
+    /// The ports that it lists one by one.
+    ports: BTreeSet<u64>,
+    spans: Vec<RangeInclusive<u64>>,
 }
 
 impl<'a> SecurityRule<'a> {
@@ -37,11 +48,15 @@ impl<'a> SecurityRule<'a> {
         rules.unwrap_or_default().iter().map(Self::new).collect()
     }
 
-    fn new(document: &'a Value) -> Self {
+    pub(crate) fn new(document: &'a Value) -> Self {
         let priority = document.property("priority").as_u64().unwrap_or_default();
         let destinations = values(&document["properties"], DESTINATIONS);
         let networks = (destinations.iter()).filter(|it| it.parse::<IpAddr>().is_err());
-        let name = document.name();
+        let (name, ports) = (document.name(), values(&document["properties"], PORTS));
+        let span = |text: &String| match text.split_once('-') {
+            Some((first, last)) => Some(first.parse().ok()?..=last.parse().ok()?),
+            None => (text == "*").then_some(0..=u64::MAX),
+        };
         Self {
             document,
             name,
@@ -51,34 +66,56 @@ impl<'a> SecurityRule<'a> {
             networks: networks.map(|it| Source::from(it.as_str())).collect(),
             destinations,
             protocol: transport(document.property("protocol").text()),
-            ports: values(&document["properties"], PORTS),
+            is_inbound: document.property("direction").is("Inbound"),
+            ports: ports.iter().filter_map(|it| it.parse().ok()).collect(),
+            spans: ports.iter().filter_map(span).collect(),
         }
     }
 
+    /// Its sources as they are spelled, in order.
+    pub(crate) fn source_texts(&self) -> Vec<String> {
+        Vec::from_iter(values(&self.document["properties"], SOURCES))
+    }
+
     pub(crate) fn sources(&self) -> impl Iterator<Item = Source> + use<> {
-        let listed = values(&self.document["properties"], SOURCES);
-        listed.into_iter().map(|text| source(&text))
+        self.source_texts().into_iter().map(|text| source(&text))
+    }
+
+    /// The service tag that is its source, unless every cloud has that tag.
+    pub(crate) fn service_tag(&self) -> Option<&'a str> {
+        let text = self.document.property(SOURCES[0]).as_str()?;
+        (matches!(source(text), Source::Tag(_)) && ![VIRTUAL_NETWORK, ""].contains(&text))
+            .then_some(text)
+    }
+
+    pub(crate) fn has_all_ports(&self) -> bool {
+        self.spans.iter().any(|span| span.contains(&0))
     }
 
     /// Whether it lists any of `ports`, in the way that a controller would.
     pub(crate) fn meets(&self, ports: &Ports) -> bool {
         ports.iter().any(|&(protocol, port)| {
-            let is_listed = self.protocol == protocol && self.ports.contains(&port.to_string());
-            is_listed || port == 0 || self.ports.contains("*")
+            (self.protocol == protocol && self.ports.contains(&port))
+                || port == 0
+                || self.has_all_ports()
         })
+    }
+
+    /// Whether it decides on packets to a port. For all ports, a deny rule must cover every one.
+    pub(crate) fn applies_to(&self, (protocol, port): (&str, u64)) -> bool {
+        let has_port = self.ports.contains(&port) || self.spans.iter().any(|it| it.contains(&port));
+        ([protocol, "*"].contains(&self.protocol) || protocol == "*")
+            && (has_port || (port == 0 && self.allows))
+            && self.is_inbound
+    }
+
+    pub(crate) fn applies_to_any(&self, ports: &Ports) -> bool {
+        ports.iter().any(|port| self.applies_to(*port))
     }
 
     /// Whether it applies to the protocol and port that `forwarding` sends to.
     pub(crate) fn carries(&self, forwarding: &Forwarding) -> bool {
-        let spans = |range: &String| {
-            let (first, last) = range.split_once('-').unwrap_or((range, range));
-            let bounds = first.parse().ok().zip(last.parse().ok());
-            range == "*"
-                || bounds.is_some_and(|(first, last)| (first..=last).contains(&forwarding.port))
-        };
-        ([forwarding.protocol, "*"].contains(&self.protocol) || forwarding.protocol == "*")
-            && (self.ports.iter().any(spans) || (forwarding.port == 0 && self.allows))
-            && self.document.property("direction").is("Inbound")
+        self.applies_to((forwarding.protocol, forwarding.port))
     }
 
     pub(crate) fn reaches(&self, address: &str) -> bool {
@@ -125,6 +162,72 @@ pub(crate) fn transport(protocol: &str) -> &'static str {
 /// Ports, each with its protocol as security rules spell it. Port 0 stands for all.
 pub(crate) type Ports = BTreeSet<(&'static str, u64)>;
 
+/// Whether a packet could be both for `port` and for one of `ports`.
+pub(crate) fn overlaps(ports: &Ports, (protocol, port): (&str, u64)) -> bool {
+    let mut protocols = ["Tcp", "Udp", "*"]
+        .into_iter()
+        .filter(|it| [protocol, "*"].contains(it) || protocol == "*");
+    (port == 0 && !ports.is_empty())
+        || protocols.any(|it| ports.contains(&(it, port)) || ports.contains(&(it, 0)))
+}
+
+/// The family of an address.
+pub(crate) fn family_at(address: &str) -> IpFamily {
+    if address.contains(':') {
+        IpFamily::V6
+    } else {
+        IpFamily::V4
+    }
+}
+
+/// How much of a security group some rules take.
+#[derive(Clone, Copy, Default)]
+pub(crate) struct Room {
+    pub(crate) rules: usize,
+    pub(crate) sources: usize,
+    pub(crate) destinations: usize,
+}
+
+impl Room {
+    pub(crate) const LIMITS: &str =
+        "a security group takes 1,000 rules, and 4,000 sources and destinations each";
+
+    pub(crate) fn fits(self) -> bool {
+        !self.outgrows(Self::default())
+    }
+
+    /// Whether it is over a limit, and further so than `before`.
+    pub(crate) fn outgrows(self, before: Self) -> bool {
+        self.rules > before.rules.max(RULE_LIMIT)
+            || self.sources > before.sources.max(ADDRESS_LIMIT)
+            || self.destinations > before.destinations.max(ADDRESS_LIMIT)
+    }
+}
+
+impl Add for Room {
+    type Output = Self;
+
+    fn add(self, other: Self) -> Self {
+        Self {
+            rules: self.rules + other.rules,
+            sources: self.sources + other.sources,
+            destinations: self.destinations + other.destinations,
+        }
+    }
+}
+
+impl Sub for Room {
+    type Output = Self;
+
+    fn sub(self, other: Self) -> Self {
+        Self {
+            rules: self.rules - other.rules,
+            sources: self.sources - other.sources,
+            destinations: self.destinations - other.destinations,
+        }
+    }
+}
+
 /// A load-balancing rule, as far as the security group is concerned.
 #[derive(PartialEq, Eq, PartialOrd, Ord)]
 pub(crate) struct Forwarding<'a> {
@@ -145,6 +248,15 @@ impl Forwarding<'_> {
     /// The address that the security group sees, unless that is each Node's own.
     pub(crate) fn destination(&self) -> Option<&String> {
         self.address.as_ref().filter(|_| self.floats)
+    }
+
+    /// That address, or [`NODES`]. It is `None` while a floating one is unknown.
+    pub(crate) fn place(&self) -> Option<&str> {
+        if self.floats {
+            self.address.as_deref()
+        } else {
+            Some(NODES)
+        }
     }
 }
 

@@ -1,105 +1,172 @@
 //! Who may connect, as rules of the security group.
 
-use std::collections::{BTreeMap, BTreeSet};
+use std::{
+    collections::{BTreeMap, BTreeSet},
+    net::IpAddr,
+};
 
 use ipnet::IpNet;
 use kubemoor_model::{
-    IpFamily, quoted,
-    services::{Annotations, Refusal, Scheme, Service, ServicePort, Source, Sources},
+    Event, EventReason, IpFamily, quoted,
+    services::{
+        Annotations, SOURCE_RANGES, Scheme, Service, ServicePort, Source, SourceRanges, Sources,
+    },
+    some_of,
 };
 use serde_json::{Value, json};
 
 use super::{AzureAnnotations, keys};
 use crate::balancer::{
     names,
-    resource::{INTERNET, Ports, VIRTUAL_NETWORK, source, transport},
+    resource::{INTERNET, Ports, RULE_LIMIT, Room, VIRTUAL_NETWORK, source, transport},
 };
 
-#[derive(Clone, Default)]
+/// A security rule's name and properties, but for priority and destinations.
+pub(crate) type Rule = (String, Value);
+
+#[derive(Default)]
 pub(crate) struct Access {
-    tags: Vec<String>,
-    /// The ranges, merged where they nest or adjoin.
-    ranges: Vec<IpNet>,
-    is_internal: bool,
+    /// The sources of each allow rule, for IPv4 and for IPv6.
+    source_lists: [Vec<Vec<String>>; 2],
+    /// The sources of all those rules.
+    pub(crate) listed: Sources,
+    /// Those, and the virtual network where Azure's default rule is left to admit it.
+    pub(crate) granted: Sources,
+    pub(crate) is_limited: bool,
     pub(crate) denies_others: bool,
     /// The ports that the security group sees.
     pub(crate) ports: Ports,
+    pub(super) warnings: Vec<Event>,
+    pub(super) unenforced: Option<Event>,
 }
 
 impl Access {
-    pub(super) fn parse(annotations: Annotations) -> Result<Self, Refusal> {
-        annotations.service.check_lists()?;
-        let ranges = ranges(annotations)?;
-        if annotations.is_on(keys::NO_SECURITY_RULE) {
-            return Ok(Self::default());
-        }
-        let list = annotations.get(keys::SERVICE_TAGS).into_iter();
-        let tags = list.flat_map(|list| list.split(',')).map(str::trim);
-        let mut tags = Vec::from_iter(tags.map(str::to_owned));
-        if tags.iter().any(String::is_empty) {
-            return Err(annotations.invalid(keys::SERVICE_TAGS, "has an empty tag"));
-        }
+    pub(super) fn parse(annotations: Annotations) -> Self {
+        let SourceRanges { usable, left_out } = ranges(annotations);
+        let (has_slip, mut warnings) = (!left_out.is_empty(), left_out);
+        warnings.extend(overruled(annotations));
+        let tags = tags(annotations, &mut warnings);
+        let is_restricted = usable.is_some() || tags.is_some();
+        let (ranges, mut tags) = (
+            IpNet::aggregate(&usable.unwrap_or_default()),
+            tags.unwrap_or_default(),
+        );
         let scheme = super::scheme(annotations);
-        if tags.is_empty() && ranges.is_empty() && scheme == Ok(Scheme::Public) {
-            tags.push(INTERNET.to_owned());
+        if !is_restricted && scheme == Ok(Scheme::Public) {
+            tags.insert(INTERNET);
         }
+        let listed = tags.iter().copied().map(source);
+        let listed = Sources::from_iter(listed.chain(ranges.iter().copied().map(Source::Range)));
         let ports = match annotations.is_on(keys::NO_FLOATING_IP) {
             true => ports(annotations.service, |port| port.node_port),
             false => ports(annotations.service, |port| Some(port.port)),
         };
-        Ok(Self {
-            tags,
-            is_internal: scheme == Ok(Scheme::Internal),
-            denies_others: annotations.is_on(keys::DENY_OTHERS) && !ranges.is_empty(),
-            ranges: IpNet::aggregate(&ranges),
+        if annotations.is_on(keys::NO_SECURITY_RULE) {
+            let why = format!(
+                "{}{} leaves no security rule to limit the sources. Remove it, or the limits",
+                keys::PREFIX,
+                keys::NO_SECURITY_RULE
+            );
+            let unenforced = (is_restricted && !listed.is_open())
+                .then(|| EventReason::SourceRangesIgnored.because(why));
+            return Self {
+                ports,
+                warnings,
+                unenforced,
+                ..Self::default()
+            };
+        }
+        // Like upstream, this shuts out the virtual network too where a range can't be used.
+        let denies_others =
+            has_slip || (annotations.is_on(keys::DENY_OTHERS) && !ranges.is_empty());
+        let default =
+            (scheme == Ok(Scheme::Internal) && !denies_others).then(|| source(VIRTUAL_NETWORK));
+        Self {
+            source_lists: [IpFamily::V4, IpFamily::V6]
+                .map(|family| source_lists(family, &tags, &ranges)),
+            granted: listed.iter().cloned().chain(default).collect(),
+            is_limited: is_restricted
+                && (denies_others || !ranges.is_empty() || !Vec::from_iter(&tags).eq(&[&INTERNET])),
+            listed,
+            denies_others,
             ports,
-        })
-    }
-
-    /// Whom the Service allows. Without a deny rule, an internal one allows the virtual network.
-    pub(crate) fn sources(&self) -> Sources {
-        let default = (self.is_internal && !self.denies_others).then_some(VIRTUAL_NETWORK);
-        let tags = self.tags.iter().map(String::as_str).chain(default);
-        let ranges = self.ranges.iter().copied().map(Source::Range);
-        match self.is_limited() {
-            true => tags.map(source).chain(ranges).collect(),
-            false => Sources::anyone(),
+            warnings,
+            unenforced: None,
         }
     }
 
-    pub(crate) fn is_limited(&self) -> bool {
-        !self.ranges.is_empty() || self.tags.iter().any(|tag| tag != INTERNET)
+    /// Whom the Service allows.
+    pub(super) fn sources(&self) -> Sources {
+        if self.is_limited {
+            self.granted.clone()
+        } else {
+            Sources::anyone()
+        }
     }
 
-    /// The name and properties, but for priority and destinations, of each rule in one family.
-    pub(crate) fn rules(&self, family: IpFamily, ports: &Ports) -> Vec<(String, Value)> {
-        let ranges = (self.ranges.iter()).filter(|range| IpFamily::of(range.addr()) == family);
-        let mut ranges: Vec<_> = ranges.map(IpNet::to_string).collect();
-        ranges.sort();
-        let mut source_lists: Vec<_> = self.tags.iter().map(|tag| vec![tag.clone()]).collect();
-        source_lists.extend((!ranges.is_empty()).then_some(ranges));
-        let mut by_protocol = BTreeMap::<_, BTreeSet<_>>::new();
-        for (protocol, port) in ports {
-            (by_protocol.entry(*protocol).or_default()).insert(port.to_string());
-        }
-        let mut rules = Vec::new();
-        for (protocol, ports) in by_protocol {
-            let ports = Vec::from_iter(ports);
-            for sources in &source_lists {
-                let mut rule = json!({"access": "Allow", "direction": "Inbound", "protocol": protocol, "sourcePortRange": "*", "destinationPortRanges": ports});
-                match &sources[..] {
-                    [only] => rule["sourceAddressPrefix"] = json!(only),
-                    several => rule["sourceAddressPrefixes"] = json!(several),
-                }
-                rules.push((names::allow_rule(family, protocol, sources, &ports), rule));
-            }
-        }
-        if self.denies_others {
-            let rule = json!({"access": "Deny", "direction": "Inbound", "protocol": "*", "sourceAddressPrefix": "*", "sourcePortRange": "*", "destinationPortRange": "*"});
-            rules.push((names::deny_rule(family), rule));
-        }
-        rules
+    /// Whether the Service's limits shut out any of `sources`.
+    pub(crate) fn forbids(&self, sources: &Sources) -> bool {
+        self.is_limited && self.granted.first_outside(sources).is_some()
     }
+
+    /// What its allow rules for so many addresses of one family take of a security group.
+    pub(crate) fn room(&self, family: IpFamily, addresses: usize) -> Room {
+        let lists = &self.source_lists[usize::from(family == IpFamily::V6)];
+        let protocols = by_protocol(&self.ports).len() * addresses.min(1);
+        Room {
+            rules: lists.len() * protocols,
+            sources: lists.iter().map(Vec::len).sum::<usize>() * protocols,
+            destinations: lists.len() * protocols * addresses,
+        }
+    }
+
+    pub(crate) fn allow_rules(&self, family: IpFamily, ports: &Ports) -> Vec<Rule> {
+        let lists = self.source_lists[usize::from(family == IpFamily::V6)].iter();
+        lists
+            .flat_map(|sources| allow_rules(family, sources, ports))
+            .collect()
+    }
+}
+
+/// A rule for each protocol of `ports`. `sources` must be sorted as text.
+pub(crate) fn allow_rules(family: IpFamily, sources: &[String], ports: &Ports) -> Vec<Rule> {
+    let rule = |(protocol, ports): (&str, Vec<String>)| {
+        let mut rule = json!({"access": "Allow", "direction": "Inbound", "protocol": protocol, "sourcePortRange": "*", "destinationPortRanges": ports});
+        match sources {
+            [only] => rule["sourceAddressPrefix"] = json!(only),
+            several => rule["sourceAddressPrefixes"] = json!(several),
+        }
+        (names::allow_rule(family, protocol, sources, &ports), rule)
+    };
+    by_protocol(ports).into_iter().map(rule).collect()
+}
+
+/// The rules that deny all sources on `ports`, or with `None` on every port.
+pub(crate) fn deny_rules(family: IpFamily, ports: Option<&Ports>) -> Vec<Rule> {
+    let rule = |protocol: &str, field: &str, ports: Value| json!({"access": "Deny", "direction": "Inbound", "protocol": protocol, "sourceAddressPrefix": "*", "sourcePortRange": "*", field: ports});
+    let on_ports = |(protocol, ports): (&str, Vec<String>)| {
+        (
+            names::port_deny_rule(family, protocol, &ports),
+            rule(protocol, "destinationPortRanges", json!(ports)),
+        )
+    };
+    match ports {
+        Some(ports) => by_protocol(ports).into_iter().map(on_ports).collect(),
+        None => vec![(
+            names::deny_rule(family),
+            rule("*", "destinationPortRange", json!("*")),
+        )],
+    }
+}
+
+/// The ports of each protocol, sorted as text.
+fn by_protocol(ports: &Ports) -> BTreeMap<&'static str, Vec<String>> {
+    let mut lists = BTreeMap::<_, Vec<_>>::new();
+    for (protocol, port) in ports {
+        lists.entry(*protocol).or_default().push(port.to_string());
+    }
+    lists.values_mut().for_each(|list| list.sort());
+    lists
 }
 
 pub(super) fn ports(service: &Service, number: impl Fn(&ServicePort) -> Option<u16>) -> Ports {
@@ -107,26 +174,114 @@ pub(super) fn ports(service: &Service, number: impl Fn(&ServicePort) -> Option<u
     service.ports.iter().filter_map(pair).collect()
 }
 
-/// One bad range is an error, since leaving it out could open the Service to everybody.
-fn ranges(annotations: Annotations) -> Result<Vec<IpNet>, Refusal> {
-    const FIELD: &str = "spec.loadBalancerSourceRanges";
-    let parse = |place: &str, text: &str| match text.trim().parse::<IpNet>() {
-        Ok(range) if range == range.trunc() => Ok(range),
-        _ => Err(format!(
-            "{place}: {} is not a CIDR without host bits",
-            quoted(text)
-        )),
-    };
-    let in_spec = &annotations.service.source_ranges;
-    let mut ranges = Vec::from_iter(in_spec.iter().map(|text| parse(FIELD, text)));
-    for key in [keys::ALLOWED_RANGES, "load-balancer-source-ranges"] {
-        if let Some(list) = annotations.get(key) {
-            let key = format!("{}{key}", keys::PREFIX);
-            if !in_spec.is_empty() {
-                return Err(format!("{key} and {FIELD} are both set; use one").into());
-            }
-            ranges.extend(list.split(',').map(|text| parse(&key, text)));
+/// Each tag has a rule of its own, and the ranges share one.
+fn source_lists(family: IpFamily, tags: &BTreeSet<&str>, ranges: &[IpNet]) -> Vec<Vec<String>> {
+    let fits = |range: &IpNet| IpFamily::of(range.addr()) == family;
+    let tags = tags
+        .iter()
+        .filter(|tag| !matches!(source(tag), Source::Range(range) if !fits(&range)));
+    let mut ranges = Vec::from_iter(ranges.iter().filter(|it| fits(it)).map(IpNet::to_string));
+    ranges.sort();
+    let tags = tags.map(|tag| vec![tag.to_string()]);
+    tags.chain((!ranges.is_empty()).then_some(ranges)).collect()
+}
+
+fn read_range(text: &str) -> Result<IpNet, &'static str> {
+    // The standard library refuses leading zeros, as Go's does.
+    let is_plain = text
+        .split_once('/')
+        .is_some_and(|(ip, _)| ip.parse::<IpAddr>().is_ok());
+    match text.parse::<IpNet>().ok().filter(|_| is_plain) {
+        Some(range) if range == range.trunc() => Ok(range),
+        Some(_) => Err("has host bits"),
+        None => Err("is not a CIDR"),
+    }
+}
+
+fn range_keys() -> [String; 2] {
+    [
+        format!("{}{}", keys::PREFIX, keys::ALLOWED_RANGES),
+        SOURCE_RANGES.to_owned(),
+    ]
+}
+
+/// The spec's ranges or, if it has no usable one, those of both annotations.
+fn ranges(annotations: Annotations) -> SourceRanges {
+    let (service, mut annotated) = (annotations.service, SourceRanges::default());
+    for key in range_keys() {
+        annotated.add_annotation(service, &key, read_range);
+        // Upstream shuts such a Service, so taking the annotation for absent would open it.
+        if service
+            .annotation(&key)
+            .is_some_and(|list| list.trim().is_empty())
+        {
+            annotated.usable.get_or_insert_default();
+            let why = format!("{key} is empty, which admits nobody. Fill it in or remove it");
+            annotated
+                .left_out
+                .push(EventReason::InvalidSourceRanges.because(why));
         }
     }
-    Ok(ranges.into_iter().collect::<Result<_, _>>()?)
+    if service.source_ranges.is_empty() {
+        return annotated;
+    }
+    let mut ranges = SourceRanges::of(service, read_range);
+    ranges.usable = ranges
+        .usable
+        .filter(|it| !it.is_empty())
+        .or(annotated.usable)
+        .or(Some(Vec::new()));
+    ranges.left_out.extend(annotated.left_out);
+    ranges
+}
+
+/// A warning for each annotation whose ranges the spec's replace.
+fn overruled(annotations: Annotations) -> impl Iterator<Item = Event> {
+    let service = annotations.service;
+    let spec_wins = service
+        .source_ranges
+        .iter()
+        .any(|it| read_range(it.trim()).is_ok());
+    let is_set = move |key: &String| {
+        spec_wins
+            && service
+                .annotation(key)
+                .is_some_and(|it| !it.trim().is_empty())
+    };
+    range_keys().into_iter().filter(is_set).map(|key| {
+        EventReason::IgnoredAnnotation.because(format!(
+            "{key} has no effect beside spec.loadBalancerSourceRanges"
+        ))
+    })
+}
+
+/// The usable service tags, if the Service names any.
+fn tags<'a>(annotations: Annotations<'a>, warnings: &mut Vec<Event>) -> Option<BTreeSet<&'a str>> {
+    let all = BTreeSet::from_iter(
+        annotations
+            .get(keys::SERVICE_TAGS)?
+            .split(',')
+            .map(str::trim),
+    );
+    let is_usable = |tag: &&str| {
+        let is_name = tag.starts_with(|c: char| c.is_ascii_alphabetic())
+            && tag
+                .chars()
+                .all(|c| c.is_ascii_alphanumeric() || "._-".contains(c));
+        let is_address = *tag == "*" || tag.parse::<IpAddr>().is_ok() || read_range(tag).is_ok();
+        all.len() <= RULE_LIMIT && tag.len() <= 100 && (is_name || is_address)
+    };
+    let (usable, others): (BTreeSet<_>, BTreeSet<_>) = all.iter().copied().partition(is_usable);
+    if !others.is_empty() {
+        let others = some_of(&Vec::from_iter(
+            others.into_iter().map(|tag| quoted(tag).to_string()),
+        ));
+        let why = format!(
+            "{}{}: these tags admit nobody: {others}",
+            keys::PREFIX,
+            keys::SERVICE_TAGS
+        );
+        warnings.push(EventReason::InvalidSourceRanges.because(why));
+    }
+    Some(usable)
 }

@@ -11,6 +11,7 @@ use serde_json::{Value, json};
 use super::{AzureAnnotations, keys};
 use crate::balancer::{
     names::{Names, SHARED_PROBE},
+    resource::{Json, transport},
     settings::Settings,
 };
 
@@ -24,6 +25,19 @@ pub(crate) struct Listener {
     pub(crate) name: String,
     pub(crate) properties: Value,
     pub(crate) probe: Option<Probe>,
+}
+
+impl Listener {
+    /// Whether packets keep the frontend's address, and are not sent to each Node's own.
+    pub(crate) fn floats(&self) -> bool {
+        self.properties["enableFloatingIP"] == true
+    }
+
+    /// The protocol and port that the security group sees.
+    pub(crate) fn backend_port(&self) -> (&'static str, u64) {
+        let port = self.properties["backendPort"].as_u64().unwrap_or_default();
+        (transport(self.properties["protocol"].text()), port)
+    }
 }
 
 pub(super) fn parse(

@@ -8,14 +8,28 @@ mod listeners;
 use std::{collections::BTreeMap, net::IpAddr};
 
 use kubemoor_model::{
-    Event, EventReason, IpFamily, quoted,
+    EventReason, IpFamily, quoted,
     services::{AddressRequest, Annotations, Parsed, Refusal, RefusalKind, Scheme, Service},
 };
 
 use self::annotations::AzureAnnotations;
-pub(super) use self::{access::Access, listeners::Listener};
-use super::{FAMILIES, membership::NODE_LABELS, names::Names, resource::Ports, settings::Settings};
-use crate::tags::tag_value;
+pub(super) use self::{
+    access::{Access, Rule, allow_rules, deny_rules},
+    listeners::Listener,
+};
+use super::{
+    FAMILIES,
+    membership::NODE_LABELS,
+    names::Names,
+    resource::{Ports, Room, last_segment},
+    settings::Settings,
+};
+use crate::{arm::is_name, tags::tag_value};
+
+/// The most additional IPs that are read. A Service that has more is refused.
+const ADDITIONAL_LIMIT: usize = 1000;
+/// The most rules that Azure allows a load balancer.
+const PORT_LIMIT: usize = 1500;
 
 /// What can be read of any Service. A value that is invalid counts as absent.
 pub(crate) struct Basics {
@@ -27,12 +41,10 @@ pub(crate) struct Basics {
     pub(super) additional_ips: Vec<IpAddr>,
     pub(super) floating_ip: bool,
     pub(super) ports: Ports,
-    /// Its node ports, if it has no floating IP.
+    /// Its node ports, if it has no floating IP, or must be guarded on the Nodes all the same.
     pub(super) node_ports: Ports,
-    /// Who may connect, or `None` if the Service's sources are refused.
-    pub(super) access: Option<Access>,
+    pub(super) access: Access,
     pub(super) asks_for_private_link: bool,
-    pub(super) warning: Option<Event>,
 }
 
 pub(crate) struct Spec {
@@ -47,7 +59,6 @@ pub(crate) struct Spec {
     pub(super) dns_label: Option<String>,
     pub(super) tags: BTreeMap<String, String>,
     pub(super) ip_tags: Option<BTreeMap<String, String>>,
-    pub(super) access: Access,
 }
 
 /// What a Service asks for in one IP family.
@@ -64,9 +75,17 @@ pub(super) fn parse(service: &Service, settings: &Settings) -> Parsed<Basics, Sp
         service,
         prefix: keys::PREFIX,
     };
-    let access = Access::parse(annotations);
-    let basics = Basics::parse(annotations, settings, access.clone().ok());
-    let spec = Spec::parse(annotations, settings, access.clone());
+    let mut basics = Basics::parse(annotations, settings);
+    let spec = Spec::parse(annotations, settings, &basics);
+    let mut warnings = std::mem::take(&mut basics.access.warnings);
+    warnings.extend(annotations.trimmed(keys::MODE).map(|_| {
+        let why = format!(
+            "{}{} has no effect on a Standard load balancer",
+            keys::PREFIX,
+            keys::MODE
+        );
+        EventReason::IgnoredAnnotation.because(why)
+    }));
     let mut addresses = Vec::new();
     if let Ok(spec) = &spec {
         let request = |family| spec.address_request(family, service, &basics, settings);
@@ -79,9 +98,9 @@ pub(super) fn parse(service: &Service, settings: &Settings) -> Parsed<Basics, Sp
         traits: Vec::new(),
     }));
     Parsed {
-        sources: access.map(|access| access.sources()).unwrap_or_default(),
-        warnings: Vec::new(),
-        unenforced: None,
+        sources: basics.access.sources(),
+        warnings,
+        unenforced: basics.access.unenforced.take(),
         basics,
         spec,
         addresses,
@@ -90,31 +109,33 @@ pub(super) fn parse(service: &Service, settings: &Settings) -> Parsed<Basics, Sp
 }
 
 impl Basics {
-    fn parse(annotations: Annotations, settings: &Settings, access: Option<Access>) -> Self {
+    fn parse(annotations: Annotations, settings: &Settings) -> Self {
         let ip_group = annotations.name(keys::IP_GROUP).ok().flatten();
         let ip_names = |family| {
             let named = annotations.trimmed(annotations.key_for(family, keys::IP_NAME));
             (names(annotations, None, family), named.map(str::to_owned))
         };
         let floating_ip = !annotations.is_on(keys::NO_FLOATING_IP);
-        let warning = annotations.trimmed(keys::MODE).map(|_| {
-            let key = format!("{}{}", keys::PREFIX, keys::MODE);
-            let why = format!("{key} has no effect on a Standard load balancer");
-            EventReason::IgnoredAnnotation.because(why)
-        });
+        let (scheme, access) = (scheme(annotations).ok(), Access::parse(annotations));
+        // Azure has no floating IP for internal IPv6, so only a rule on the Nodes can deny it.
+        let guards_nodes = scheme == Some(Scheme::Internal)
+            && access.denies_others
+            && annotations.service.families.contains(&IpFamily::V6);
         Self {
-            scheme: scheme(annotations).ok(),
+            scheme,
             ip_group: ip_group.unwrap_or(&settings.group).to_lowercase(),
             ip_names: FAMILIES.map(ip_names),
-            additional_ips: additional_ips(annotations).flatten().collect(),
+            additional_ips: additional_ips(annotations)
+                .take(ADDITIONAL_LIMIT)
+                .flatten()
+                .collect(),
             floating_ip,
             ports: access::ports(annotations.service, |port| Some(port.port)),
             node_ports: access::ports(annotations.service, |port| {
-                port.node_port.filter(|_| !floating_ip)
+                port.node_port.filter(|_| !floating_ip || guards_nodes)
             }),
             access,
             asks_for_private_link: annotations.is_on(keys::PRIVATE_LINK),
-            warning,
         }
     }
 }
@@ -123,10 +144,11 @@ impl Spec {
     fn parse(
         annotations: Annotations,
         settings: &Settings,
-        access: Result<Access, Refusal>,
+        basics: &Basics,
     ) -> Result<Self, Refusal> {
         check_supported(annotations)?;
-        let (access, scheme) = (access?, scheme(annotations)?);
+        annotations.service.check_lists()?;
+        let scheme = scheme(annotations)?;
         let is_internal = scheme == Scheme::Internal;
         let subnet = is_internal.then(|| annotations.name(keys::SUBNET));
         let subnet = subnet.transpose()?.flatten();
@@ -149,8 +171,19 @@ impl Spec {
         if families.is_empty() {
             families.push(IpFamily::V4);
         }
+        check_size(basics, &families)?;
         let family_spec = |family| {
             let names = names(annotations, subnet, family);
+            if names
+                .prefix_id
+                .as_ref()
+                .is_some_and(|id| !is_internal && !is_name(last_segment(id)))
+            {
+                return Err(annotations.invalid(
+                    annotations.key_for(family, keys::PREFIX_ID),
+                    "is not the ID of a prefix",
+                ));
+            }
             let ip_name = annotations.name(annotations.key_for(family, keys::IP_NAME))?;
             Ok::<_, Refusal>(FamilySpec {
                 family,
@@ -170,7 +203,6 @@ impl Spec {
             dns_label: annotations.get(keys::DNS_LABEL).map(|it| it.trim().into()),
             tags: annotations.pairs(keys::TAGS, tag_value).unwrap_or_default(),
             ip_tags: annotations.pairs(keys::IP_TAGS, str::trim),
-            access,
         })
     }
 
@@ -227,9 +259,46 @@ fn names(annotations: Annotations, subnet: Option<&str>, family: IpFamily) -> Na
 fn scheme(annotations: Annotations) -> Result<Scheme, Refusal> {
     match annotations.get(keys::INTERNAL) {
         Some("true") => Ok(Scheme::Internal),
-        None => Ok(Scheme::Public),
+        None | Some("") => Ok(Scheme::Public),
         Some(value) if value.eq_ignore_ascii_case("false") => Ok(Scheme::Public),
         Some(_) => Err(annotations.invalid(keys::INTERNAL, "must be true or false, in lower case")),
+    }
+}
+
+/// Refuses a Service that could never fit, before any of its rules is worked out.
+fn check_size(basics: &Basics, families: &[IpFamily]) -> Result<(), Refusal> {
+    let room = |family| {
+        let additional = basics
+            .additional_ips
+            .iter()
+            .filter(|ip| IpFamily::of(**ip) == family);
+        basics.access.room(
+            family,
+            additional.count() + usize::from(families.contains(&family)),
+        )
+    };
+    let Room {
+        rules,
+        sources,
+        destinations,
+    } = room(IpFamily::V4) + room(IpFamily::V6);
+    if !(Room {
+        rules,
+        sources,
+        destinations,
+    })
+    .fits()
+    {
+        let needed = format!("{rules} rules, {sources} sources and {destinations} destinations");
+        return Err(format!(
+            "its security rules could never fit: they need {needed}, and {}",
+            Room::LIMITS
+        )
+        .into());
+    }
+    match basics.ports.len() * families.len() > PORT_LIMIT {
+        true => Err(format!("spec.ports: a load balancer takes {PORT_LIMIT} rules").into()),
+        false => Ok(()),
     }
 }
 

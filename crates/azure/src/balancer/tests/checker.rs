@@ -1,6 +1,6 @@
 //! The checker stops a planner that is broken on purpose.
 
-use kubemoor_model::services::{BalancerProvider, Balancers};
+use kubemoor_model::services::{self, BalancerProvider, Balancers};
 use kubemoor_rig::Tampered;
 use kubemoor_transport::{CallMetrics, Caller, cloud_client, metadata_client};
 
@@ -8,14 +8,17 @@ use super::*;
 use crate::{
     arm::Arm,
     auth::SignIn,
-    balancer::{AzureBalancers, Intent},
+    balancer::{
+        AzureBalancers, Intent,
+        write::{Kind, Write},
+    },
     config::Config,
 };
 
 type Mislead = fn(&AzureBalancers, &mut Intent);
 
 impl AzureRig {
-    fn tamper(&mut self, mislead: Mislead) {
+    fn provider(&self) -> AzureBalancers {
         let text = self.config.to_string();
         let config = Config::parse("azure.json", text.as_bytes(), &|_| None).unwrap();
         let metrics = CallMetrics::register(&mut Default::default(), kubemoor_model::Cloud::Azure);
@@ -29,7 +32,11 @@ impl AzureRig {
             NO_METADATA.into(),
         );
         let arm = Arc::new(Arm::new(caller, sign_in, config.user_agent));
-        let provider = AzureBalancers::new(arm, config.balancers);
+        AzureBalancers::new(arm, config.balancers)
+    }
+
+    fn tamper(&mut self, mislead: Mislead) {
+        let provider = self.provider();
         self.balancers = Balancers::new(Tampered { provider, mislead }, None);
     }
 
@@ -122,15 +129,20 @@ async fn a_source_limit_is_not_dropped() {
 #[tokio::test]
 async fn an_internal_service_loses_its_deny_rule_only_if_it_asks_for_that() {
     let mut azure = AzureRig::small().await;
-    let deny = "azure-deny-all-except-load-balancer-source-ranges=true";
-    azure.want("web", &format!("TCP/80 internal range=10.1.0.0/16 {deny}"));
-    azure.settle().await;
-    let before = azure.cloud.balancer_resources();
-    azure.run_tampered(drop_ranges, "to VirtualNetwork").await;
-    azure.assert_resources(&before);
+    for kind in [TO_NODES, ""] {
+        azure.restart();
+        azure.want(
+            "web",
+            &format!("TCP/80 internal range=10.1.0.0/16 {DENY} {kind}"),
+        );
+        azure.settle().await;
+        let before = azure.cloud.balancer_resources();
+        azure.run_tampered(drop_ranges, "to VirtualNetwork").await;
+        azure.assert_resources(&before);
+    }
 
     azure.restart();
-    for (words, is_denied) in [(&*format!("ip=10.224.200.9 {deny}"), true), ("", false)] {
+    for (words, is_denied) in [(&*format!("ip=10.224.200.9 {DENY}"), true), ("", false)] {
         azure.want("web", &format!("TCP/80 internal range=10.1.0.0/16 {words}"));
         azure.settle().await;
         azure.assert_all_served();
@@ -158,4 +170,64 @@ async fn a_new_service_is_not_built_without_its_source_limit() {
     azure.want("web", "TCP/80 range=192.0.2.0/24");
     azure.run_tampered(drop_ranges, "to anyone").await;
     assert_eq!(azure.security_rules(), "[]");
+}
+
+#[tokio::test]
+async fn an_internal_service_does_not_forward_before_its_deny_rule() {
+    let mut azure = AzureRig::small().await;
+    azure.want("web", &format!("TCP/80 internal range=10.1.0.0/16 {DENY}"));
+    azure.run_tampered(drop_ranges, "to VirtualNetwork").await;
+    assert!(
+        !azure
+            .cloud
+            .balancer_resources()
+            .contains_key(&format!("{BALANCER}-internal"))
+    );
+}
+
+#[tokio::test]
+async fn naming_or_publishing_another_clusters_address_marks_none_of_its_entries() {
+    let mut azure = AzureRig::small().await;
+    let theirs = azure.add_twin();
+    azure.want(
+        "web",
+        &format!("TCP/80 azure-additional-public-ips={theirs}"),
+    );
+    azure.settle().await;
+    let wanted = Arc::make_mut(&mut azure.intent.services)
+        .get_mut(&subject("web"))
+        .unwrap();
+    Arc::make_mut(&mut wanted.service)
+        .ingress
+        .push(Ingress::Ip(theirs.clone()));
+
+    let provider = azure.provider();
+    let service = azure.intent.services[&subject("web")].service.clone();
+    let wanted = Wanted {
+        parsed: Arc::new(provider.parse(&service)),
+        service,
+        leaving: false,
+        revision: 0,
+    };
+    let intent = Intent {
+        cluster_name: azure.intent.cluster_name.clone(),
+        cluster_id: String::new(),
+        services: Arc::new([(subject("web"), wanted)].into()),
+        nodes: azure.intent.nodes.clone(),
+        nodes_revision: 0,
+    };
+    let seen = provider.read_all(&intent).await.unwrap();
+    let mut group = seen.security_group.clone().unwrap();
+    let rules = group["properties"]["securityRules"].as_array_mut().unwrap();
+    rules.retain(|rule| !rule.to_string().contains(&theirs));
+    let write = Write::new(Kind::SecurityGroup, "", None, Some(group));
+    let effects = provider.effects(&write, &seen);
+    let is_unmarked = |mark: &str| {
+        !mark.contains(&theirs)
+            && !mark.contains(&intent.services[&subject("web")].service.balancer_name())
+    };
+    assert!(
+        matches!(&effects[..], [services::Effect::Remove { mark, .. }] if is_unmarked(mark)),
+        "{effects:?}"
+    );
 }

@@ -121,9 +121,7 @@ async fn an_invalid_or_rejected_service_keeps_what_it_has_and_holds_up_no_other(
     azure.settle().await;
     let before = azure.cloud.balancer_resources();
     for (words, cause) in [
-        ("range=192.0.2.1/24", "loadBalancerSourceRanges"),
-        ("azure-allowed-ip-ranges=office", "azure-allowed-ip-ranges"),
-        ("azure-allowed-ip-ranges=", "azure-allowed-ip-ranges"),
+        ("azure-pip-prefix-id=/a/b?c", "azure-pip-prefix-id"),
         (
             "azure-load-balancer-internal=True",
             "azure-load-balancer-internal",

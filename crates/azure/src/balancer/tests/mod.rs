@@ -5,12 +5,16 @@ mod calls;
 mod checker;
 mod corpus;
 mod faults;
+mod leftovers;
 mod lifecycle;
+mod lying_nodes;
 mod oracle;
 mod peer;
 mod sharing;
 mod snapshots;
 mod sources;
+mod tenants;
+mod turns;
 
 use std::{
     collections::{BTreeMap, BTreeSet},
@@ -29,8 +33,8 @@ use kubemoor_model::{
 };
 use kubemoor_rig::Rig;
 use kubemoor_sim::{
-    AzureCloud, Balancing, CallKind, Cloud, Effect, Fault, Filtering, Machine, Neighbour,
-    Placement, Pool, Response,
+    AzureCloud, Balancing, CallKind, Cloud, Destination, Effect, Fault, Filtering, Machine,
+    Neighbour, Packet, Placement, Pool, Response,
 };
 use serde_json::{Value, json};
 
@@ -44,7 +48,11 @@ const BALANCER: &str = "cluster-rg/loadBalancers/kubernetes";
 const GROUP: &str = "cluster-rg/networkSecurityGroups/nsg";
 const STRANGER: Ipv4Addr = Ipv4Addr::new(203, 0, 113, 9);
 const FRIEND: Ipv4Addr = Ipv4Addr::new(192, 0, 2, 9);
+/// A machine of the virtual network that is no Node.
+const INSIDER: Ipv4Addr = Ipv4Addr::new(10, 226, 0, 9);
 
+const DENY: &str = "azure-deny-all-except-load-balancer-source-ranges=true";
+const TO_NODES: &str = "azure-disable-load-balancer-floating-ip=true";
 const OBJECTION: &str = "safety check";
 
 /// A simulated subscription, and the rig that works on it.
@@ -115,6 +123,9 @@ impl AzureRig {
     /// Creates or changes a Service, from the words of [`manifest`].
     fn want(&mut self, name: &str, words: &str) {
         let mut service = service(&manifest(name, words));
+        if let Some((namespace, name)) = name.split_once('/') {
+            (service.namespace, service.name) = (namespace.into(), name.into());
+        }
         let digest = md5::compute(name);
         service.uid = format!("{digest:x}");
         let first = 30000 + u16::from(digest[0]) * 10;
@@ -123,6 +134,27 @@ impl AzureRig {
             .zip(&mut service.ports)
             .for_each(|(number, port)| port.node_port = Some(number));
         self.put(service);
+    }
+
+    /// Changes a Service in a way that words can't.
+    fn edit(&mut self, name: &str, edit: impl FnOnce(&mut Service)) {
+        let mut service = Service::clone(&self.intent.services[&subject(name)].service);
+        edit(&mut service);
+        self.put(service);
+    }
+
+    /// Builds a second cluster called `kubernetes`, and gives the address of its database.
+    fn add_twin(&self) -> String {
+        let estate = self.cloud.settle("192.0.2.0/24".parse().unwrap()).unwrap();
+        estate.kept[1].address.clone()
+    }
+
+    fn warning(&self, name: &str, reason: EventReason) -> &str {
+        let events = &self.report(name).events;
+        let found = events.iter().find(|it| it.reason == reason);
+        &found
+            .unwrap_or_else(|| unreachable!("{name} has {events:?}"))
+            .message
     }
 
     fn delete(&mut self, name: &str) {
@@ -227,9 +259,11 @@ impl AzureRig {
     }
 }
 
+/// `name` may begin with a namespace and a slash.
 fn subject(name: &str) -> Subject {
+    let (namespace, name) = name.split_once('/').unwrap_or(("default", name));
     Subject::Service {
-        namespace: "default".into(),
+        namespace: namespace.into(),
         name: name.into(),
     }
 }

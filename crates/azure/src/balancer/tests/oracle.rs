@@ -2,7 +2,7 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use kubemoor_model::{Change, services::Service};
+use kubemoor_model::{Change, EventReason, IpFamily, services::Service};
 use kubemoor_sim::{Balancing, CallKind, Placement, Pool};
 use serde_json::{Value, json};
 
@@ -13,6 +13,7 @@ use super::{
     peer::ID_START,
     service,
 };
+use crate::balancer::spec::keys;
 
 fn read(path: &str) -> String {
     std::fs::read_to_string(format!("{}/{path}", env!("CARGO_MANIFEST_DIR"))).unwrap()
@@ -49,6 +50,33 @@ async fn what_upstream_built_is_adopted_without_a_write_and_can_be_deleted() {
         azure.assert_all_served();
         assert!(azure.count(CallKind::Read) <= 20);
         for service in &services {
+            // Upstream's deny rule misses internal IPv6, and only that deserves a word.
+            let is_unguarded = service.families.contains(&IpFamily::V6)
+                && [
+                    "azure-load-balancer-internal",
+                    "azure-deny-all-except-load-balancer-source-ranges",
+                ]
+                .iter()
+                .all(|key| {
+                    service
+                        .annotation(&format!("{}{key}", keys::PREFIX))
+                        .is_some()
+                });
+            let expected = match &*service.name {
+                "patient" => Some(EventReason::IgnoredAnnotation),
+                _ => is_unguarded.then_some(EventReason::SourceRangesIgnored),
+            };
+            let reasons = azure
+                .report(&service.name)
+                .events
+                .iter()
+                .map(|it| it.reason);
+            assert_eq!(
+                Vec::from_iter(reasons),
+                Vec::from_iter(expected),
+                "{}",
+                service.name
+            );
             assert_eq!(
                 azure.intent.services[&service.subject()].service.ingress,
                 service.ingress
@@ -137,7 +165,9 @@ async fn we_build_what_upstream_builds() {
         let built = services
             .iter()
             .map(|service| &*azure.intent.services[&service.subject()].service);
-        let ours = facts(&azure.cloud.balancer_resources(), built);
+        let mut ours = facts(&azure.cloud.balancer_resources(), built);
+        // Upstream lacks the rules that keep the virtual network from internal IPv6.
+        ours.retain(|fact| !fact.contains("[k8s-azure-lb_deny_IPv6_"));
         let theirs = facts(&resources, services.iter());
         let (extra, lacking) = (
             Vec::from_iter(ours.difference(&theirs)),
@@ -200,8 +230,13 @@ fn facts<'a>(
 
 #[test]
 fn the_manual_and_the_corpus_have_every_annotation() {
-    let source = read("src/balancer/spec/keys.rs");
-    let known: BTreeSet<_> = source.split('"').skip(3).step_by(2).collect();
+    let catalog = keys::catalog();
+    let known = BTreeSet::from_iter(
+        catalog
+            .known
+            .iter()
+            .filter_map(|key| key.strip_prefix(keys::PREFIX)),
+    );
     let manual = read("../../docs/azure-load-balancers.md");
     let section = manual
         .split("\n## ")

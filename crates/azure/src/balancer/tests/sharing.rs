@@ -22,29 +22,7 @@ async fn a_shared_address_outlives_its_first_service() {
     azure.delete("owner");
     azure.settle().await;
     assert_eq!(azure.ports("guest"), [443]);
-    assert!(
-        azure
-            .balancers
-            .provider
-            .leftovers(&azure.intent)
-            .await
-            .unwrap()
-            .is_empty()
-    );
-    let forgotten = ServiceIntent {
-        services: Default::default(),
-        ..azure.intent.clone()
-    };
-    assert_eq!(
-        azure
-            .balancers
-            .provider
-            .leftovers(&forgotten)
-            .await
-            .unwrap()
-            .len(),
-        4
-    );
+    assert_eq!(azure.leftovers().await, []);
     azure.delete_all().await;
     azure.assert_resources(&before);
 }
@@ -164,7 +142,9 @@ const PLACES: [&str; 8] = [
     "internal azure-load-balancer-internal-subnet=front",
 ];
 const PORTS: [&str; 4] = ["TCP/80", "TCP/81", "TCP/80 TCP/82", "TCP/83 Local"];
-const EXTRAS: [&str; 4] = [
+const EXTRAS: [&str; 6] = [
+    "port_80_no_lb_rule=true",
+    "azure-disable-load-balancer-floating-ip=true azure-deny-all-except-load-balancer-source-ranges=true",
     "",
     "",
     "azure-disable-load-balancer-floating-ip=true",

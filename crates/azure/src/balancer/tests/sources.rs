@@ -39,10 +39,13 @@ async fn a_nodes_old_address_leaves_the_security_group() {
     azure.settle().await;
     let old = format!("\"{}\"", azure.intent.nodes[0].internal_ips[0]);
     assert!(azure.security_rules().contains(&old));
-    azure.edit_nodes(|nodes| nodes[0].internal_ips[0] = [10, 224, 9, 9].into());
+    let mut moved = node(&azure.cloud.add_machines(1)[0]);
+    let new = format!("\"{}\"", moved.internal_ips[0]);
+    moved.name = "plain-0".into();
+    azure.edit_nodes(|nodes| nodes[0] = moved);
     azure.settle().await;
     let rules = azure.security_rules();
-    assert!(rules.contains("10.224.9.9") && !rules.contains(&old));
+    assert!(rules.contains(&new) && !rules.contains(&old));
 }
 
 #[tokio::test]
@@ -187,5 +190,173 @@ async fn each_report_of_the_corpus_says_what_the_simulator_lets_through() {
             Vec::from_iter(verdicts),
             [[false, false], [true, false], [true, true]]
         );
+    }
+}
+
+#[tokio::test]
+async fn a_range_that_cannot_be_used_is_left_out_and_the_rest_apply() {
+    let mut azure = AzureRig::small().await;
+    for (words, expected, named) in [
+        (
+            "range=192.0.2.0/24 range=203.0.113.7/24",
+            [true, false],
+            "203.0.113.7/24",
+        ),
+        (
+            "azure-allowed-ip-ranges=office,192.0.2.0/24",
+            [true, false],
+            "office",
+        ),
+        ("range=192.0.002.0/24", [false, false], "192.0.002.0/24"),
+        ("load-balancer-source-ranges=", [false, false], "is empty"),
+        ("azure-allowed-service-tags=,a/b", [false, false], "a/b"),
+    ] {
+        azure.want("web", "TCP/80");
+        azure.settle().await;
+        assert_eq!(azure.admits("web"), [true, true]);
+        azure.want("web", &format!("TCP/80 {words}"));
+        azure.settle().await;
+        azure.assert_all_served();
+        assert_eq!(azure.admits("web"), expected, "{words}");
+        assert!(
+            azure
+                .warning("web", EventReason::InvalidSourceRanges)
+                .contains(named),
+            "{words}"
+        );
+    }
+}
+
+#[tokio::test]
+async fn the_specs_ranges_win_and_an_empty_switch_is_absent() {
+    let mut azure = AzureRig::small().await;
+    for key in ["load-balancer-source-ranges", "azure-allowed-ip-ranges"] {
+        azure.want(
+            "web",
+            &format!(
+                "TCP/80 range=192.0.2.0/24 {key}=203.0.113.0/24 azure-load-balancer-internal="
+            ),
+        );
+        azure.settle().await;
+        azure.assert_all_served();
+        assert_eq!(azure.admits("web"), [true, false]);
+        assert!(
+            azure
+                .warning("web", EventReason::IgnoredAnnotation)
+                .contains(key)
+        );
+    }
+}
+
+#[tokio::test]
+async fn a_restriction_that_would_not_hold_builds_nothing_and_cuts_nothing_off() {
+    for (words, cause, reason) in [
+        (
+            "azure-load-balancer-interal=true",
+            "azure-load-balancer-internal",
+            EventReason::DoubtfulAnnotation,
+        ),
+        (
+            "azure-allowed-ip-range=192.0.2.0/24",
+            "azure-allowed-ip-ranges",
+            EventReason::DoubtfulAnnotation,
+        ),
+        (
+            "range=192.0.2.0/24 azure-disable-load-balancer-nsg-rule=true",
+            "nsg-rule",
+            EventReason::SourceRangesIgnored,
+        ),
+    ] {
+        let mut azure = AzureRig::small().await;
+        azure.want("web", &format!("TCP/80 {words}"));
+        azure.settle().await;
+        assert!(
+            azure.refusal("web").contains(cause) && azure.count(CallKind::Write) == 0,
+            "{words}"
+        );
+        azure.want(
+            "web",
+            "TCP/80 azure-disable-load-balancer-nsg-rule=true azure-dns-label=shop",
+        );
+        azure.settle().await;
+        assert!(
+            azure
+                .warning("web", EventReason::IgnoredAnnotation)
+                .contains("azure-dns-label ")
+        );
+        azure.want(
+            "web",
+            &format!("TCP/80 azure-disable-load-balancer-nsg-rule=true {words}"),
+        );
+        azure.settle().await;
+        azure.assert_all_served();
+        assert!(azure.warning("web", reason).contains(cause));
+    }
+}
+
+#[tokio::test]
+async fn the_virtual_network_stays_shut_out_between_any_two_writes() {
+    let insiders: [std::net::IpAddr; 2] = [INSIDER.into(), "fd00:226::9".parse().unwrap()];
+    for kind in ["", TO_NODES, "IPv6"] {
+        let mut azure = AzureRig::start(&BY_INTERFACE).await;
+        let (before, nodes) = (
+            azure.cloud.balancer_resources(),
+            azure.intent.nodes.to_vec(),
+        );
+        azure.edit_nodes(|all| *all = nodes[2..3].to_vec());
+        let words = format!("internal range=10.1.0.0/16 range=fd00:1::/32 {DENY} {kind}");
+        let mut addresses = BTreeSet::new();
+        for change in 0..7 {
+            match change {
+                0 => azure.want("web", &format!("TCP/80 {words}")),
+                1 => azure.want(
+                    "web",
+                    &format!("TCP/81 TCP/80 {words} azure-load-balancer-internal-subnet=front"),
+                ),
+                2 => azure.edit_nodes(|all| all.push(nodes[0].clone())),
+                3 => azure.edit_nodes(|all| all[0].exclusion = Some(Exclusion::Labelled)),
+                4 => azure.want("web", &format!("TCP/80 range=192.0.2.0/24 {kind}")),
+                5 => azure.want("web", &format!("TCP/80 {words}")),
+                _ => azure.delete("web"),
+            }
+            for writes in 0.. {
+                let is_done = azure.run(1).await;
+                let resources = azure.cloud.balancer_resources();
+                let frontends = resources
+                    .get(&format!("{BALANCER}-internal"))
+                    .map(|it| &it["properties"]["frontendIPConfigurations"]);
+                let frontends = frontends.and_then(Value::as_array).into_iter().flatten();
+                addresses.extend(frontends.filter_map(|it| {
+                    Some(it["properties"]["privateIPAddress"].as_str()?.to_owned())
+                }));
+                let packets = insiders
+                    .iter()
+                    .flat_map(|it| [80, 81].map(|port| Packet::tcp(*it, port)));
+                let probes = Vec::from_iter(packets.flat_map(|packet| {
+                    addresses
+                        .iter()
+                        .map(move |it| (packet, Destination::Balancer(it)))
+                }));
+                assert!(
+                    !azure.cloud.arrivals(&probes).contains(&true),
+                    "{kind}, change {change}: {:#?}",
+                    azure.applied
+                );
+                assert!(writes < 40, "{kind}, change {change}: {:#?}", azure.applied);
+                if is_done {
+                    break;
+                }
+            }
+            azure.assert_all_served();
+            // The Nodes' other ports are not the Service's to shut.
+            assert_eq!(
+                azure
+                    .cloud
+                    .arrivals(&[(Packet::tcp(INSIDER, 10250), Destination::EveryMachine)]),
+                [true]
+            );
+        }
+        assert!(!addresses.is_empty() && azure.intent.services.is_empty());
+        azure.assert_resources(&before);
     }
 }

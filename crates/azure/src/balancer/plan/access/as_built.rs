@@ -3,26 +3,26 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use kubemoor_model::IpFamily;
+use kubemoor_model::{IpFamily, services::Sources};
 
 use super::{Desired, Owners};
 use crate::balancer::{
     FAMILIES,
-    names::{deny_rule, owner},
     plan::{Planner, ServiceInput, published},
-    resource::{Forwarding, Ports, SecurityRule},
+    resource::{NODES, Ports, SecurityRule, family_at},
+    spec::allow_rules,
 };
 
 /// A Service's load-balancing rules whose packets go to the same addresses of one family.
-struct Flow<'f> {
+struct Flow {
     family: IpFamily,
-    forwardings: Vec<&'f Forwarding<'f>>,
+    /// Its frontend's address, or else [`NODES`].
+    place: String,
+    ports: Ports,
     /// Its frontend's address, or else the Nodes'.
     addresses: Vec<String>,
     /// The Service's additional IPs, which have the same entries.
     additional: Vec<String>,
-    floats: bool,
-    is_published: bool,
 }
 
 impl<'a> Planner<'a> {
@@ -34,26 +34,36 @@ impl<'a> Planner<'a> {
     ) {
         let base = input.service.balancer_name();
         let own = Vec::from_iter(self.cloud.forwardings(&base).filter(|_| !input.leaving));
-        let mut additional = BTreeSet::from_iter(published(input.service));
-        additional.retain(|ip| own.iter().all(|it| it.address.as_ref() != Some(ip)));
+        let published = BTreeSet::from_iter(published(input.service));
+        let mut additional = Vec::from_iter(self.cloud.additional_ips(input.service, input.basics));
+        additional.retain(|ip| published.contains(ip));
         let mut flows = BTreeMap::new();
         for (rule, family) in own.iter().flat_map(|rule| FAMILIES.map(|it| (rule, it))) {
-            let is_published = published(input.service).any(|ip| Some(ip) == rule.address);
-            let counts =
-                |ip: &&String| is_published && ip.contains(':') == (family == IpFamily::V6);
+            let Some(place) = rule.place() else { continue };
+            let is_published = rule
+                .address
+                .as_ref()
+                .is_some_and(|it| published.contains(it));
             let new = || Flow {
                 family,
-                forwardings: Vec::new(),
+                place: place.to_owned(),
+                ports: Ports::new(),
                 addresses: match rule.floats {
                     true => Vec::from_iter(rule.address.clone().filter(|_| family == rule.family)),
+                    // Upstream lists the Nodes in both families, but only for a Service that asks for them.
+                    false if input.basics.floating_ip && family != rule.family => Vec::new(),
                     false => self.backend_addresses(rule.scheme, family),
                 },
-                additional: additional.iter().filter(counts).cloned().collect(),
-                floats: rule.floats,
-                is_published,
+                additional: additional
+                    .iter()
+                    .filter(|ip| is_published && family_at(ip) == family)
+                    .cloned()
+                    .collect(),
             };
-            let flow = flows.entry((family, rule.floats, &rule.address));
-            flow.or_insert_with(new).forwardings.push(rule);
+            let flow = flows
+                .entry((family, rule.floats, &rule.address))
+                .or_insert_with(new);
+            flow.ports.insert((rule.protocol, rule.port));
         }
         for flow in flows.values().filter(|flow| !flow.addresses.is_empty()) {
             self.follow(input, flow, owners, desired);
@@ -67,59 +77,82 @@ impl<'a> Planner<'a> {
         owners: &Owners,
         desired: &mut Desired<'a>,
     ) {
-        let addresses = [&flow.addresses[..], &flow.additional].concat();
-        let is_own = |ip: &String| {
-            let is_of_family = ip.contains(':') == (flow.family == IpFamily::V6);
-            (!flow.floats && is_of_family && owners.is_node(ip)) || addresses.contains(ip)
+        let (access, on_nodes) = (&input.basics.access, flow.place == NODES);
+        let is_own = |ip: &String| match on_nodes {
+            true => family_at(ip) == flow.family && owners.is_node(ip),
+            false => *ip == flow.place,
         };
         let present = Vec::from_iter(self.security_rules.iter().filter(|rule| {
             rule.is_managed
-                && flow.forwardings.iter().any(|it| rule.carries(it))
+                && rule.applies_to_any(&flow.ports)
                 && rule.destinations.iter().any(is_own)
         }));
-        let access = input.basics.access.as_ref();
-        let is_too_wide = |rule: &SecurityRule| {
-            let sources = rule.sources().collect();
-            rule.allows
-                && access.is_some_and(|it| it.sources().first_outside(&sources).is_some())
-                && !self.serves_another(rule, flow)
-        };
-        // A deny rule covers all ports, so it goes on Nodes only where the Service asks for that.
-        let lacks_deny = access.is_some_and(|access| access.denies_others)
-            && flow.is_published
-            && (flow.floats || !input.basics.floating_ip)
-            && present.iter().all(|it| it.name != deny_rule(flow.family));
-        if let Some(access) =
-            access.filter(|_| lacks_deny || present.iter().any(|it| is_too_wide(it)))
-        {
-            let mut ports =
-                Ports::from_iter(flow.forwardings.iter().map(|it| (it.protocol, it.port)));
-            if ports.remove(&("*", 0)) {
-                ports.extend(&access.ports);
-            }
-            let rules = access.rules(flow.family, &ports);
-            desired.add(input, rules, &addresses, !flow.floats);
+        let mut ports = flow.ports.clone();
+        if ports.remove(&("*", 0)) {
+            ports.extend(&access.ports);
         }
-        for rule in present {
-            let is_too_wide = is_too_wide(rule);
-            let goes = |ip: &&String| is_own(ip) && (is_too_wide || owners.has_left(ip));
-            for address in rule.destinations.iter().filter(goes) {
-                (desired.evictions).insert((rule.name, address.clone()), input.subject);
-            }
-            if !flow.floats && !is_too_wide {
+        let mut addresses = flow.addresses.clone();
+        let is_harmless =
+            |ip: &&String| self.may_add_entries(ip) && self.check_claims(input, ip, &ports).is_ok();
+        addresses.extend(flow.additional.iter().filter(is_harmless).cloned());
+        let mut is_narrowed = access.denies_others && present.iter().all(|rule| rule.allows);
+        for rule in present.iter().filter(|rule| rule.allows) {
+            let sources = Sources::from_iter(rule.sources());
+            if access.forbids(&sources) {
+                is_narrowed = true;
+                self.evict(
+                    input,
+                    rule,
+                    |ip| is_own(ip) || flow.additional.contains(ip),
+                    desired,
+                );
+            } else if self.claims.opened_by(rule, &sources, &flow.place).is_some() {
+                // The rule goes for another Service's sake, so this one's ports need one of their own.
+                let kept =
+                    Ports::from_iter(ports.iter().filter(|port| rule.applies_to(**port)).copied());
+                if self.check_claims(input, &flow.place, &kept).is_ok() {
+                    desired.add(
+                        input,
+                        allow_rules(flow.family, &rule.source_texts(), &kept),
+                        &flow.addresses,
+                        on_nodes,
+                    );
+                }
+            } else if on_nodes {
+                self.evict(input, rule, |ip| is_own(ip) && owners.has_left(ip), desired);
                 let same = (rule.name.to_owned(), rule.document["properties"].clone());
                 desired.add(input, vec![same], &flow.addresses, true);
             }
         }
+        let can_add = access.room(flow.family, addresses.len()).fits()
+            && self.check_claims(input, &flow.place, &ports).is_ok();
+        if is_narrowed && can_add {
+            desired.add(
+                input,
+                access.allow_rules(flow.family, &ports),
+                &addresses,
+                on_nodes,
+            );
+        }
+        self.deny(
+            input,
+            flow.family,
+            &flow.addresses,
+            &ports,
+            on_nodes,
+            desired,
+        );
     }
 
-    /// Whether another Service's packets to the same addresses need `rule`.
-    fn serves_another(&self, rule: &SecurityRule, flow: &Flow) -> bool {
-        self.cloud.forwardings("").any(|other| {
-            let is_beside = |own: &&Forwarding| {
-                own.destination() == other.destination() && owner(own.name) != owner(other.name)
-            };
-            rule.carries(&other) && flow.forwardings.iter().any(is_beside)
-        })
+    fn evict(
+        &self,
+        input: &ServiceInput<'a>,
+        rule: &SecurityRule<'a>,
+        goes: impl Fn(&String) -> bool,
+        desired: &mut Desired<'a>,
+    ) {
+        for address in rule.destinations.iter().filter(|ip| goes(ip)) {
+            (desired.evictions).insert((rule.name, address.clone()), input.subject);
+        }
     }
 }

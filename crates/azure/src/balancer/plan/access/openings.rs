@@ -6,9 +6,10 @@ use std::collections::BTreeSet;
 use kubemoor_model::{IpFamily, services::Scheme};
 
 use crate::balancer::{
-    names::deny_rule,
+    FAMILIES,
+    names::pool_name,
     plan::{Blocker, Planner, ServiceInput, refused},
-    resource::{Json, Ports, SecurityRule, transport},
+    resource::{POOLS, SecurityRule},
     spec::Listener,
 };
 
@@ -16,6 +17,8 @@ pub(in crate::balancer::plan) struct Openings<'a> {
     /// The rules that controllers keep, and all that deny.
     rules: Vec<&'a SecurityRule<'a>>,
     node_addresses: BTreeSet<String>,
+    /// For each family, the addresses that the internal pool sends to, once there is such a pool.
+    internal_backends: [Option<Vec<String>>; 2],
     is_being_written: bool,
 }
 
@@ -23,15 +26,30 @@ impl<'a> Openings<'a> {
     pub(in crate::balancer::plan) fn new(planner: &Planner<'a>) -> Self {
         let (rules, nodes) = (planner.security_rules.iter(), planner.intent.nodes.iter());
         let addresses = nodes.flat_map(|node| &node.internal_ips);
+        let backends = |family| {
+            let pool = pool_name(&planner.intent.cluster_name, family);
+            planner
+                .cloud
+                .balancer(Scheme::Internal)?
+                .get(POOLS, &pool)?;
+            Some(planner.backend_addresses(Scheme::Internal, family))
+        };
+        let addresses = BTreeSet::from_iter(addresses.map(ToString::to_string));
         Self {
+            internal_backends: FAMILIES.map(backends),
             rules: rules.filter(|it| it.is_managed || !it.allows).collect(),
-            node_addresses: addresses.map(ToString::to_string).collect(),
+            node_addresses: &addresses - &planner.cloud.all_frontend_addresses(),
             is_being_written: planner.is_security_group_busy(),
         }
     }
 
     pub(in crate::balancer::plan) fn has_entry(&self, address: &str) -> bool {
         (self.rules.iter()).any(|rule| rule.destinations.contains(address))
+    }
+
+    pub(in crate::balancer::plan) fn has_denial(&self, address: &str) -> bool {
+        (self.rules.iter())
+            .any(|rule| rule.is_managed && !rule.allows && rule.destinations.contains(address))
     }
 
     /// Why `listener`, at `address`, could be reached by more sources than its Service allows.
@@ -42,31 +60,44 @@ impl<'a> Openings<'a> {
         address: Option<&str>,
         listener: &Listener,
     ) -> Option<Blocker> {
-        let spec = input.spec.filter(|spec| spec.access.is_limited())?;
+        let (spec, access) = (
+            input.spec.filter(|_| input.is_limited())?,
+            &input.basics.access,
+        );
         if self.is_being_written {
             let why = "the security group is being written";
             return Some(Blocker::Waiting(why.into()));
         }
-        let mut present = (self.rules.iter()).filter(|rule| match input.basics.floating_ip {
+        let port = listener.backend_port();
+        let present = Vec::from_iter(
+            self.rules
+                .iter()
+                .filter(|rule| rule.is_managed && rule.applies_to(port)),
+        );
+        let is_denied = |address: &str| {
+            present
+                .iter()
+                .any(|it| !it.allows && it.destinations.contains(address))
+        };
+        let is_guarded = || match listener.floats() {
+            true => address.is_some_and(is_denied),
+            false => (self.internal_backends[usize::from(family == IpFamily::V6)].as_ref())
+                .is_some_and(|all| all.iter().all(|it| is_denied(it))),
+        };
+        // By default a group lets in the whole virtual network.
+        if spec.scheme == Scheme::Internal && access.denies_others && !is_guarded() {
+            return Some(Blocker::Waiting(
+                "its deny rule has yet to be written".into(),
+            ));
+        }
+        let reaches = |rule: &SecurityRule| match listener.floats() {
             true => address.is_some_and(|address| rule.destinations.contains(address)),
             false => !rule.destinations.is_disjoint(&self.node_addresses),
-        });
-        // By default a group lets in the whole virtual network.
-        let deny = deny_rule(family);
-        if (spec.scheme == Scheme::Internal
-            && input.basics.floating_ip
-            && spec.access.denies_others)
-            && present.clone().all(|rule| rule.name != deny)
-        {
-            return Some(Blocker::Waiting(format!("{deny} lacks its address")));
-        }
-        let rule = &listener.properties;
-        let wanted = spec.access.rules(family, &spec.access.ports);
-        let port = rule["backendPort"].as_u64().filter(|port| *port != 0)?;
-        let ports = Ports::from([(transport(rule["protocol"].text()), port)]);
-        let is_unwanted = |rule: &SecurityRule| wanted.iter().all(|(name, _)| name != rule.name);
-        let stray = present.find(|it| it.allows && it.meets(&ports) && is_unwanted(it))?;
-        let (name, port) = (stray.name, &rule["frontendPort"]);
+        };
+        let stray = present
+            .iter()
+            .find(|it| it.allows && reaches(it) && access.forbids(&it.sources().collect()))?;
+        let (name, port) = (stray.name, &listener.properties["frontendPort"]);
         Some(refused(format!(
             "the security rule {name} would open port {port} to other sources"
         )))

@@ -37,6 +37,7 @@ impl Planner<'_> {
         };
         if let Some((ip, name)) = supplied {
             let ip = ip.ok_or_else(|| format!("resource group {group} has no public IP {name}"))?;
+            self.check_usable(ip)?;
             return match family_of(ip) == asked.family {
                 true => Ok(Some(ip.clone())),
                 false => Err(format!(
@@ -60,6 +61,7 @@ impl Planner<'_> {
             |ip: &&Value| published(input.service).all(|it| Some(it) != ip.address("ipAddress"));
         let holder = input.service.qualified_name();
         if let Some(own) = candidates.min_by_key(is_unknown) {
+            self.check_usable(own)?;
             let is_only_its = holders(own, cluster) == [&holder];
             let must_go = is_only_its && !self.settings.mutates_ip_tags && lacks_ip_tags(own, spec);
             return Ok((!must_go).then(|| own.clone()));
@@ -78,6 +80,26 @@ impl Planner<'_> {
         }
         set_ip_tags(&mut ip, spec);
         Ok(Some(ip))
+    }
+
+    /// Refuses an IP that our load balancer could not take, so that nothing is written to it.
+    fn check_usable(&self, ip: &Value) -> Result<(), String> {
+        let fold = |name: &str| name.replace(' ', "").to_lowercase();
+        let is_far = (ip["location"]
+            .as_str()
+            .zip(self.settings.location.as_deref()))
+        .is_some_and(|(its, ours)| fold(its) != fold(ours));
+        let is_attached = !ip.property("ipConfiguration").is_null();
+        let why = if self.is_used_elsewhere(ip) {
+            "is in use by something else"
+        } else if !is_attached
+            && (is_far || ip["sku"]["name"].is("Basic") || ip["sku"]["tier"].is("Global"))
+        {
+            "is not a Standard one of the cluster's region"
+        } else {
+            return Ok(());
+        };
+        Err(format!("the public IP {} {why}", ip.name()))
     }
 }
 

@@ -5,19 +5,21 @@ mod release;
 
 use std::collections::BTreeMap;
 
-use kubemoor_model::{Action, Change, services::Scheme};
+use kubemoor_model::{Action, Change, Subject, services::Scheme};
 use serde_json::{Value, json};
 
 use super::{
-    Blocker, FamilyState, Planner, ServiceInput, ServiceState, Step, being_written, refused,
-    stage::step,
+    Blocker, FamilyState, Planner, ServiceInput, ServiceState, Step, access::Openings,
+    balancer::BalancerDraft, being_written, refused, stage::step,
 };
 use crate::balancer::{
+    Wanted,
+    names::owner,
     resource::{
-        CLUSTER_TAG, DNS_TAG, Json, Progress, ResourceId, SERVICES_TAG, differences, holders,
-        ip_tags, progress, retag, short_id, tag, tag_differences,
+        CLUSTER_TAG, DNS_TAG, FRONTENDS, Json, Progress, ResourceId, SERVICES_TAG, differences,
+        family_at, holders, ip_tags, progress, referred, retag, short_id, tag, tag_differences,
     },
-    spec::{Spec, keys},
+    spec::{FamilySpec, Spec, keys},
     write::{Kind, Write},
 };
 
@@ -26,11 +28,11 @@ type Edits = BTreeMap<ResourceId, (Option<Value>, Vec<Change>)>;
 
 impl<'a> Planner<'a> {
     /// The Services that nothing stops so far, and the writes that their IPs need.
-    pub(super) fn plan_ips(&mut self) -> (Vec<ServiceState<'a>>, Vec<Step>) {
+    pub(super) fn plan_ips(&mut self, openings: &Openings) -> (Vec<ServiceState<'a>>, Vec<Step>) {
         let (held_by, mut edits, mut states) = (self.ips_by_holder(), Edits::new(), Vec::new());
         for input in self.inputs {
-            let held = held_by.get(&*input.service.qualified_name());
-            match self.plan_ips_of(input, held.map_or(&[], Vec::as_slice), &mut edits) {
+            let held = held_by.get(input.subject);
+            match self.plan_ips_of(input, held.map_or(&[], Vec::as_slice), openings, &mut edits) {
                 Ok(families) => states.push(ServiceState {
                     input,
                     families,
@@ -43,23 +45,99 @@ impl<'a> Planner<'a> {
         (states, self.ip_steps(edits))
     }
 
-    pub(super) fn ips_by_holder(&self) -> BTreeMap<&'a str, Vec<&'a Value>> {
+    /// The Services in an IP's tag, if it is proven that they are ours. Another cluster of the same
+    /// name may have Services of the same names.
+    pub(super) fn proven_holders<'v>(&self, ip: &'v Value) -> Vec<&'v str> {
+        let is_ours = |base: String| {
+            self.intent
+                .services
+                .values()
+                .any(|it| it.service.balancer_name() == base)
+        };
+        match self.cloud.own_ips.contains(&ip.key())
+            || (ip["etag"].is_null() && ip.made_for().is_some_and(is_ours))
+        {
+            true => holders(ip, &self.intent.cluster_name),
+            false => Vec::new(),
+        }
+    }
+
+    /// The managed IPs that each Service holds.
+    pub(super) fn ips_by_holder(&self) -> BTreeMap<Subject, Vec<&'a Value>> {
         let mut held = BTreeMap::<_, Vec<_>>::new();
+        let leavers = self.inputs.iter().filter(|it| it.leaving);
+        let leavers =
+            BTreeMap::from_iter(leavers.map(|it| (it.service.balancer_name(), it.subject)));
         for ip in self.cloud.ips.values() {
-            // Another cluster of the same name may have a Service of the same name.
-            let is_proven = |holder: &&str| {
-                let subject = format!("service/{holder}").parse().ok();
-                let wanted = subject.and_then(|subject| self.intent.services.get(&subject));
-                wanted.is_some_and(|wanted| ip.name().contains(&wanted.service.balancer_name()))
-            };
-            let is_lent = self.is_used_elsewhere(ip);
-            for holder in holders(ip, &self.intent.cluster_name) {
-                if !is_lent || is_proven(&holder) {
-                    held.entry(holder).or_default().push(ip);
-                }
+            let holders = self.proven_holders(ip);
+            let mut subjects = Vec::from_iter(
+                holders
+                    .iter()
+                    .filter_map(|it| format!("service/{it}").parse().ok()),
+            );
+            // A new Service may have taken the name of the one that the IP was made for.
+            if let (Some(leaver), [only]) = (
+                ip.made_for().and_then(|base| leavers.get(&base)),
+                &subjects[..],
+            ) && self
+                .intent
+                .services
+                .get(only)
+                .is_some_and(|it| !self.wants(it, ip))
+            {
+                subjects = vec![(*leaver).clone()];
             }
+            subjects
+                .into_iter()
+                .for_each(|subject| held.entry(subject).or_default().push(ip));
         }
         held
+    }
+
+    /// Whether a Service uses an IP, or asks for it.
+    fn wants(&self, wanted: &Wanted, ip: &Value) -> bool {
+        let mut frontends = self
+            .cloud
+            .balancers
+            .values()
+            .flat_map(|it| it.frontends_of(&wanted.service));
+        frontends.any(|it| it.public_ip() == ip.key())
+            || ip
+                .address("ipAddress")
+                .is_some_and(|it| self.cloud.asked_addresses(wanted).contains(&it))
+    }
+
+    /// Whether an IP is first of all someone else's: a Service's in another namespace or cluster, or
+    /// that of a rule which is no Service's.
+    fn is_guest(&self, input: &ServiceInput, ip: &Value) -> bool {
+        if let Some(first) = self.proven_holders(ip).first() {
+            return first.split('/').next() != Some(&input.service.namespace);
+        }
+        let users = self
+            .cloud
+            .balancer(Scheme::Public)
+            .into_iter()
+            .flat_map(|balancer| {
+                let frontends = balancer
+                    .all(FRONTENDS)
+                    .filter(|it| it.public_ip() == ip.key());
+                frontends.flat_map(|it| balancer.users(FRONTENDS, it.name()))
+            });
+        let service_of = |rule: &Value| {
+            let base = owner(rule.name())?;
+            self.intent
+                .services
+                .values()
+                .map(|it| &it.service)
+                .find(|it| it.balancer_name() == base)
+        };
+        let is_host =
+            |rule: &Value| owner(rule.name()) == owner(referred(rule, "frontendIPConfiguration"));
+        let first =
+            users.min_by_key(|rule| (!is_host(rule), service_of(rule).map(|it| it.created)));
+        first.is_some_and(|rule| {
+            service_of(rule).is_none_or(|it| it.namespace != input.service.namespace)
+        })
     }
 
     /// Whether anything but the cluster's load balancer uses the IP.
@@ -74,6 +152,7 @@ impl<'a> Planner<'a> {
         &self,
         input: &'a ServiceInput,
         held: &[&Value],
+        openings: &Openings,
         edits: &mut Edits,
     ) -> Result<Vec<FamilyState<'a>>, Blocker> {
         input.refusal.clone().map_or(Ok(()), Err)?;
@@ -91,10 +170,25 @@ impl<'a> Planner<'a> {
             address: None,
         };
         if spec.scheme == Scheme::Internal {
+            let frontends = self
+                .cloud
+                .balancer(spec.scheme)
+                .into_iter()
+                .flat_map(|it| it.frontends_of(input.service));
+            let own = Vec::from_iter(frontends.filter_map(|it| self.cloud.address_of(it)));
+            let address = |it: &FamilySpec| {
+                (it.address.map(|ip| ip.to_string()))
+                    .or_else(|| own.iter().find(|ip| family_at(ip) == it.family).cloned())
+            };
+            self.check_entries(
+                input,
+                spec,
+                spec.families.iter().filter_map(address).collect(),
+            )?;
             return Ok(spec.families.iter().map(|it| state(it, None)).collect());
         }
         (self.cloud.ip_groups.get(&input.basics.ip_group).cloned()).transpose()?;
-        let (mut families, mut edited) = (Vec::new(), Vec::new());
+        let (mut families, mut edited, mut addresses) = (Vec::new(), Vec::new(), Vec::new());
         for asked in &spec.families {
             let Some(found) = self.choose_ip(input, spec, asked, held).map_err(refused)? else {
                 continue;
@@ -117,7 +211,13 @@ impl<'a> Planner<'a> {
             };
             edited.extend(change.map(|change| (key, new, change)));
             families.push(state(asked, Some(id.to_owned())));
+            addresses.extend(found.address("ipAddress"));
         }
+        // Nothing is written to an IP for a Service that can't have its ports there.
+        for family in families.iter().filter(|_| !edited.is_empty()) {
+            BalancerDraft::new(self, openings, spec.scheme).choose_frontend(input, spec, family)?;
+        }
+        self.check_entries(input, spec, addresses)?;
         for (key, new, change) in edited {
             let (ip, changes) = edits.entry(key).or_default();
             *ip = Some(new);
@@ -157,17 +257,24 @@ impl<'a> Planner<'a> {
         old: &Value,
     ) -> Result<Value, String> {
         let (mut ip, name) = (old.clone(), input.service.qualified_name());
-        let mut listed = holders(old, &self.intent.cluster_name);
-        let mut label_holder = tag(old, DNS_TAG);
+        let (mut listed, mut label_holder) = (self.proven_holders(old), tag(old, DNS_TAG));
+        let is_guest =
+            (spec.dns_label.is_some() || !listed.is_empty()) && self.is_guest(input, old);
         if let Some(label) = &spec.dns_label {
+            let key = format!("{}{}", keys::PREFIX, keys::DNS_LABEL);
             if !label_holder.is_empty() && !label_holder.eq_ignore_ascii_case(&name) {
-                let key = format!("{}{}", keys::PREFIX, keys::DNS_LABEL);
                 return Err(format!(
                     "{key}: the Service {label_holder} holds the DNS label of this IP"
                 ));
             }
+            let present = &old.property("dnsSettings")["domainNameLabel"];
+            if is_guest && label_holder.is_empty() && !present.is("") && !present.is(label) {
+                return Err(format!(
+                    "{key}: this IP has another DNS label, and is first of all someone else's"
+                ));
+            }
             set_dns_label(&mut ip, label);
-            if !label.is_empty() {
+            if !label.is_empty() && !is_guest {
                 label_holder = &name;
             }
         }
@@ -178,6 +285,12 @@ impl<'a> Planner<'a> {
             listed.push(&name);
         }
         let listed = listed.join(",");
+        if is_guest {
+            if !holders(old, &self.intent.cluster_name).contains(&name.as_str()) {
+                *ip.field("tags").field(SERVICES_TAG[0]) = listed.into();
+            }
+            return Ok(ip);
+        }
         let marks = [
             (SERVICES_TAG, listed.as_str()),
             (CLUSTER_TAG, tag(old, CLUSTER_TAG)),
@@ -185,7 +298,11 @@ impl<'a> Planner<'a> {
         ];
         let reserved = [SERVICES_TAG, CLUSTER_TAG, DNS_TAG].concat();
         let asked = (spec.tags.iter())
-            .filter(|(name, _)| !reserved.iter().any(|it| it.eq_ignore_ascii_case(name)))
+            .filter(|(name, _)| {
+                !reserved
+                    .iter()
+                    .any(|it| it.to_uppercase() == name.to_lowercase().to_uppercase())
+            })
             .map(|(name, value)| (name.as_str(), value.as_str()));
         let marked = marks.map(|([name, _], value)| (name, value)).into_iter();
         let marked = marked.filter(|(_, value)| !value.is_empty());

@@ -21,12 +21,19 @@ impl Planner<'_> {
             let name = input.service.qualified_name();
             let is_spare =
                 |ip: &&&Value| (families.iter().flat_map(|it| &it.ip)).all(|id| !ip["id"].is(id));
-            for found in held_by.get(&*name).into_iter().flatten().filter(is_spare) {
+            for found in held_by
+                .get(input.subject)
+                .into_iter()
+                .flatten()
+                .filter(is_spare)
+            {
                 let unedited = || (Some((*found).clone()), Vec::new());
                 let (slot, changes) = edits.entry(found.key()).or_insert_with(unedited);
                 let Some(old) = slot.take() else { continue };
                 let mut rest = holders(&old, &self.intent.cluster_name);
-                rest.retain(|holder| *holder != name);
+                // A sole holder is this Service, if under a name that another has taken since.
+                let is_sole = self.proven_holders(found).len() == 1;
+                rest.retain(|holder| *holder != name && !is_sole);
                 if rest.is_empty() && !in_use.contains(&old.key()) && !self.is_used_elsewhere(&old)
                 {
                     changes.push(input.removal(old.id()));

@@ -1,0 +1,171 @@
+//! What outlives its Service is listed, and goes only on proof.
+
+use kubemoor_model::services::Leftover;
+
+use super::*;
+
+impl AzureRig {
+    pub(super) async fn leftovers(&self) -> Vec<Leftover> {
+        self.balancers
+            .provider
+            .leftovers(&self.intent)
+            .await
+            .unwrap()
+    }
+
+    /// As if its finalizer was removed while no controller ran.
+    fn orphan(&mut self, name: &str) {
+        Arc::make_mut(&mut self.intent.services).remove(&subject(name));
+        self.restart();
+    }
+
+    /// Removes each proven Service in turn, with the others held.
+    async fn prune(&mut self) {
+        let found = self
+            .leftovers()
+            .await
+            .into_iter()
+            .filter_map(|it| it.departed);
+        for (departed, service) in BTreeMap::from_iter(found.map(|it| (it.subject(), it))) {
+            let (mut intent, held) = (
+                self.intent.clone(),
+                BTreeSet::from_iter(self.intent.services.keys().cloned()),
+            );
+            Arc::make_mut(&mut intent.services)
+                .insert(departed.clone(), Wanted::new(service, true, 0));
+            for round in 0.. {
+                let reconciler = self.balancers.reconciler.clone();
+                let scope = reconciler.scopes_of(&intent).remove(0);
+                let plan = reconciler
+                    .read(&scope, &intent)
+                    .await
+                    .unwrap()
+                    .plan(&intent, &held);
+                if plan.reports[&departed].status == ServiceStatus::Removed {
+                    break;
+                }
+                assert!(
+                    round < 12,
+                    "{departed}: {:?}",
+                    plan.reports[&departed].status
+                );
+                for step in plan.stages[0]
+                    .iter()
+                    .filter(|step| step.changes.iter().any(|it| it.subject == departed))
+                {
+                    let error = step.apply(&Permit::unlimited()).await.err();
+                    assert_eq!(error.filter(|it| it.class != ErrorClass::Conflict), None);
+                }
+            }
+        }
+    }
+}
+
+#[tokio::test]
+async fn all_that_departed_services_left_is_pruned_and_nothing_else() {
+    for corpus in [&BY_INTERFACE, &BY_ADDRESS] {
+        let mut azure = AzureRig::start(corpus).await;
+        azure.add_twin();
+        let untouched = azure.cloud.balancer_resources();
+        azure.want("staying", "TCP/80");
+        azure.settle().await;
+        let (before, shared) = (
+            azure.cloud.balancer_resources(),
+            azure.ingress("staying").remove(0),
+        );
+        let kinds = [
+            ("web-0", "TCP/80".to_owned()),
+            ("guest", format!("TCP/81 ip={shared}")),
+            (
+                "far",
+                "TCP/80 IPv4 azure-load-balancer-resource-group=ips".into(),
+            ),
+            (
+                "supplied",
+                format!("TCP/80 azure-pip-name=by-name {TO_NODES}"),
+            ),
+            (
+                "guarded",
+                format!("TCP/80 internal range=10.1.0.0/16 {DENY}"),
+            ),
+            (
+                "guarded-nodes",
+                format!("TCP/80 internal range=10.1.0.0/16 {DENY} {TO_NODES}"),
+            ),
+        ];
+        kinds
+            .iter()
+            .for_each(|(name, words)| azure.want(name, words));
+        azure.settle().await;
+        assert_eq!(azure.leftovers().await, []);
+        kinds.iter().for_each(|(name, _)| azure.orphan(name));
+
+        let found = azure.leftovers().await;
+        assert!(found.iter().all(|it| it.departed.is_some()), "{found:#?}");
+        let of_web = Vec::from_iter(
+            found
+                .iter()
+                .filter(|it| it.service == "default/web-0")
+                .map(|it| it.kind),
+        );
+        assert_eq!(
+            of_web,
+            [
+                "frontend",
+                "load-balancing rule",
+                "probe",
+                "public IP",
+                "security rule entry"
+            ]
+            .into_iter()
+            .filter(|it| *it != "probe" || corpus.name == BY_INTERFACE.name)
+            .collect::<Vec<_>>()
+        );
+        azure.prune().await;
+        assert_eq!(azure.leftovers().await, []);
+        azure.assert_resources(&before);
+
+        // A new Service has the name of the last one.
+        azure.orphan("staying");
+        azure.want("staying", "TCP/80 azure-pls-create=true");
+        azure.edit("staying", |it| it.uid = "f".repeat(32));
+        azure.prune().await;
+        assert!(azure.cloud.balancer_resources().keys().eq(untouched.keys()));
+        assert_eq!(
+            azure.cloud.balancer_resources()[GROUP]["properties"],
+            untouched[GROUP]["properties"]
+        );
+    }
+}
+
+#[tokio::test]
+async fn what_leads_to_other_machines_is_not_prunable() {
+    for corpus in [&BY_INTERFACE, &BY_ADDRESS] {
+        let mut azure = AzureRig::start(corpus).await;
+        azure.want("web", "TCP/80");
+        azure.run(1).await;
+        azure.orphan("web");
+        let found = azure.leftovers().await;
+        assert!(
+            matches!(&found[..], [only] if only.departed.is_none() && only.evidence.contains("no machine")),
+            "{found:?}"
+        );
+
+        azure.want("web", "TCP/80");
+        azure.settle().await;
+        azure.orphan("web");
+        azure.edit_nodes(|nodes| nodes.truncate(3));
+        let found = azure.leftovers().await;
+        assert!(
+            found.len() > 3
+                && found
+                    .iter()
+                    .all(|it| it.departed.is_none() && it.evidence.contains("no Node"))
+        );
+
+        // To a second cluster of the same name, it is plainly another's.
+        let others = azure.cloud.add_machines(2);
+        azure.edit_nodes(|nodes| *nodes = others.iter().map(node).collect());
+        assert_eq!(azure.leftovers().await, []);
+    }
+}
