@@ -18,7 +18,7 @@ use kubemoor_model::{
     },
 };
 use serde_json::Value;
-use subnet::NodeSubnet;
+use subnet::Subnets;
 use table::{Table, route_name};
 
 use crate::{
@@ -34,7 +34,7 @@ pub(crate) struct TableSetting {
     /// Needed only to create it.
     location: Option<String>,
     tags: Tags,
-    subnet: NodeSubnet,
+    subnets: Subnets,
     rivals: Rivals,
 }
 
@@ -56,7 +56,7 @@ impl TableSetting {
         // A table in another group is someone else's to tag.
         let is_at_home = group.to_lowercase() == home_group;
         Ok(Some(Self {
-            subnet: NodeSubnet::named_in(settings, subscription, home_group),
+            subnets: Subnets::named_in(settings, subscription, home_group),
             rivals: Rivals::default(),
             name: name.to_owned(),
             id: format!(
@@ -81,16 +81,16 @@ pub(crate) struct Observed {
     /// The table, if it exists.
     table: Option<Table>,
     routes: Vec<Route>,
-    /// The ranges of the Nodes' subnet, read only for a pod CIDR outside the cluster CIDR.
-    subnet: Option<Vec<IpNet>>,
+    /// The ranges of the network's subnets, read only for a pod CIDR outside the cluster CIDR.
+    subnets: Option<Vec<IpNet>>,
 }
 
 impl Observed {
-    /// The table's routes, and the subnet's own wherever such a pod CIDR meets it. The cluster CIDR
-    /// itself may lie in the subnet, as Azure lets a route take the place of the network's.
+    /// The table's routes, and a subnet's own wherever such a pod CIDR meets one. The cluster CIDR
+    /// itself may lie in a subnet, as Azure lets a route take the place of the network's.
     fn routes(&self, intent: &RouteIntent) -> Vec<Route> {
         let mut routes = self.routes.clone();
-        for range in self.subnet.iter().flatten() {
+        for range in self.subnets.iter().flatten() {
             let met = outside_blocks(intent).filter(|it| range.contains(it) || it.contains(range));
             routes.extend(met.map(|block| Route {
                 name: String::new(),
@@ -160,14 +160,14 @@ impl Reconciler for AzureRoutes {
         let ties = Ties::new(intent);
         self.table.rivals.mark(&mut routes, &ties);
         mark_appliances(&mut routes, intent, &ties);
-        let mut subnet = None;
+        let mut subnets = None;
         if outside_blocks(intent).next().is_some() {
-            subnet = self.table.subnet.ranges(&self.arm).await.map(<[_]>::to_vec);
+            subnets = self.table.subnets.ranges(&self.arm).await;
         }
         Ok(Observed {
             table,
             routes,
-            subnet,
+            subnets,
         })
     }
 
@@ -197,7 +197,7 @@ impl Reconciler for AzureRoutes {
         edits.retain(|edit| !deletes_an_appliance(edit, intent));
         edits.retain(|edit| {
             let mut added = edit.add.iter();
-            observed.subnet.is_some() || added.all(|new| intent.covers(new.destination))
+            observed.subnets.is_some() || added.all(|new| intent.covers(new.destination))
         });
         drop_name_clashes(present, &mut edits, &mut reports);
         if edits.is_empty() {

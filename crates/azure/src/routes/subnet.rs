@@ -1,65 +1,73 @@
-//! The ranges of the Nodes' subnet, which Azure would let a route take over.
+//! The subnets of the Nodes' network, which Azure would let a route take over.
 
-use std::sync::OnceLock;
+use std::time::Duration;
 
 use ipnet::IpNet;
 use kubemoor_model::ErrorClass;
+use parking_lot::Mutex;
 use serde_json::Value;
+use tokio::time::Instant;
 
 use crate::{
     arm::{Api, Arm, Target},
     config::Settings,
 };
 
-/// The subnet that the config names, if it names one.
-pub(super) struct NodeSubnet {
-    id: Option<String>,
-    ranges: OnceLock<Vec<IpNet>>,
+const READ_EVERY: Duration = Duration::from_secs(600);
+
+/// The subnets of the network that the config names, if it names one.
+pub(super) struct Subnets {
+    path: Option<String>,
+    last_read: Mutex<Option<(Instant, Vec<IpNet>)>>,
 }
 
-impl NodeSubnet {
+impl Subnets {
     /// Routes work without these keys, so one that can't be used is no error here.
     pub(super) fn named_in(settings: &Settings, subscription: &str, home_group: &str) -> Self {
         let name = |key| settings.name(key).ok().flatten();
         let group = name("vnetResourceGroup").unwrap_or(home_group);
-        let id = name("vnetName").zip(name("subnetName")).map(|(vnet, subnet)| {
+        let path = name("vnetName").map(|vnet| {
             format!(
-                "/subscriptions/{subscription}/resourceGroups/{group}/providers/Microsoft.Network/virtualNetworks/{vnet}/subnets/{subnet}"
+                "/subscriptions/{subscription}/resourceGroups/{group}/providers/Microsoft.Network/virtualNetworks/{vnet}/subnets"
             )
         });
         Self {
-            id,
-            ranges: OnceLock::new(),
+            path,
+            last_read: Mutex::default(),
         }
     }
 
-    /// Its ranges, as far as Azure will ever tell them. `None` after a failure that may pass.
-    pub(super) async fn ranges(&self, arm: &Arm) -> Option<&[IpNet]> {
-        let Some(id) = &self.id else {
-            return Some(&[]);
+    /// Their ranges, as far as Azure will tell them. `None` after a failure that may pass.
+    pub(super) async fn ranges(&self, arm: &Arm) -> Option<Vec<IpNet>> {
+        let Some(path) = &self.path else {
+            return Some(Vec::new());
         };
-        if let Some(known) = self.ranges.get() {
-            return Some(known);
+        let known = self.last_read.lock().clone();
+        if let Some((_, ranges)) = known.filter(|(at, _)| at.elapsed() < READ_EVERY) {
+            return Some(ranges);
         }
-        let target = Target::new("subnets_get", Api::Network, id);
-        let subnet: Value = match arm.get(&target).await {
-            Ok(subnet) => subnet,
+        let target = Target::new("subnets_list", Api::Network, path);
+        let subnets: Vec<Value> = match arm.list(&target).await {
+            Ok(listing) => listing.items,
             Err(error) => {
-                tracing::warn!(%error, "cannot read the Nodes' subnet, to keep pod routes out of it");
+                tracing::warn!(%error, "cannot read the subnets, to keep pod routes out of them");
                 let lasts = matches!(
                     error.class,
                     ErrorClass::Denied | ErrorClass::NotFound | ErrorClass::Invalid
                 );
-                lasts.then_some(Value::Null)?
+                lasts.then(Vec::new)?
             }
         };
-        let properties = &subnet["properties"];
-        let several = properties["addressPrefixes"]
-            .as_array()
-            .into_iter()
-            .flatten();
-        let prefixes = several.chain([&properties["addressPrefix"]]);
-        let ranges = prefixes.filter_map(|prefix| prefix.as_str()?.parse().ok());
-        Some(self.ranges.get_or_init(|| ranges.collect()))
+        let prefixes = subnets.iter().flat_map(|subnet| {
+            let properties = &subnet["properties"];
+            let several = properties["addressPrefixes"]
+                .as_array()
+                .into_iter()
+                .flatten();
+            several.chain([&properties["addressPrefix"]])
+        });
+        let ranges = Vec::from_iter(prefixes.filter_map(|prefix| prefix.as_str()?.parse().ok()));
+        *self.last_read.lock() = Some((Instant::now(), ranges.clone()));
+        Some(ranges)
     }
 }

@@ -6,6 +6,9 @@ use kubemoor_model::{Address, AddressKind, IpFamily, Machine};
 
 use crate::{cluster::NodeRecord, keys};
 
+/// A kubelet reports one. It could report thousands, which would take seconds to compare.
+const MOST_HOSTNAMES: usize = 16;
+
 /// What the kubelet's `--node-ip` does to a machine's addresses.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(super) enum NodeIpRule {
@@ -51,6 +54,7 @@ pub(super) fn wanted(
             node.addresses
                 .iter()
                 .filter(|address| is_hostname(address))
+                .take(MOST_HOSTNAMES)
                 .cloned(),
         );
     }
@@ -184,6 +188,21 @@ mod tests {
             addresses: list(entries),
             ..Machine::new(ProviderId::aws("z", "i-1"))
         }
+    }
+
+    #[test]
+    fn few_of_a_flood_of_host_names_are_kept() {
+        let addresses = (0..1000).map(|n| Address::new(Hostname, format!("host-{n}")));
+        let node = NodeRecord {
+            addresses: addresses.collect(),
+            ..NodeRecord::default()
+        };
+        let kept = wanted(
+            &node,
+            &machine(&[(InternalIp, "10.0.0.1")]),
+            NodeIpRule::Select,
+        );
+        assert_eq!(kept.unwrap().len(), 1 + MOST_HOSTNAMES);
     }
 
     #[test]

@@ -89,9 +89,11 @@ impl Table {
                 && is_resource_name(&route.name)
                 && route.description == DESCRIPTION;
             if !is_the_clusters {
-                // GCE takes several routes to one destination, and these two kinds can lose nothing
-                // to one of ours. A change of --cluster-name leaves both behind.
-                if !seen.blackhole && !ties.is_a_nodes(&seen) {
+                // GCE takes several routes to one destination, and these can lose nothing to one of
+                // ours. A change of --cluster-name leaves both kinds behind.
+                let is_dead = seen.blackhole && route.description == DESCRIPTION;
+                let is_duplicate = ties.is_a_nodes(&seen) && ties.is_familiar(&seen);
+                if !is_dead && !is_duplicate {
                     if seen.next_hop != NextHop::Local {
                         seen.next_hop = NextHop::Other(format!("the next hop of {}", seen.name));
                     }

@@ -221,3 +221,29 @@ async fn a_namesake_clusters_route_stays_where_the_config_tells_our_instances() 
     converge(&account, &intent).await.unwrap();
     assert_eq!(hops(&gce), [hop("10.244.1.0/24", &vms[1])]);
 }
+
+#[tokio::test]
+async fn a_node_that_names_a_gateway_gets_no_copy_of_its_route() {
+    let gce = Gce::start().await.unwrap();
+    let vms = gce.add_machines(2);
+    let account = account(&gce, "").await;
+    let mut intent = intent(&account, &vms).await;
+    intent.nodes[0].name = "liar".to_owned();
+    intent.nodes[1].name = vms[1].node_name.clone();
+    for (n, vm) in vms.iter().enumerate() {
+        let route = json!({
+            "name": format!("by-hand-{n}"),
+            "destRange": format!("10.244.{n}.0/24"),
+            "nextHopInstance": format!("zones/{}/instances/{}", vm.zone, vm.node_name),
+        });
+        gce.add_route(route).unwrap();
+    }
+    let reports = converge(&account, &intent).await.unwrap();
+    let is_refused =
+        |it: &RouteStatus| matches!(it, RouteStatus::Refused(why) if why.contains("by-hand-0"));
+    assert!(
+        reports.iter().any(is_refused) && reports.contains(&RouteStatus::Routed),
+        "{reports:?}"
+    );
+    assert_eq!(gce.server().log().count(CallKind::Write), 1);
+}
