@@ -68,6 +68,9 @@ async fn play_one(
         for narrowing in &trial.narrowings {
             narrow(narrowing, stage, truth, view).await?;
         }
+        if trial.fault == TrialFault::HostileTenant {
+            check::tenant_is_served(view)?;
+        }
         Ok(took)
     };
     tokio::select! {

@@ -11,7 +11,7 @@ mod view;
 pub(crate) use self::{
     access::node_port,
     clouds::{belongings, guard},
-    progress::{Onset, RESUME_LIMIT, await_narrowing, await_widening},
+    progress::{Onset, RESUME_LIMIT, await_narrowing, await_widening, tenant_is_served},
     rest::{await_rest, leftovers, shortfall},
     view::View,
 };

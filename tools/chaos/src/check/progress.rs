@@ -9,7 +9,7 @@ use kubemoor_sim::CallKind;
 use tokio::time::{Instant, sleep};
 
 use super::{View, access::is_as_open_as_asked, shortfall, view::find};
-use crate::{stage::Stage, truth::Truth, violation::Rule};
+use crate::{script::TENANT, stage::Stage, truth::Truth, violation::Rule};
 
 /// How soon work must resume. It is not paced, since the controller's deadlines are not.
 pub(crate) const RESUME_LIMIT: Duration = Duration::from_secs(60);
@@ -97,6 +97,15 @@ pub(crate) async fn await_narrowing(
         is_shut,
     )
     .await
+}
+
+/// A tenant that the controller overlooked would prove nothing.
+pub(crate) fn tenant_is_served(view: &View) -> Result<()> {
+    let services = view.services.borrow();
+    let mut tenants = (services.values()).filter(|it| it.namespace().as_deref() == Some(TENANT));
+    let is_served = tenants.any(|it| !it.finalizers().is_empty());
+    ensure!(is_served, "no Service of the tenant's has a finalizer");
+    Ok(())
 }
 
 async fn within(

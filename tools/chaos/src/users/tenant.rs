@@ -12,7 +12,7 @@ use serde_json::{Value, json};
 use super::{Users, aim::Aim, insist, spec};
 use crate::{
     lenient::Lenient,
-    script::{Ploy, Port, Ports, TENANT},
+    script::{Mark, Ploy, Port, Ports, TENANT},
     truth::RESTRICTED,
 };
 
@@ -65,11 +65,13 @@ impl Users<'_> {
             port,
             ..
         } = &aim;
-        tracing::info!("{name} aims at {address} {named} {port:?}");
+        if ploy.mark != Mark::Nothing {
+            tracing::info!("{name} aims at {address} {named} {port:?}");
+        }
         (self.truth.borrow_mut().ploys).insert(number, (beat, annotations.clone()));
         let Some((_, old)) = earlier else {
             let labels = json!({RESTRICTED: ploy.is_restricted.to_string()});
-            let metadata = json!({"name": name, "labels": labels, "annotations": annotations});
+            let metadata = json!({"name": name, "namespace": TENANT, "labels": labels, "annotations": annotations});
             let service = serde_json::from_value(json!({"metadata": metadata, "spec": spec}))?;
             return insist(async || services.create(&PostParams::default(), &service).await).await;
         };
