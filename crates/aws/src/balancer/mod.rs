@@ -16,7 +16,7 @@
 //!  Last                                  unused groups of both kinds       register *
 //!
 //!  * For a balancer that exists, these are sent at once, whatever else is pending or refused.
-//!  Only what would listen anew waits for Narrow.
+//!  Narrow is waited for only by what would listen anew, and by what clears away.
 //! ```
 
 mod apply;

@@ -61,6 +61,13 @@ impl DraftStep {
         self
     }
 
+    /// What is cleared away may be in use until a narrowing has replaced it.
+    fn waits_for_narrowing(&self) -> bool {
+        self.listens
+            || self.stage > Stage::Trim
+            || self.stage == Stage::Trim && self.part != Part::Rest
+    }
+
     fn lane(&self) -> Lane {
         let lane = Lane::of(self.part);
         match self.part {
@@ -168,7 +175,7 @@ impl Draft {
         let due = all.filter(|stage| *stage != Stage::Narrow).min();
         let mut stages = BTreeMap::<_, Vec<_>>::new();
         for step in self.steps {
-            let is_ready = step.is_ready || Some(step.stage) == due && !step.listens;
+            let is_ready = step.is_ready || Some(step.stage) == due && !step.waits_for_narrowing();
             let stage = first.filter(|_| is_ready).unwrap_or(step.stage);
             stages.entry(stage).or_default().push(Step {
                 lane: step.lane(),

@@ -1,5 +1,7 @@
 //! A listener must not lead a Service's clients to a node port that has passed to another Service.
 
+use kubemoor_model::Action;
+
 use super::{Draft, PlanInput, Stage, classic, network};
 
 const REASON: &str = "its node port is another Service's now";
@@ -19,7 +21,9 @@ pub(super) fn close_listeners(input: PlanInput, draft: &mut Draft) {
                 None => classic::listener_deletion(input, [stale.port]),
             };
         let resource = network::listener_name(input, stale.port);
-        draft.steps.retain(|step| step.resource != resource);
+        draft
+            .steps
+            .retain(|step| step.action != Action::Delete || step.resource != resource);
         draft
             .delete(Stage::Narrow, resource, REASON)
             .send([request]);

@@ -264,6 +264,7 @@ async fn an_open_group_is_given_up_whatever_else_is_wrong() {
             rig.put(edit.clone());
             for _ in 0..3 {
                 rig.settle().await.ok();
+                assert!(!format!("{:?}", rig.errors).contains("safety check"));
             }
             assert_eq!(
                 rig.admitted(&edit),

@@ -18,6 +18,8 @@ async fn another_services_group_is_not_attached_and_goes_with_its_owner() {
                 .await;
         }
         rig.remove(&[owner]).await;
+        assert_eq!(rig.state().len(), before.len());
+        rig.remove(&[2, 3, 4].map(|n| service(n, &[]))).await;
         assert_eq!(rig.state(), before);
     }
 }
@@ -176,5 +178,17 @@ async fn a_stuck_service_does_not_lead_its_clients_to_the_next_holder_of_its_nod
         }
         assert!(!rig.admits(&service(1, &[]), OUTSIDER, 80));
         assert!(rig.admits(&heir, INSIDER, 80) && !rig.admits(&heir, OUTSIDER, 80));
+    }
+}
+
+#[tokio::test]
+async fn another_clusters_subnet_is_not_used() {
+    let mut rig = AwsRig::start("").await;
+    for (n, kind) in [(1, CLASSIC), (2, NLB)] {
+        rig.assert_refused(
+            &service(n, &[kind, ("subnets", "public-other")]),
+            "the cluster blog",
+        )
+        .await;
     }
 }

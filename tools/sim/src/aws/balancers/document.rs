@@ -46,9 +46,9 @@ fn insert(mut place: &mut Value, name: &str, value: Value) {
     for part in name.split('.').filter(|part| *part != "member") {
         place = match part.parse::<usize>() {
             Ok(position) => {
-                let mut items = list(place).to_vec();
+                let mut items = place.as_array_mut().map(std::mem::take).unwrap_or_default();
                 items.resize(items.len().max(position).max(1), Value::Null);
-                *place = items.into();
+                *place = Value::Array(items);
                 &mut place[position.saturating_sub(1)]
             }
             Err(_) => &mut place[part],

@@ -61,7 +61,8 @@ pub(in crate::aws) fn describe(world: &mut World, mut params: Params) -> Outcome
                 tags[role] = "1".into();
             }
             if !cluster.is_empty() {
-                tags[format!("kubernetes.io/cluster/{cluster}")] = "shared".into();
+                let value = if cluster == OURS { "shared" } else { "owned" };
+                tags[format!("kubernetes.io/cluster/{cluster}")] = value.into();
             }
             let named = ids.is_empty() || ids.iter().any(|other| other == id);
             (named && world.shows(now, now) && filters.iter().all(passes)).then(|| {
