@@ -20,7 +20,7 @@ use super::{
         Balancer, FRONTENDS, Json, POOLS, PROBES, RULES, SecurityRule, holders, listed_addresses,
         member_ids, referred, short_id,
     },
-    spec::keys,
+    spec::{Basics, keys},
 };
 
 /// What one departed Service left.
@@ -31,6 +31,8 @@ struct Remains {
     things: BTreeSet<(&'static str, String)>,
     /// The members of the pools that its traffic goes to.
     backends: BTreeSet<String>,
+    /// A present Service that asks for its IP, and has yet to get it.
+    heir: Option<String>,
     annotations: BTreeMap<String, String>,
 }
 
@@ -106,6 +108,10 @@ impl Remains {
                     "it also leads to {}, which is no Node of this cluster",
                     short_id(one)
                 ),
+            ),
+            (_, None) if self.heir.is_some() => (
+                false,
+                format!("{} asks for its public IP", self.heir.unwrap_or_default()),
             ),
             (_, None) => (
                 true,
@@ -225,10 +231,27 @@ fn find_ips(
             remains.name.get_or_insert_with(|| name.to_owned());
             remains.annotate(keys::IP_GROUP, ip.key().group().unwrap_or_default());
             if present.is_empty() {
+                let heir = intent
+                    .services
+                    .values()
+                    .find(|it| asks_for(&it.parsed.basics, ip));
+                remains.heir = heir
+                    .map(|it| it.service.qualified_name())
+                    .or(remains.heir.take());
                 remains
                     .things
                     .insert(("public IP", short_id(ip.id()).to_owned()));
             }
         }
     }
+}
+
+/// Whether a Service names an IP, even if it is refused.
+fn asks_for(basics: &Basics, ip: &Value) -> bool {
+    let mut names = basics.ip_names.iter().filter_map(|(_, name)| name.as_ref());
+    names.any(|name| ip["name"].is(name))
+        || basics
+            .addresses
+            .iter()
+            .any(|it| Some(it.to_string()) == ip.address("ipAddress"))
 }

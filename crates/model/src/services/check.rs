@@ -38,8 +38,8 @@ impl<B, S> Checker<'_, B, S> {
                 })
             }
             Effect::LoseAddress { address, mark } => {
-                self.owners(&address.address, mark)?;
-                self.check_address(address)
+                let holders = self.owners(&address.address, mark)?;
+                self.check_address(address, holders)
             }
             Effect::LoseBackends {
                 what,
@@ -61,14 +61,22 @@ impl<B, S> Checker<'_, B, S> {
         }
     }
 
-    fn check_address(&self, held: &HeldAddress) -> Result<(), String> {
-        let mut services = self.intent.services.iter();
-        match services
-            .find(|(subject, it)| self.own.is_none_or(|own| own == *subject) && needs(it, held))
-        {
-            Some((subject, _)) => Err(format!("{subject} would lose its address {}", held.address)),
-            None => Ok(()),
-        }
+    /// In a shared scope only the marked `holders` count, as any Service can publish another's address.
+    fn check_address(&self, held: &HeldAddress, holders: Vec<&Input<B, S>>) -> Result<(), String> {
+        let holders = match self.own {
+            Some(own) => Vec::from_iter(self.intent.services.get(own)),
+            None => holders,
+        };
+        holders
+            .into_iter()
+            .find(|it| needs(it, held))
+            .map_or(Ok(()), |it| {
+                Err(format!(
+                    "{} would lose its address {}",
+                    it.service.subject(),
+                    held.address
+                ))
+            })
     }
 
     /// A Node leaves a load balancer that stays only if it is excluded, or its cloud's rule says so.
@@ -86,9 +94,10 @@ impl<B, S> Checker<'_, B, S> {
             matches!(node.exclusion, None | Some(Exclusion::Draining))
                 && (is_named || node.internal_ips.iter().any(|ip| ips.contains(ip)))
         };
+        let marked = self.marked_by(mark);
         for node in self.intent.nodes.iter().filter(is_lost) {
             let needs_it = |it: &&Input<B, S>| !it.leaving && (self.cloud_rule)(it, node).stays();
-            if let Some(wanted) = self.marked_by(mark).iter().copied().find(needs_it) {
+            if let Some(wanted) = marked.iter().copied().find(needs_it) {
                 let (subject, node) = (wanted.service.subject(), &node.name);
                 return Err(format!("{subject} would lose its backend {node} in {what}"));
             }

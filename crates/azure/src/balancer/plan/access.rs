@@ -109,6 +109,12 @@ impl<'a> Planner<'a> {
                 && !plan.postponed.contains(*subject)
                 && entries.iter().any(is_guard)
         });
+        let mut denying = self
+            .inputs
+            .iter()
+            .filter(|it| it.basics.access.denies_others);
+        plan.precedes_backends |= progress(old) == Progress::Running
+            && denying.any(|it| self.claims.forwards_to_nodes(it.subject));
 
         let (rules, mut changes) = self.documents(id, &draft, &desired, &removals, progress(old));
         if progress(old) == Progress::Failed {

@@ -146,6 +146,8 @@ struct Planner<'a> {
     cloud: &'a Observed,
     security_rules: &'a [SecurityRule<'a>],
     claims: &'a Claims<'a>,
+    /// The balancer names of all Services.
+    bases: &'a BTreeSet<String>,
     statuses: BTreeMap<&'a Subject, ServiceStatus>,
 }
 
@@ -158,6 +160,12 @@ pub(super) fn plan(
     let inputs = inputs(intent, held);
     let backends = Backends::decide(&intent.nodes, |node| membership::of(settings, node));
     let backends = Arc::new(backends);
+    let bases = BTreeSet::from_iter(
+        intent
+            .services
+            .values()
+            .map(|it| it.service.balancer_name()),
+    );
     let (mut cloud, mut plan) = (Cow::Borrowed(seen), ServicePlan::default());
     let mut stopped = BTreeSet::new();
     while plan.stages.len() < STAGE_LIMIT {
@@ -169,6 +177,7 @@ pub(super) fn plan(
             held,
             cloud: &cloud,
             security_rules: &SecurityRule::all(cloud.security_group.as_ref()),
+            bases: &bases,
             claims: &Claims::new(intent, &cloud),
             statuses: BTreeMap::new(),
         };

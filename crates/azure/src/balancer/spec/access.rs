@@ -3,6 +3,7 @@
 use std::{
     collections::{BTreeMap, BTreeSet},
     net::IpAddr,
+    sync::OnceLock,
 };
 
 use ipnet::IpNet;
@@ -28,12 +29,15 @@ pub(crate) type Rule = (String, Value);
 pub(crate) struct Access {
     /// The sources of each allow rule, for IPv4 and for IPv6.
     source_lists: [Vec<Vec<String>>; 2],
+    rule_names: [OnceLock<Vec<String>>; 2],
     /// The sources of all those rules.
     pub(crate) listed: Sources,
     /// Those, and the virtual network where Azure's default rule is left to admit it.
     pub(crate) granted: Sources,
     pub(crate) is_limited: bool,
     pub(crate) denies_others: bool,
+    /// An empty annotation for sources, if nothing else limits them.
+    pub(crate) blank: Option<String>,
     /// The ports that the security group sees.
     pub(crate) ports: Ports,
     pub(super) warnings: Vec<Event>,
@@ -44,6 +48,10 @@ impl Access {
     pub(super) fn parse(annotations: Annotations) -> Self {
         let SourceRanges { usable, left_out } = ranges(annotations);
         let (has_slip, mut warnings) = (!left_out.is_empty(), left_out);
+        let blank_ranges = range_keys()
+            .into_iter()
+            .find(|key| is_blank(annotations.service, key));
+        let tags_key = format!("{}{}", keys::PREFIX, keys::SERVICE_TAGS);
         warnings.extend(overruled(annotations));
         let tags = tags(annotations, &mut warnings);
         let is_restricted = usable.is_some() || tags.is_some();
@@ -76,9 +84,11 @@ impl Access {
                 ..Self::default()
             };
         }
-        // Like upstream, this shuts out the virtual network too where a range can't be used.
-        let denies_others =
-            has_slip || (annotations.is_on(keys::DENY_OTHERS) && !ranges.is_empty());
+        // Like upstream, this shuts out the virtual network too beside a range that is unusable or empty.
+        let asks_to_deny = annotations.is_on(keys::DENY_OTHERS) || blank_ranges.is_some();
+        let denies_others = has_slip || (asks_to_deny && !ranges.is_empty());
+        let blank =
+            blank_ranges.or_else(|| is_blank(annotations.service, &tags_key).then_some(tags_key));
         let default =
             (scheme == Ok(Scheme::Internal) && !denies_others).then(|| source(VIRTUAL_NETWORK));
         Self {
@@ -87,6 +97,8 @@ impl Access {
             granted: listed.iter().cloned().chain(default).collect(),
             is_limited: is_restricted
                 && (denies_others || !ranges.is_empty() || !Vec::from_iter(&tags).eq(&[&INTERNET])),
+            blank: blank.filter(|_| !is_restricted),
+            rule_names: Default::default(),
             listed,
             denies_others,
             ports,
@@ -118,6 +130,17 @@ impl Access {
             sources: lists.iter().map(Vec::len).sum::<usize>() * protocols,
             destinations: lists.len() * protocols * addresses,
         }
+    }
+
+    /// The names of the allow rules for all its ports.
+    pub(crate) fn rule_names(&self, family: IpFamily) -> &[String] {
+        let names = || {
+            self.allow_rules(family, &self.ports)
+                .into_iter()
+                .map(|(name, _)| name)
+                .collect()
+        };
+        self.rule_names[usize::from(family == IpFamily::V6)].get_or_init(names)
     }
 
     pub(crate) fn allow_rules(&self, family: IpFamily, ports: &Ports) -> Vec<Rule> {
@@ -210,17 +233,6 @@ fn ranges(annotations: Annotations) -> SourceRanges {
     let (service, mut annotated) = (annotations.service, SourceRanges::default());
     for key in range_keys() {
         annotated.add_annotation(service, &key, read_range);
-        // Upstream shuts such a Service, so taking the annotation for absent would open it.
-        if service
-            .annotation(&key)
-            .is_some_and(|list| list.trim().is_empty())
-        {
-            annotated.usable.get_or_insert_default();
-            let why = format!("{key} is empty, which admits nobody. Fill it in or remove it");
-            annotated
-                .left_out
-                .push(EventReason::InvalidSourceRanges.because(why));
-        }
     }
     if service.source_ranges.is_empty() {
         return annotated;
@@ -233,6 +245,12 @@ fn ranges(annotations: Annotations) -> SourceRanges {
         .or(Some(Vec::new()));
     ranges.left_out.extend(annotated.left_out);
     ranges
+}
+
+fn is_blank(service: &Service, key: &str) -> bool {
+    service
+        .annotation(key)
+        .is_some_and(|list| list.trim().is_empty())
 }
 
 /// A warning for each annotation whose ranges the spec's replace.
@@ -259,7 +277,7 @@ fn overruled(annotations: Annotations) -> impl Iterator<Item = Event> {
 fn tags<'a>(annotations: Annotations<'a>, warnings: &mut Vec<Event>) -> Option<BTreeSet<&'a str>> {
     let all = BTreeSet::from_iter(
         annotations
-            .get(keys::SERVICE_TAGS)?
+            .trimmed(keys::SERVICE_TAGS)?
             .split(',')
             .map(str::trim),
     );

@@ -38,6 +38,8 @@ pub(crate) struct Basics {
     pub(super) ip_group: String,
     /// For each IP family, the names of its resources and the name that `azure-pip-name` gives.
     pub(super) ip_names: [(Names, Option<String>); 2],
+    /// The addresses that it asks to be served at.
+    pub(super) addresses: Vec<IpAddr>,
     pub(super) additional_ips: Vec<IpAddr>,
     pub(super) floating_ip: bool,
     pub(super) ports: Ports,
@@ -125,6 +127,10 @@ impl Basics {
             scheme,
             ip_group: ip_group.unwrap_or(&settings.group).to_lowercase(),
             ip_names: FAMILIES.map(ip_names),
+            addresses: FAMILIES
+                .into_iter()
+                .filter_map(|it| address(annotations, it).ok()?)
+                .collect(),
             additional_ips: additional_ips(annotations)
                 .take(ADDITIONAL_LIMIT)
                 .flatten()

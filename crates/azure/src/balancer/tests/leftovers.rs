@@ -169,3 +169,33 @@ async fn what_leads_to_other_machines_is_not_prunable() {
         assert_eq!(azure.leftovers().await, []);
     }
 }
+
+#[tokio::test]
+async fn an_ip_that_a_present_service_asks_for_is_not_prunable() {
+    let mut azure = AzureRig::small().await;
+    azure.want("old", "TCP/80");
+    azure.settle().await;
+    let (address, base) = (
+        azure.ingress("old").remove(0),
+        azure.intent.services[&subject("old")]
+            .service
+            .balancer_name(),
+    );
+    azure.orphan("old");
+    for words in [
+        format!("ip={address}"),
+        format!("azure-pip-name=kubernetes-{base} azure-pls-create=true"),
+    ] {
+        azure.want("new", &format!("TCP/80 {words}"));
+        azure.settle().await;
+        azure.refusal("new");
+        let found = azure.leftovers().await;
+        assert!(
+            found.len() == 5
+                && found
+                    .iter()
+                    .all(|it| it.departed.is_none() && it.evidence.contains("default/new")),
+            "{found:?}"
+        );
+    }
+}

@@ -208,7 +208,11 @@ async fn a_range_that_cannot_be_used_is_left_out_and_the_rest_apply() {
             "office",
         ),
         ("range=192.0.002.0/24", [false, false], "192.0.002.0/24"),
-        ("load-balancer-source-ranges=", [false, false], "is empty"),
+        (
+            "load-balancer-source-ranges=office",
+            [false, false],
+            "office",
+        ),
         ("azure-allowed-service-tags=,a/b", [false, false], "a/b"),
     ] {
         azure.want("web", "TCP/80");
@@ -359,4 +363,70 @@ async fn the_virtual_network_stays_shut_out_between_any_two_writes() {
         assert!(!addresses.is_empty() && azure.intent.services.is_empty());
         azure.assert_resources(&before);
     }
+}
+
+/// Gives the only deny rule the name and reach of upstream's.
+fn deny_all_ports(azure: &AzureRig) {
+    let mut group = azure.cloud.balancer_resources().remove(GROUP).unwrap();
+    let mut rules = group["properties"]["securityRules"]
+        .as_array_mut()
+        .unwrap()
+        .iter_mut();
+    let rule = rules
+        .find(|it| it["name"].as_str().unwrap().contains("_deny_IPv4"))
+        .unwrap();
+    rule["name"] = "k8s-azure-lb_deny-all_IPv4".into();
+    for (field, value) in [
+        ("protocol", json!("*")),
+        ("destinationPortRange", json!("*")),
+        ("destinationPortRanges", json!([])),
+    ] {
+        rule["properties"][field] = value;
+    }
+    azure.cloud.set_resource(GROUP, group);
+}
+
+#[tokio::test]
+async fn an_inherited_denial_of_all_the_nodes_ports_shrinks_in_one_write() {
+    let mut azure = AzureRig::start(&BY_INTERFACE).await;
+    azure.want(
+        "web",
+        &format!("TCP/80 internal range=10.1.0.0/16 {DENY} {TO_NODES}"),
+    );
+    azure.settle().await;
+    deny_all_ports(&azure);
+    let address = azure.ingress("web").remove(0);
+    let probes = [
+        (Packet::tcp(INSIDER, 10250), Destination::EveryMachine),
+        (Packet::tcp(INSIDER, 80), Destination::Balancer(&address)),
+    ];
+    assert_eq!(azure.cloud.arrivals(&probes), [false, false]);
+    azure.restart();
+    assert!(azure.run(1).await);
+    assert_eq!(azure.cloud.arrivals(&probes), [true, false]);
+}
+
+#[tokio::test]
+async fn an_empty_list_of_sources_is_absent_but_opens_no_limited_service() {
+    let mut azure = AzureRig::small().await;
+    for key in [
+        "load-balancer-source-ranges",
+        "azure-allowed-ip-ranges",
+        "azure-allowed-service-tags",
+    ] {
+        for (words, expected) in [
+            ("", [true, true]),
+            (&*format!("TCP/81 {key}="), [true, true]),
+            (&format!("{key}=192.0.2.0/24"), [true, false]),
+            (&format!("{key}="), [true, false]),
+        ] {
+            azure.want("web", &format!("TCP/80 {words}"));
+            azure.settle().await;
+            assert_eq!(azure.admits("web"), expected, "{words}");
+        }
+        assert!(azure.refusal("web").contains(key));
+    }
+    azure.want("new", "TCP/80 load-balancer-source-ranges=");
+    azure.settle().await;
+    assert_eq!(azure.admits("new"), [true, true]);
 }

@@ -344,3 +344,56 @@ async fn a_service_that_could_never_fit_is_refused_at_once_and_still_narrowed() 
     );
     assert_eq!(azure.admits("web"), [false, false]);
 }
+
+#[tokio::test]
+async fn naming_an_ip_early_does_not_keep_its_user_out() {
+    let mut azure = AzureRig::small().await;
+    let address = azure.address_of("by-name");
+    azure.want("dev/app", &format!("TCP/5432 {MORE}={address}"));
+    azure.settle().await;
+    azure.want(
+        "pay/db",
+        "TCP/5432 range=192.0.2.0/24 azure-pip-name=by-name",
+    );
+    while !azure.run(1).await {
+        assert!(!reach(&azure, &address)[1]);
+    }
+    assert_eq!(
+        (azure.ingress("pay/db").len(), reach(&azure, &address)),
+        (1, [true, false])
+    );
+}
+
+#[tokio::test]
+async fn a_refused_service_that_narrows_takes_no_entry_from_another() {
+    let mut azure = AzureRig::small().await;
+    azure.want("pay/db", "TCP/5432");
+    azure.settle().await;
+    let address = azure.ingress("pay/db").remove(0);
+    azure.want("dev/app", &format!("TCP/5432 {MORE}={address}"));
+    azure.settle().await;
+    azure.want("pay/db", "TCP/5432 azure-pls-create=true");
+    azure.want(
+        "dev/app",
+        &format!("TCP/5432 {MORE}={address} range=192.0.2.0/24 azure-pls-create=true"),
+    );
+    azure.settle().await;
+    assert_eq!(
+        [
+            reach(&azure, &address),
+            reach(&azure, &azure.ingress("dev/app")[0])
+        ],
+        [[true, true], [true, false]]
+    );
+}
+
+#[tokio::test]
+async fn publishing_anothers_address_does_not_keep_it_from_going() {
+    let (mut azure, address) = with_database("").await;
+    azure.want("dev/app", &format!("TCP/80 {MORE}={address}"));
+    azure.settle().await;
+    assert!(azure.ingress("dev/app").contains(&address));
+    azure.delete("pay/db");
+    azure.settle().await;
+    assert_eq!(azure.report("pay/db").status, ServiceStatus::Removed);
+}

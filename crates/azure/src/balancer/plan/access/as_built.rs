@@ -100,12 +100,11 @@ impl<'a> Planner<'a> {
             let sources = Sources::from_iter(rule.sources());
             if access.forbids(&sources) {
                 is_narrowed = true;
-                self.evict(
-                    input,
-                    rule,
-                    |ip| is_own(ip) || flow.additional.contains(ip),
-                    desired,
-                );
+                let is_its = |ip: &String| {
+                    self.is_additional(input, ip)
+                        && !self.claims.serves_another(rule, ip, input.subject)
+                };
+                self.evict(input, rule, |ip| is_own(ip) || is_its(ip), desired);
             } else if self.claims.opened_by(rule, &sources, &flow.place).is_some() {
                 // The rule goes for another Service's sake, so this one's ports need one of their own.
                 let kept =
@@ -142,6 +141,23 @@ impl<'a> Planner<'a> {
             on_nodes,
             desired,
         );
+    }
+
+    /// Whether a Service may have entries at `address` for naming it, now or before.
+    fn is_additional(&self, input: &ServiceInput, address: &String) -> bool {
+        let verdicts = self.cloud.additional.get(&input.service.balancer_name());
+        let is_published = || {
+            input
+                .service
+                .ingress
+                .iter()
+                .any(|it| it.as_str() == address)
+        };
+        !self.cloud.foreign_addresses.contains(address)
+            && verdicts
+                .and_then(|it| it.get(address))
+                .copied()
+                .unwrap_or_else(is_published)
     }
 
     fn evict(

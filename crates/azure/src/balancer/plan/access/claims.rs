@@ -2,13 +2,14 @@
 //! that names another's would otherwise open or shut it.
 
 use std::{
+    cell::RefCell,
     collections::{BTreeMap, BTreeSet},
     rc::Rc,
 };
 
 use kubemoor_model::{
     Subject,
-    services::{Scheme, Sources},
+    services::{Scheme, Source, Sources},
 };
 
 use crate::balancer::{
@@ -57,9 +58,13 @@ impl<'a> Claim<'a> {
     }
 }
 
-/// The claims on each address, and on [`NODES`], the strongest first.
 #[derive(Default)]
-pub(in crate::balancer::plan) struct Claims<'a>(BTreeMap<String, Vec<Claim<'a>>>);
+pub(in crate::balancer::plan) struct Claims<'a> {
+    /// The claims on each address, and on [`NODES`], the strongest first.
+    by_place: BTreeMap<String, Vec<Claim<'a>>>,
+    /// The answers of [`Self::excess`]. Long lists of sources may meet at a thousand addresses.
+    excesses: RefCell<BTreeMap<[String; 2], Option<Source>>>,
+}
 
 impl<'a> Claims<'a> {
     pub(in crate::balancer::plan) fn new(intent: &'a Intent, cloud: &Observed) -> Self {
@@ -100,7 +105,10 @@ impl<'a> Claims<'a> {
         for (base, by) in by_base.iter().filter(|(_, (_, it))| !it.leaving) {
             claims.add_spec(*by, hosted.remove(base).unwrap_or_default(), cloud);
         }
-        claims.0.values_mut().for_each(|claims| settle(claims));
+        claims
+            .by_place
+            .values_mut()
+            .for_each(|claims| settle(claims));
         claims
     }
 
@@ -113,7 +121,7 @@ impl<'a> Claims<'a> {
         ports: &Rc<Ports>,
     ) {
         let (asked, won) = (ports.clone(), ports.clone());
-        self.0.entry(place).or_default().push(Claim {
+        self.by_place.entry(place).or_default().push(Claim {
             by,
             ground,
             is_internal,
@@ -184,7 +192,20 @@ impl<'a> Claims<'a> {
     }
 
     fn at(&self, place: &str) -> impl Iterator<Item = &Claim<'a>> + Clone + use<'a, '_> {
-        self.0.get(place).into_iter().flatten()
+        self.by_place.get(place).into_iter().flatten()
+    }
+
+    /// The first of some sources that a Service does not grant. Those are a rule's or a Service's, by name.
+    fn excess(
+        &self,
+        (subject, access): (&Subject, &Access),
+        (name, sources): (&str, &Sources),
+    ) -> Option<Source> {
+        let mut known = self.excesses.borrow_mut();
+        let answer = known.entry([subject.to_string(), name.to_owned()]);
+        answer
+            .or_insert_with(|| access.granted.first_outside(sources).cloned())
+            .clone()
     }
 
     pub(super) fn forwards_to_nodes(&self, subject: &Subject) -> bool {
@@ -205,9 +226,26 @@ impl<'a> Claims<'a> {
         let mut services = claims
             .filter_map(|it| it.by)
             .filter(|(_, wanted)| !wanted.leaving);
-        services
-            .find(|(_, wanted)| wanted.parsed.basics.access.forbids(sources))
-            .map(|(subject, _)| subject)
+        let is_opened = |(subject, wanted): &(&Subject, &Wanted)| {
+            let access = &wanted.parsed.basics.access;
+            access.is_limited
+                && self
+                    .excess((subject, access), (rule.name, sources))
+                    .is_some()
+        };
+        services.find(is_opened).map(|(subject, _)| subject)
+    }
+
+    /// Whether `rule` lets traffic in to a port that is not `subject`'s at `place`.
+    pub(super) fn serves_another(
+        &self,
+        rule: &SecurityRule,
+        place: &str,
+        subject: &Subject,
+    ) -> bool {
+        self.at(place).any(|it| {
+            !it.is_by(subject) && it.ground != Ground::Named && rule.applies_to_any(&it.asked)
+        })
     }
 
     /// The ports that a Service's deny rule may cover at `place`, or `None` for all.
@@ -222,7 +260,7 @@ impl<'a> Claims<'a> {
         let is_shared = place == NODES
             || others
                 .clone()
-                .any(|it| it.ground < Ground::Published && !is_unharmed(it));
+                .any(|it| it.ground == Ground::Forwarded && !is_unharmed(it));
         let is_own = |port: &&(&str, u64)| {
             !others
                 .clone()
@@ -294,37 +332,49 @@ impl Planner<'_> {
         ports: &Ports,
     ) -> Result<(), Blocker> {
         let (access, all) = (&input.basics.access, self.claims.at(place));
-        let is_served = all.clone().any(|it| {
-            it.is_by(input.subject) && [Ground::Forwarded, Ground::Published].contains(&it.ground)
-        });
+        let mut grounds = all
+            .clone()
+            .filter(|it| it.is_by(input.subject))
+            .map(|it| it.ground);
+        let is_additional = grounds.clone().all(|it| it >= Ground::Published);
+        let is_served = grounds.any(|it| [Ground::Forwarded, Ground::Published].contains(&it));
+        let (own_name, address) = (
+            input.subject.to_string(),
+            if place == NODES { "the Nodes" } else { place },
+        );
         for claim in all.filter(|it| !it.is_by(input.subject)) {
+            let first_in = |theirs: &Ports| ports.iter().find(|port| overlaps(theirs, **port));
             // Nothing shows whose an additional address is, so nobody may newly open one that is in use.
-            let theirs = if claim.ground == Ground::Published && !self.has_entries(input, place) {
-                &claim.asked
-            } else {
-                &claim.won
-            };
-            let Some((protocol, port)) = ports.iter().find(|port| overlaps(theirs, **port)) else {
+            let is_in_use = is_additional && claim.ground == Ground::Published;
+            let won = first_in(&claim.won);
+            let Some((protocol, port)) =
+                won.or_else(|| first_in(&claim.asked).filter(|_| is_in_use))
+            else {
                 continue;
             };
-            let nobody = Sources::default();
-            let granted = claim.access().map_or(&nobody, |it| &it.granted);
-            let whose = claim.by.map_or_else(
+            let other = claim.by.map(|(subject, _)| subject).zip(claim.access());
+            let whose = other.map_or_else(
                 || "someone else's load-balancing rule".into(),
-                |(subject, _)| subject.to_string(),
+                |(it, _)| it.to_string(),
             );
-            let address = if place == NODES { "the Nodes" } else { place };
             let taken = format!("{protocol} port {port} of {address} is taken by {whose}");
-            let is_inherited = claim.by.is_none() && self.has_entries(input, place);
-            if let Some(source) = granted
-                .first_outside(&access.listed)
-                .filter(|_| !is_inherited)
-            {
+            let excess = match other {
+                Some(other) => self.claims.excess(other, (&own_name, &access.listed)),
+                None => access.listed.iter().next().cloned(),
+            };
+            let is_settled =
+                || (other.is_none() || won.is_none()) && self.has_entries(input, place);
+            if let Some(source) = excess.filter(|_| !is_settled()) {
                 return Err(refused(format!(
                     "{taken}, and this Service would open it to {source}"
                 )));
             }
-            if !is_served && claim.access().is_some_and(|it| access.forbids(&it.listed)) {
+            let is_wider = |(_, theirs): (_, &Access)| {
+                self.claims
+                    .excess((input.subject, access), (&whose, &theirs.listed))
+                    .is_some()
+            };
+            if !is_served && access.is_limited && other.is_some_and(is_wider) {
                 return Err(refused(format!(
                     "{taken}, which admits sources that this Service does not"
                 )));
@@ -335,15 +385,12 @@ impl Planner<'_> {
 
     /// Whether the group has all of a Service's allow rules at `place` already.
     fn has_entries(&self, input: &ServiceInput, place: &str) -> bool {
-        let access = &input.basics.access;
-        let rules = access.allow_rules(family_at(place), &access.ports);
         let present = self
             .security_rules
             .iter()
             .filter(|it| place == NODES || it.destinations.contains(place));
         let present = BTreeSet::from_iter(present.map(|rule| rule.name));
-        rules
-            .iter()
-            .all(|(name, _)| present.contains(name.as_str()))
+        let names = input.basics.access.rule_names(family_at(place));
+        names.iter().all(|name| present.contains(name.as_str()))
     }
 }

@@ -4,7 +4,7 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use kubemoor_model::{
     Action, Change, Difference, IpFamily, Subject,
-    services::{Membership, Scheme},
+    services::{Membership, Scheme, Sources},
 };
 use serde_json::Value;
 
@@ -17,7 +17,7 @@ use crate::balancer::{
     names::{deny_rule, pool_name},
     observe::is_private,
     plan::{Blocker, Planner, ServiceInput, ServiceState, refused},
-    resource::{NODES, POOLS, Ports, Progress, Room, conform, family_at, progress},
+    resource::{NODES, POOLS, Ports, Progress, Room, SecurityRule, conform, family_at, progress},
     spec::{FamilySpec, Listener, Rule, Spec, deny_rules},
 };
 
@@ -235,6 +235,23 @@ impl<'a> Planner<'a> {
         }
     }
 
+    /// Whether controllers' rules decide on a port that is forwarded for `base`, and none admits everybody.
+    fn is_restricted(&self, base: &str) -> bool {
+        self.cloud.forwardings(base).any(|forwarding| {
+            let reaches = |rule: &SecurityRule| match forwarding.destination() {
+                Some(address) => rule.destinations.contains(address),
+                None => self.cloud.node_rules.contains(rule.name),
+            };
+            let mut rules = self
+                .security_rules
+                .iter()
+                .filter(|it| it.is_managed && reaches(it) && it.carries(&forwarding))
+                .peekable();
+            rules.peek().is_some()
+                && rules.all(|it| !(it.allows && Sources::from_iter(it.sources()).is_open()))
+        })
+    }
+
     /// Refuses a Service whose entries could never fit, or would alter another's port. `addresses`
     /// are those of its frontends, as far as they are known.
     pub(in crate::balancer::plan) fn check_entries(
@@ -253,6 +270,17 @@ impl<'a> Planner<'a> {
             return Err(Blocker::Waiting(
                 "its additional IPs have yet to be looked up".into(),
             ));
+        }
+        // Upstream shuts a Service for an empty list, and a template may have lost its value.
+        if let Some(key) = basics
+            .access
+            .blank
+            .as_ref()
+            .filter(|_| self.is_restricted(&base))
+        {
+            return Err(refused(format!(
+                "{key} is empty, so the Service keeps its sources. Remove it to admit everybody"
+            )));
         }
         if !basics.node_ports.is_empty() {
             let [ipv4, ipv6] = FAMILIES.map(|it| {

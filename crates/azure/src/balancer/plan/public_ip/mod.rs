@@ -48,15 +48,8 @@ impl<'a> Planner<'a> {
     /// The Services in an IP's tag, if it is proven that they are ours. Another cluster of the same
     /// name may have Services of the same names.
     pub(super) fn proven_holders<'v>(&self, ip: &'v Value) -> Vec<&'v str> {
-        let is_ours = |base: String| {
-            self.intent
-                .services
-                .values()
-                .any(|it| it.service.balancer_name() == base)
-        };
-        match self.cloud.own_ips.contains(&ip.key())
-            || (ip["etag"].is_null() && ip.made_for().is_some_and(is_ours))
-        {
+        let is_named = ip.made_for().is_some_and(|base| self.bases.contains(&base));
+        match is_named || self.cloud.own_ips.contains(&ip.key()) {
             true => holders(ip, &self.intent.cluster_name),
             false => Vec::new(),
         }
@@ -112,6 +105,9 @@ impl<'a> Planner<'a> {
     fn is_guest(&self, input: &ServiceInput, ip: &Value) -> bool {
         if let Some(first) = self.proven_holders(ip).first() {
             return first.split('/').next() != Some(&input.service.namespace);
+        }
+        if !tag(ip, SERVICES_TAG).is_empty() {
+            return true;
         }
         let users = self
             .cloud
