@@ -189,8 +189,10 @@ impl<'a> PlanInput<'a> {
     }
 
     /// Whether the Service has published an address, so that what it has must go on working.
+    /// A status that names some other balancer, as after a restore from a backup, does not count.
     fn is_served(self) -> bool {
-        !self.service.ingress.is_empty()
+        let mut hosts = self.service.ingress.iter();
+        hosts.any(|it| it.as_str().contains(self.name) || self.seen.balancer().is_some())
     }
 
     /// The security groups that its balancer has now.

@@ -59,8 +59,7 @@ fn recorded(line: &Value) -> Service {
     };
     // Some of those with supplied groups would not be built anew, as nothing enforces their limits.
     let is_inherited = line["annotations"].to_string().contains("-security-groups");
-    Service {
-        ingress: Vec::from_iter(is_inherited.then(|| Ingress::Hostname("earlier".into()))),
+    let service = Service {
         namespace: "default".into(),
         name: field(line, "service"),
         uid: field(line, "uid"),
@@ -73,6 +72,10 @@ fn recorded(line: &Value) -> Service {
         health_check_node_port: field(line, "healthCheckNodePort"),
         source_ranges: field(line, "sourceRanges"),
         ..Service::default()
+    };
+    Service {
+        ingress: Vec::from_iter(is_inherited.then(|| Ingress::Hostname(service.balancer_name()))),
+        ..service
     }
 }
 

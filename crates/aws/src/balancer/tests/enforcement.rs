@@ -1,6 +1,6 @@
 //! A restriction holds, or the Service is not built. A served one is warned, and never opened wider.
 
-use kubemoor_model::services::Scheme;
+use kubemoor_model::services::{Ingress, Scheme};
 
 use super::*;
 
@@ -174,6 +174,11 @@ async fn groups_that_a_network_balancer_would_not_get_are_not_built() {
     let mut rig = AwsRig::start("").await;
     let office = rig.group_for("office", "192.0.2.0/24");
     let [new, old] = [1, 2].map(|n| service(n, &[NLB, ("security-groups", &office)]));
+    let restored = Service {
+        ingress: vec![Ingress::Hostname("a1.elb.example".into())],
+        ..service(3, &[NLB, ("security-groups", &office)])
+    };
+    rig.assert_refused(&restored, "NLBSecurityGroupMode").await;
     rig.assert_refused(&new, "NLBSecurityGroupMode").await;
     rig.inherit(&old).await;
     rig.config = MANAGED.into();

@@ -248,7 +248,7 @@ impl AwsRig {
     /// Builds for a Service what an earlier controller would have, whatever it leaves open.
     async fn inherit(&mut self, service: &Service) {
         let ingress = vec![kubemoor_model::services::Ingress::Hostname(
-            "earlier".into(),
+            service.balancer_name(),
         )];
         self.serve(&Service {
             ingress,
