@@ -2,7 +2,7 @@
 //!
 //! `plan` and its kin run the controllers' own code against this, so they can't disagree with it.
 
-use std::collections::{BTreeSet, HashSet};
+use std::collections::{BTreeMap, BTreeSet, HashSet};
 
 use kubemoor_model::{Action, Change, CheckedStep, Event, EventReason, Subject};
 use parking_lot::Mutex;
@@ -99,19 +99,29 @@ impl Recorder {
         }
     }
 
-    /// Lists the steps of one scope's plan, and returns the subjects that they are for.
-    pub(crate) fn steps(&self, stages: Vec<Vec<CheckedStep>>) -> BTreeSet<Subject> {
-        let mut changes = Vec::new();
+    /// Lists the steps of one scope's plan, and returns the subjects that they are for, each with
+    /// whether the checker lets its steps go. Nothing is listed for a subject after a stopped step.
+    pub(crate) fn steps(&self, stages: Vec<Vec<CheckedStep>>) -> BTreeMap<Subject, bool> {
+        let (mut changes, mut stopped) = (Vec::new(), BTreeMap::new());
         for step in stages.into_iter().flatten() {
             let Some(objection) = step.objection() else {
-                changes.extend(step.changes);
+                changes.extend(
+                    step.changes
+                        .into_iter()
+                        .filter(|it| !stopped.contains_key(&it.subject)),
+                );
                 continue;
             };
             for subject in BTreeSet::from_iter(step.changes.iter().map(|change| &change.subject)) {
                 self.event(subject.clone(), EventReason::SafetyCheck.because(objection));
+                stopped.insert(subject.clone(), false);
             }
         }
-        let subjects = changes.iter().map(|it| it.subject.clone()).collect();
+        let subjects = changes
+            .iter()
+            .map(|it| (it.subject.clone(), true))
+            .chain(stopped)
+            .collect();
         let mut of_other_scopes = self.cloud_changes.lock();
         changes.retain(|change| !of_other_scopes.contains(change));
         of_other_scopes.extend(changes.iter().cloned());

@@ -11,11 +11,11 @@ use kubemoor_model::{
 use serde::Serialize;
 use tokio::time::{Instant, timeout};
 
-use super::{Inspector, Report, Unknown};
+use super::{FIRST_ANSWER, Inspector, Report, Unknown};
 use crate::{
     accounts::{AccountId, Inventory},
-    cluster::Cluster,
-    service::{lock::ResourceLock, prune::Removal},
+    cluster::{Cluster, watch::list_all},
+    service::{lock::ResourceLock, prune::Removal, record::ServiceRecord, wire::WireService},
 };
 
 /// What `prune` found and did.
@@ -53,8 +53,12 @@ impl Search<'_> {
     /// The Services whose every leftover can be pruned, by their balancer names.
     fn departed(&self) -> BTreeMap<String, &Arc<Service>> {
         let found = || self.found.iter().flatten();
-        let is_proven = |it: &&Leftover| found().all(|other| other.service != it.service || other.departed.is_some());
-        let services = found().filter(is_proven).filter_map(|it| it.departed.as_ref());
+        let is_proven = |it: &&Leftover| {
+            found().all(|other| other.service != it.service || other.departed.is_some())
+        };
+        let services = found()
+            .filter(is_proven)
+            .filter_map(|it| it.departed.as_ref());
         services.map(|it| (it.balancer_name(), it)).collect()
     }
 }
@@ -63,17 +67,25 @@ impl Inspector {
     /// Searches each account that builds load balancers.
     pub(super) async fn search_leftovers(&self, report: &Report) -> Vec<Search<'_>> {
         self.stage.send_replace("the leftovers");
-        let failure = |why| Err(CloudError::new(ErrorClass::Transient, why));
+        let failure = |why: &str| Err(CloudError::new(ErrorClass::Transient, why));
         let searches = self.accounts.iter().map(|(id, inventory)| async move {
             let balancers = inventory.account.balancers.as_ref()?;
             let intent = report.balancers.with_every_service(id)?;
             // Without every Service, all that the cloud holds would look left over.
-            let found = match report.preview.unknown.is_empty() {
-                true => (timeout(self.timeout, balancers.provider.leftovers(&intent)).await)
+            let found = match report.balancers.start_errors.get(&id) {
+                _ if !report.preview.unknown.is_empty() => {
+                    failure("not sought, as other reads failed")
+                }
+                Some(why) => failure(why),
+                None => (timeout(self.timeout, balancers.provider.leftovers(&intent)).await)
                     .unwrap_or_else(|_| failure("no answer in time")),
-                false => failure("not sought, as other reads failed"),
             };
-            Some(Search { id, inventory, balancers, found })
+            Some(Search {
+                id,
+                inventory,
+                balancers,
+                found,
+            })
         });
         join_all(searches).await.into_iter().flatten().collect()
     }
@@ -81,7 +93,10 @@ impl Inspector {
     /// Lists the leftovers and what their removal would take. With `writer`, a client that may take
     /// the clouds' locks, it removes those that are proven.
     pub async fn prune(&self, writer: Option<Client>) -> Pruning {
-        (self.try_to_prune(writer).await).unwrap_or_else(|unknown| Pruning { unknown, ..Pruning::default() })
+        (self.try_to_prune(writer).await).unwrap_or_else(|unknown| Pruning {
+            unknown,
+            ..Pruning::default()
+        })
     }
 
     async fn try_to_prune(&self, writer: Option<Client>) -> Result<Pruning, Vec<Unknown>> {
@@ -89,47 +104,86 @@ impl Inspector {
         // The cluster is listed again after the first read of the clouds, so whatever that read showed
         // for a Service that was just being created has its Service now.
         let (report, second) = self.read_leftovers().await?;
-        let (permit, mut pruning) = (Permit::unlimited(), Pruning::default());
-        let lock = writer.map(|client| ResourceLock::new(Cluster::new(client, permit.clone(), Arc::default())));
+        let (mut pruning, confirm) = (Pruning::default(), async || {
+            self.confirm_services(&report).await
+        });
+        let cluster =
+            writer.map(|client| Cluster::new(client, Permit::unlimited(), Arc::default()));
+        let lock = cluster.map(ResourceLock::of_pruner);
         self.stage.send_replace("what to remove");
         for (first, search) in first.iter().zip(&second) {
             let (account, earlier) = (&search.inventory.account.name, first.departed());
-            let in_account = |it: &Leftover| AccountLeftover { account: account.clone(), leftover: it.clone() };
-            pruning.leftovers.extend(search.found.iter().flatten().map(in_account));
+            let in_account = |it: &Leftover| AccountLeftover {
+                account: account.clone(),
+                leftover: it.clone(),
+            };
+            pruning
+                .leftovers
+                .extend(search.found.iter().flatten().map(in_account));
             let intent = report.balancers.intents.get(&search.id);
-            let departed = search.departed().into_iter().filter(|(name, _)| earlier.contains_key(name));
+            let departed = search
+                .departed()
+                .into_iter()
+                .filter(|(name, _)| earlier.contains_key(name));
             for (intent, (_, service)) in departed.filter_map(|it| Some((intent?, it))) {
                 let removal = Removal::new(search.balancers, intent, service);
                 let (changes, deadline) = (&mut pruning.changes, Instant::now() + self.timeout);
                 let outcome = match &lock {
-                    None => (removal.changes().await.map(|it| changes.extend(it))).map_err(|e| e.to_string()),
-                    Some(lock) if search.inventory.policy().has_write_lock => match lock.acquire().await {
-                        Ok(()) => {
-                            let outcome = removal.run(&permit, deadline, changes).await;
-                            lock.release().await;
-                            outcome
-                        }
-                        Err(why) => Err(why),
-                    },
-                    Some(_) => removal.run(&permit, deadline, changes).await,
+                    None => removal.changes().await.map(|it| changes.extend(it)),
+                    Some(lock) => {
+                        let lock = search.inventory.policy().has_write_lock.then_some(lock);
+                        removal.run(lock, &confirm, deadline, changes).await
+                    }
                 };
-                pruning.failures.extend(outcome.err().map(|why| format!("{}: {why}", service.subject())));
+                pruning.failures.extend(
+                    outcome
+                        .err()
+                        .map(|why| format!("{}: {why}", service.subject())),
+                );
             }
         }
         Ok(pruning)
     }
 
+    /// Fails if a load balancer's Service is not as in `report`, since it may now want a leftover.
+    async fn confirm_services(&self, report: &Report) -> Result<(), String> {
+        let records = list_all(&self.client, FIRST_ANSWER, |it: WireService| it.record).await?;
+        let is_news = |record: &ServiceRecord| {
+            let known = report.balancers.services.get(&record.service.subject());
+            record.is_balancer
+                && !known.is_some_and(|it| Service::is_same_spec(&it.service, &record.service))
+        };
+        match records.iter().find(|record| is_news(record)) {
+            Some(record) => Err(format!(
+                "{} changed meanwhile; run prune again",
+                record.service.subject()
+            )),
+            None => Ok(()),
+        }
+    }
+
     async fn read_leftovers(&self) -> Result<(Report, Vec<Search<'_>>), Vec<Unknown>> {
-        let report = self.read_and_pass().await.map_err(|unknown| vec![unknown])?;
+        let report = self
+            .read_and_pass()
+            .await
+            .map_err(|unknown| vec![unknown])?;
         if !report.preview.unknown.is_empty() {
             return Err(report.preview.unknown);
         }
         let searches = self.search_leftovers(&report).await;
         let failed = |it: &Search| {
             let error = it.found.as_ref().err()?;
-            Some(Unknown::in_account(&it.inventory.account.name, "the leftovers", error))
+            Some(Unknown::in_account(
+                &it.inventory.account.name,
+                "the leftovers",
+                error,
+            ))
         };
         let unknown = Vec::from_iter(searches.iter().filter_map(failed));
-        if unknown.is_empty() { Ok((report, searches)) } else { Err(unknown) }
+        if unknown.is_empty() {
+            Ok((report, searches))
+        } else {
+            Err(unknown)
+        }
     }
 }

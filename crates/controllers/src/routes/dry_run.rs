@@ -52,7 +52,9 @@ impl Routes {
             for (subject, status) in &mut plan.reports {
                 findings.insert(subject.clone(), (scope.clone(), status.clone()));
                 // The condition follows once the route is made.
-                if matches!(status, RouteStatus::Waiting(_)) && written_for.contains(subject) {
+                if matches!(status, RouteStatus::Waiting(_))
+                    && written_for.get(subject) == Some(&true)
+                {
                     *status = RouteStatus::Routed;
                 }
             }

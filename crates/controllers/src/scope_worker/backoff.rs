@@ -6,7 +6,7 @@ use std::{
     time::Duration,
 };
 
-use kubemoor_model::{Action, Change, CheckedStep, CloudError, ErrorClass, Lane, Subject};
+use kubemoor_model::{Action, Change, CheckedStep, CloudError, ErrorClass, Lane, Part, Subject};
 use tokio::time::Instant;
 
 use super::{in_flight::Busy, retry_delay};
@@ -59,10 +59,21 @@ pub(super) struct Backoff {
 
 impl Backoff {
     /// Takes in all that a plan wants. A subject that now wants something else starts afresh.
-    pub(super) fn review<'a>(&mut self, changes: impl Iterator<Item = &'a Change>) {
+    pub(super) fn review<'a>(&mut self, steps: impl Iterator<Item = &'a CheckedStep>) {
         let mut wanted = BTreeMap::<_, Vec<_>>::new();
-        for change in changes {
-            wanted.entry(change.subject.clone()).or_default().push(change.clone());
+        let changes = steps.flat_map(|step| step.changes.iter().map(|it| (it, step.lane.part())));
+        for (change, part) in changes {
+            // A new limit on sources must not wait for the search for another subject's fault.
+            let is_new =
+                || (self.wanted.get(&change.subject)).is_none_or(|old| !old.contains(change));
+            if part == Part::Access && !self.set_aside.is_empty() && is_new() {
+                (self.set_aside.iter_mut())
+                    .for_each(|half| half.retain(|it| *it != change.subject));
+            }
+            wanted
+                .entry(change.subject.clone())
+                .or_default()
+                .push(change.clone());
         }
         self.wanted = Arc::new(wanted);
         self.attempts

@@ -14,7 +14,8 @@ use tokio::time::timeout;
 use super::backoff::{Ending, Sent};
 
 /// How long the steps in flight may take to end before the scope is read again without them. So a
-/// quick stage costs one read, and a slow step delays others by no more than this.
+/// quick stage costs one read, and a slow step delays other lanes by no more than this.
+/// An exclusive lane leaves no other, so its steps are always awaited.
 const PATIENCE: Duration = Duration::from_secs(2);
 
 #[derive(Default)]

@@ -75,7 +75,7 @@ pub(crate) struct Worker<'a, I: Intent> {
 struct Turns {
     any: Semaphore,
     routine: Semaphore,
-    /// For urgent rounds alone, so that no number of other scopes can delay one.
+    /// For urgent rounds alone, so that they queue only behind each other.
     urgent: Semaphore,
 }
 
@@ -141,7 +141,10 @@ impl<I: Intent> Worker<'_, I> {
             let turn = tokio::select! {
                 biased;
                 turn = turns.any.acquire() => (routine_turn, turn),
-                turn = urgent_turn => (None, turn),
+                turn = urgent_turn => {
+                    drop(routine_turn);
+                    (None, turn)
+                }
             };
             marks.catch_up(revision());
             if !self.is_wanted(&scope) {
@@ -172,7 +175,10 @@ impl<I: Intent> Worker<'_, I> {
             } else {
                 idle_polls = 0;
             }
-            if timeout_at(next_round, marks.changed(revision)).await.is_ok() {
+            if timeout_at(next_round, marks.changed(revision))
+                .await
+                .is_ok()
+            {
                 marks.gather().await;
                 is_routine = false;
             }

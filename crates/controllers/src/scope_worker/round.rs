@@ -112,7 +112,7 @@ impl<I: Intent> Round<'_, I> {
             stages,
             mut reports,
         } = observation.plan(&intent, &BTreeSet::new());
-        (self.backoff).review(stages.iter().flatten().flat_map(|step| &step.changes));
+        (self.backoff).review(stages.iter().flatten());
         for change in busy.changes() {
             let subject = self.scope.service().unwrap_or(&change.subject);
             if let Some(report) = reports.get_mut(subject) {

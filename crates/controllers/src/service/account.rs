@@ -39,7 +39,7 @@ struct State {
     results: HashMap<Subject, (u64, Arc<SyncResult>)>,
     /// The scope that last reported on each Service.
     scopes: HashMap<Subject, Scope>,
-    /// The Services whose sources have narrowed, and that have not been served since.
+    /// The Services whose sources have narrowed, until their writes have ended or failed.
     narrowed: HashSet<Subject>,
     last_revision: u64,
     /// Why the worker can't start.
@@ -48,7 +48,11 @@ struct State {
 }
 
 impl AccountWorker {
-    pub(super) fn new(id: AccountId, inventory: &Arc<Inventory>, shared: &Arc<Shared>) -> Option<Self> {
+    pub(super) fn new(
+        id: AccountId,
+        inventory: &Arc<Inventory>,
+        shared: &Arc<Shared>,
+    ) -> Option<Self> {
         Some(Self {
             id,
             balancers: inventory.account.balancers.clone()?,
@@ -141,7 +145,10 @@ impl AccountWorker {
     /// Whether the cloud may hold something for this very Service.
     pub(super) fn may_own_resources(&self, service: &Service) -> bool {
         let is_over = |result: Arc<SyncResult>| {
-            matches!(result.report.status, ServiceStatus::Removed | ServiceStatus::LeftToOthers(_))
+            matches!(
+                result.report.status,
+                ServiceStatus::Removed | ServiceStatus::LeftToOthers(_)
+            )
         };
         let known = self.services();
         (known.get(&service.subject())).is_some_and(|wanted| wanted.service.uid == service.uid)
@@ -154,8 +161,9 @@ impl AccountWorker {
         let revision_before = state.last_revision;
         let mut now = BTreeMap::new();
         for (subject, (service, leaving)) in services {
-            let is_same =
-                |old: &&Wanted| old.leaving == leaving && Service::is_same_spec(&old.service, &service);
+            let is_same = |old: &&Wanted| {
+                old.leaving == leaving && Service::is_same_spec(&old.service, &service)
+            };
             let same = before.get(&subject).filter(is_same);
             let narrows = |old: &Wanted| self.balancers.provider.narrows(&old.service, &service);
             if same.is_none() && before.get(&subject).is_some_and(narrows) {
@@ -313,8 +321,10 @@ impl Source<ServiceIntent> for AccountWorker {
                 sync.note(&subject, &result, metrics);
             }
             if let Some(wanted) = intent.services.get(&subject) {
-                let is_newest = newest.get(&subject).is_some_and(|it| it.revision == wanted.revision);
-                if is_newest && result.report.status.is_settled() {
+                let is_newest = newest
+                    .get(&subject)
+                    .is_some_and(|it| it.revision == wanted.revision);
+                if is_newest && !result.is_under_way() {
                     state.narrowed.remove(&subject);
                 }
                 (state.results).insert(subject, (wanted.revision, Arc::new(result)));

@@ -15,7 +15,8 @@ use super::{
     Shared,
     account::AccountWorker,
     assign::{self, Assignment, BalancerAccounts},
-    backends, edit,
+    backends,
+    edit::{self, ServicePatch},
     index::{Records, ServiceIndex},
     record::ServiceRecord,
     status::Response,
@@ -34,6 +35,8 @@ const SPACING_PER_NODE: Duration = Duration::from_micros(25);
 const WIDEST_SPACING: Duration = Duration::from_millis(500);
 /// How long a Service is left alone after a write to it failed, and the longest time between syncs.
 const RETRY_PERIOD: Duration = Duration::from_secs(5);
+/// An error that quotes a request's ID differs at every try, so its condition is renewed only so often.
+const FAILURE_RENEWAL: Duration = Duration::from_secs(30);
 
 pub(super) struct ServiceController {
     shared: Arc<Shared>,
@@ -49,6 +52,8 @@ pub(super) struct ServiceController {
     keys_known: usize,
     /// When a write last failed, by the Service's UID.
     failed_writes: HashMap<String, Instant>,
+    /// When the condition for a failed write was last set, by the Service's UID.
+    noted_failures: HashMap<String, Instant>,
 }
 
 /// One Service in one sync.
@@ -74,6 +79,7 @@ impl ServiceController {
             node_count: 0,
             keys_known: 0,
             failed_writes: HashMap::new(),
+            noted_failures: HashMap::new(),
         }
     }
 
@@ -201,10 +207,26 @@ impl ServiceController {
 
     async fn respond_to_all(&mut self, all: &[Assigned<'_>]) {
         (self.failed_writes).retain(|_, at| at.elapsed() < RETRY_PERIOD);
+        (self.noted_failures).retain(|_, at| at.elapsed() < FAILURE_RENEWAL);
+        let due =
+            (all.iter()).filter(|it| !self.failed_writes.contains_key(&it.record.service.uid));
+        let mut responses =
+            Vec::from_iter(due.filter_map(|it| Some((it.record, self.response(it)?))));
+        for (record, response) in &mut responses {
+            response.edits.retain(|edit| {
+                let uid = &record.service.uid;
+                if !matches!(edit.patch, ServicePatch::WriteFailed(Some(_))) {
+                    return true;
+                }
+                let is_due =
+                    record.write_failure.is_none() || !self.noted_failures.contains_key(uid);
+                self.noted_failures
+                    .extend(is_due.then(|| (uid.clone(), Instant::now())));
+                is_due
+            });
+        }
         let this = &*self;
-        let writes: Vec<_> = (all.iter())
-            .filter(|it| !this.failed_writes.contains_key(&it.record.service.uid))
-            .filter_map(|it| Some((it.record, this.response(it)?)))
+        let writes: Vec<_> = (responses.into_iter())
             .map(|(record, response)| async move {
                 let failed = this.send(record, response).await.is_err();
                 failed.then(|| (record.service.uid.clone(), Instant::now()))
@@ -223,8 +245,14 @@ impl ServiceController {
                 // The watch brings what changed.
                 Err(ClusterError::Conflict(_) | ClusterError::Gone) => return Ok(()),
                 Err(error) => {
-                    let failure = Response::failure(record, &error.to_string());
-                    self.events.record_all(service, &failure.events);
+                    let mut events = Response::failure(record, &error.to_string()).events;
+                    events.extend(
+                        response
+                            .events
+                            .into_iter()
+                            .filter(|it| it.reason.is_warning()),
+                    );
+                    self.events.record_all(service, &events);
                     return Err(error);
                 }
             }

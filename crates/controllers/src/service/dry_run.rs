@@ -1,9 +1,6 @@
 //! The Service controller's own syncs and plans, with every write going to a recorder.
 
-use std::{
-    collections::{BTreeMap, BTreeSet},
-    sync::Arc,
-};
+use std::{collections::BTreeMap, sync::Arc};
 
 use futures::future::join_all;
 use kubemoor_model::{
@@ -37,6 +34,8 @@ pub(crate) struct Findings {
     pub(crate) services: BTreeMap<Subject, Finding>,
     /// Each account's Services and Nodes.
     pub(crate) intents: BTreeMap<AccountId, ServiceIntent>,
+    /// Why an account could not serve a Service, if it got one.
+    pub(crate) start_errors: BTreeMap<AccountId, String>,
 }
 
 /// What it found out about one.
@@ -110,6 +109,7 @@ pub(crate) async fn run(
             worker.report(&scope, &intent, Ok(reports));
         }
         findings.intents.insert(worker.id, intent);
+        (findings.start_errors).extend(worker.start_error().map(|why| (worker.id, why)));
     }
     controller.sync().await;
     findings
@@ -125,7 +125,9 @@ async fn prepare(worker: &AccountWorker, cluster: &Cluster, recorder: &Recorder)
                 recorder.failed_read(Unknown::cluster("the cluster ID", cause));
                 return false;
             }
-            (_, first) => {
+            // With no Service it is needed only to find leftovers.
+            (Err(cause), None) => worker.set_start_error(Some(cause)),
+            (Ok(None), first) => {
                 worker.set_cluster_id(NEW_CLUSTER_ID.into());
                 let why =
                     "the cluster has no ID yet; it will be random, and is shown here as zeros";
@@ -196,7 +198,7 @@ impl Findings {
         };
         Self {
             services: real.iter().filter_map(finding).collect(),
-            intents: BTreeMap::new(),
+            ..Self::default()
         }
     }
 
@@ -206,11 +208,11 @@ impl Findings {
         &mut self,
         record: &ServiceRecord,
         report: &mut ServiceReport,
-        written_for: &BTreeSet<Subject>,
+        written_for: &BTreeMap<Subject, bool>,
         recorder: &Recorder,
     ) -> Option<String> {
         let (service, subject) = (&record.service, record.service.subject());
-        let has_writes = written_for.contains(&subject);
+        let has_writes = written_for.contains_key(&subject);
         let is_waiting = matches!(report.status, ServiceStatus::Waiting(_));
         let last_error = (record.write_failure.clone()).filter(|_| has_writes || is_waiting);
         if let ServiceStatus::Refused(refusal) = &report.status
@@ -224,7 +226,7 @@ impl Findings {
         if let Some(finding) = self.services.get_mut(&subject) {
             (finding.report, finding.last_error) = (report.clone(), last_error.clone());
         }
-        if is_waiting && last_error.is_none() {
+        if is_waiting && last_error.is_none() && written_for.get(&subject) != Some(&false) {
             report.status = match (record.wants_balancer(), report.awaits_address) {
                 (false, _) => ServiceStatus::Removed,
                 (true, true) => ServiceStatus::Served(vec![Ingress::Hostname(NEW_ADDRESS.into())]),

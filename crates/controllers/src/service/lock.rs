@@ -16,10 +16,14 @@ pub(crate) const NAME: &str = "aks-managed-resource-locker";
 const HOLDER: &str = "cloud-controller-manager";
 const PREVIOUS_HOLDER: &str = "aks-managed-resource-locker-previous-holder";
 const DURATION_SECONDS: i32 = 900;
+/// `prune` must keep the controller out too. Its term is short, as Ctrl-C leaves the Lease held.
+const PRUNER: (&str, i32) = ("kubemoor-prune", 60);
 
 /// Held while any Azure account has a write in flight.
 pub(crate) struct ResourceLock {
     cluster: Cluster,
+    /// Our name in the Lease, and for how many seconds we take it.
+    term: (&'static str, i32),
     /// How many rounds hold it, and the Lease as we wrote it.
     held: Mutex<(usize, Option<Lease>)>,
 }
@@ -28,7 +32,15 @@ impl ResourceLock {
     pub(crate) fn new(cluster: Cluster) -> Self {
         Self {
             cluster,
+            term: (HOLDER, DURATION_SECONDS),
             held: Mutex::default(),
+        }
+    }
+
+    pub(crate) fn of_pruner(cluster: Cluster) -> Self {
+        Self {
+            term: PRUNER,
+            ..Self::new(cluster)
         }
     }
 
@@ -45,7 +57,7 @@ impl ResourceLock {
         let now = Timestamp::now();
         if let Some(other) = found
             .as_ref()
-            .and_then(|lease| other_holder(lease.spec.as_ref()?, now))
+            .and_then(|lease| other_holder(lease.spec.as_ref()?, self.term.0, now))
         {
             return Err(format!("{other} holds the Lease {NAMESPACE}/{NAME}"));
         }
@@ -58,8 +70,8 @@ impl ResourceLock {
             spec: None,
         });
         let spec = lease.spec.get_or_insert_default();
-        spec.holder_identity = Some(HOLDER.into());
-        spec.lease_duration_seconds = Some(DURATION_SECONDS);
+        spec.holder_identity = Some(self.term.0.into());
+        spec.lease_duration_seconds = Some(self.term.1);
         (spec.acquire_time, spec.renew_time) = (Some(MicroTime(now)), Some(MicroTime(now)));
         *written = Some(self.cluster.put(&lease).await.map_err(failed)?);
         *holders += 1;
@@ -75,7 +87,7 @@ impl ResourceLock {
         lease.spec.get_or_insert_default().holder_identity = Some(String::new());
         lease
             .annotations_mut()
-            .insert(PREVIOUS_HOLDER.into(), HOLDER.into());
+            .insert(PREVIOUS_HOLDER.into(), self.term.0.into());
         if let Err(error) = self.cluster.put(&lease).await {
             tracing::warn!(%error, "cannot release the Lease {NAMESPACE}/{NAME}; it lapses by itself");
         }
@@ -83,11 +95,11 @@ impl ResourceLock {
 }
 
 /// Its holders don't renew it, so there is no change to observe and their clock must be believed.
-fn other_holder(spec: &LeaseSpec, now: Timestamp) -> Option<&str> {
+fn other_holder<'a>(spec: &'a LeaseSpec, ours: &str, now: Timestamp) -> Option<&'a str> {
     let holder = spec
         .holder_identity
         .as_deref()
-        .filter(|h| !h.is_empty() && *h != HOLDER)?;
+        .filter(|h| !h.is_empty() && *h != ours)?;
     let duration = SignedDuration::from_secs(
         spec.lease_duration_seconds
             .unwrap_or(DURATION_SECONDS)
@@ -111,9 +123,9 @@ mod tests {
                 renew_time,
                 ..LeaseSpec::default()
             };
-            other_holder(&spec, now).is_some()
+            other_holder(&spec, HOLDER, now).is_some()
         };
-        assert!(blocks("aks", 10));
+        assert!(blocks("aks", 10) && blocks(PRUNER.0, 10));
         assert!(!blocks("aks", 901) && !blocks("", 10) && !blocks(HOLDER, 10));
     }
 }

@@ -2,7 +2,7 @@
 
 use std::collections::BTreeSet;
 
-use kubemoor_model::{Subject, services::ServiceStatus};
+use kubemoor_model::Subject;
 use tokio::time::Instant;
 
 use super::status::SyncResult;
@@ -26,10 +26,13 @@ impl NodeSync {
     }
 
     /// Takes in what a plan from the newest Nodes found.
-    pub(super) fn note(&mut self, subject: &Subject, result: &SyncResult, metrics: &ServiceMetrics) {
-        let is_under_way =
-            matches!(result.report.status, ServiceStatus::Waiting(_)) && result.last_error.is_none();
-        if is_under_way || !self.behind.remove(subject) {
+    pub(super) fn note(
+        &mut self,
+        subject: &Subject,
+        result: &SyncResult,
+        metrics: &ServiceMetrics,
+    ) {
+        if result.is_under_way() || !self.behind.remove(subject) {
             return;
         }
         match result.report.status.is_settled() {

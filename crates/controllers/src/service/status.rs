@@ -16,6 +16,13 @@ pub(super) struct SyncResult {
     pub(super) last_error: Option<String>,
 }
 
+impl SyncResult {
+    /// Whether the Service waits for writes, none of which has failed.
+    pub(super) fn is_under_way(&self) -> bool {
+        matches!(self.report.status, ServiceStatus::Waiting(_)) && self.last_error.is_none()
+    }
+}
+
 /// One write to a Service, and the Events that follow it.
 #[derive(Debug, Default, PartialEq)]
 pub(super) struct Response {

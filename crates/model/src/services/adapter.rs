@@ -9,8 +9,9 @@ use async_trait::async_trait;
 use parking_lot::Mutex;
 
 use super::{
-    BalancerProvider, Catalog, Leftover, Parsed, ParsedIntent, ParsedService, Service, ServiceIntent, ServicePlan,
-    ServiceReport, ServiceStatus, Step, Wanted, check::Checker, report::BackendTrouble,
+    BalancerProvider, Catalog, Leftover, Parsed, ParsedIntent, ParsedService, Service,
+    ServiceIntent, ServicePlan, ServiceReport, ServiceStatus, Step, Wanted, check::Checker,
+    report::BackendTrouble,
 };
 use crate::{AnyReconciler, Change, CloudError, Lane, Permit, Reconciler, Scope, Subject};
 
@@ -83,6 +84,9 @@ impl<P: BalancerProvider> Adapter<P> {
     /// With `fail_closed`, a restriction that would not hold refuses the Service.
     fn parse_one(&self, service: &Service, fail_closed: bool) -> Arc<Parsed<P::Basics, P::Spec>> {
         let (mut parsed, review) = (self.provider.parse(service), self.catalog.review(service));
+        if let Err(why) = service.check_lists() {
+            parsed.spec = Err(why.into());
+        }
         parsed.warnings.extend(review.ignored);
         if let Some(slip) = review.slip {
             parsed.warnings.extend(parsed.unenforced.replace(slip));
@@ -136,8 +140,14 @@ impl<P: BalancerProvider> Adapter<P> {
     ) -> ServicePlan<P::Write> {
         let plan = self.provider.plan(intent, wanted, seen, held);
         let would_widen = |(subject, report): (&Subject, &ServiceReport)| {
-            let it = intent.services.get(subject).filter(|it| it.parsed.unenforced.is_some())?;
-            let is_wider = it.parsed.is_wider_than(report.exposure.as_ref()?);
+            let it = intent
+                .services
+                .get(subject)
+                .filter(|it| it.parsed.unenforced.is_some())?;
+            // A status with nothing behind it may be from a backup, or from another controller.
+            let is_wider = (report.exposure.as_ref()).map_or(report.resources.is_empty(), |now| {
+                it.parsed.is_wider_than(now)
+            });
             (is_wider && !it.leaving && !report.status.is_settled()).then_some(it)
         };
         let widening = Vec::from_iter(plan.reports.iter().filter_map(would_widen));
@@ -147,9 +157,18 @@ impl<P: BalancerProvider> Adapter<P> {
         let mut closed = intent.clone();
         for it in widening {
             let parsed = self.parse_one(&it.service, true);
-            Arc::make_mut(&mut closed.services).insert(it.service.subject(), Wanted { parsed, ..it.clone() });
+            Arc::make_mut(&mut closed.services).insert(
+                it.service.subject(),
+                Wanted {
+                    parsed,
+                    ..it.clone()
+                },
+            );
         }
-        let wanted = closed.services.get(&wanted.service.subject()).unwrap_or(wanted);
+        let wanted = closed
+            .services
+            .get(&wanted.service.subject())
+            .unwrap_or(wanted);
         self.provider.plan(&closed, wanted, seen, held)
     }
 
@@ -224,7 +243,7 @@ impl<P: BalancerProvider> Reconciler for Adapter<P> {
             }
             Some(_) => {
                 plan = self.plan_closed(intent, wanted, &read.seen, &BTreeSet::new());
-                // Whoever is held in a Service's own scope is held for one of its steps.
+                // Every step here is this Service's, so they all wait while any subject backs off.
                 plan.stages.retain(|_| held.is_empty());
             }
         }

@@ -12,8 +12,8 @@ pub struct ServiceIntent<P = ()> {
     pub cluster_name: String,
     /// The ID from the ConfigMap `kube-system/ingress-uid`, where the cloud's names need one.
     pub cluster_id: String,
-    /// The Services that want a load balancer and those that are giving theirs up. Each has the
-    /// common finalizer. Whatever else the cloud holds is someone else's.
+    /// The Services that want a load balancer and those that are giving theirs up.
+    /// Whatever else the cloud holds is someone else's.
     pub services: Arc<BTreeMap<Subject, Wanted<P>>>,
     /// All Nodes of the cluster, the excluded ones too.
     pub nodes: Arc<[BackendNode]>,

@@ -5,7 +5,8 @@ use std::{collections::BTreeSet, sync::Arc};
 use async_trait::async_trait;
 
 use super::{
-    BackendNode, Catalog, Effect, Leftover, Membership, Parsed, Service, ServiceIntent, ServiceReport, Wanted,
+    BackendNode, Catalog, Effect, Leftover, Membership, Parsed, Service, ServiceIntent,
+    ServiceReport, Wanted,
 };
 use crate::{Change, CloudError, Lane, Permit, Plan, Scope, Subject};
 
@@ -54,7 +55,8 @@ pub trait BalancerProvider: Sized + Send + Sync + 'static {
     /// Why another controller serves `service`, if its spec says so. It is then never claimed.
     fn other_controller(&self, service: &Service) -> Option<String>;
 
-    /// Reads a Service. It is called once for each revision, and must not look at `ingress`.
+    /// Reads a Service. The result is kept while its spec stays the same, so it must not look at
+    /// `ingress`.
     fn parse(&self, service: &Service) -> Parsed<Self::Basics, Self::Spec>;
 
     /// The scope whose plan answers for all that `service` needs.

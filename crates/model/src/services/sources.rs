@@ -66,7 +66,12 @@ impl Sources {
         let merged = IpNet::aggregate(&self.ranges().collect());
         others.iter().find(|source| match source {
             _ if self.0.contains(source) => false,
-            Source::Range(range) => !merged.iter().any(|ours| ours.contains(range)),
+            Source::Range(range) => {
+                let before = merged.partition_point(|ours| ours <= range).checked_sub(1);
+                !before
+                    .and_then(|at| merged.get(at))
+                    .is_some_and(|ours| ours.contains(range))
+            }
             Source::Anyone | Source::Tag(_) => true,
         })
     }
@@ -93,14 +98,21 @@ impl SourceRanges {
         let mut ranges = Self::default();
         match &service.source_ranges[..] {
             [] => ranges.add_annotation(service, SOURCE_RANGES, read),
-            texts => ranges.add(SOURCE_RANGES_FIELD, texts.iter().map(String::as_str).collect(), read),
+            texts => ranges.add(
+                SOURCE_RANGES_FIELD,
+                texts.iter().map(String::as_str).collect(),
+                read,
+            ),
         }
         ranges
     }
 
     /// Adds the ranges between the commas of the annotation `key`. An empty one is absent.
     pub fn add_annotation(&mut self, service: &Service, key: &str, read: RangeReader) {
-        if let Some(list) = service.annotation(key).filter(|list| !list.trim().is_empty()) {
+        if let Some(list) = service
+            .annotation(key)
+            .filter(|list| !list.trim().is_empty())
+        {
             self.add(key, list.split(',').collect(), read);
         }
     }
@@ -118,7 +130,8 @@ impl SourceRanges {
         }
         if !faults.is_empty() {
             let message = format!("{place}: these ranges admit nobody: {}", some_of(&faults));
-            self.left_out.push(EventReason::InvalidSourceRanges.because(message));
+            self.left_out
+                .push(EventReason::InvalidSourceRanges.because(message));
         }
     }
 
@@ -194,10 +207,16 @@ mod tests {
             (ranges.sources().to_string(), ranges.left_out.len())
         };
         assert_eq!(read(&[], " "), ("anyone".into(), 0));
-        assert_eq!(read(&[], "192.0.2.0/24, office"), ("192.0.2.0/24".into(), 1));
+        assert_eq!(
+            read(&[], "192.0.2.0/24, office"),
+            ("192.0.2.0/24".into(), 1)
+        );
         assert_eq!(read(&[], "office,"), ("nobody".into(), 1));
         assert_eq!(read(&[" 010.1.2.3/8"], "office"), ("10.0.0.0/8".into(), 0));
-        assert_eq!(read(&["10.0.0.0/8"; RANGE_LIMIT + 1], ""), ("nobody".into(), 1));
+        assert_eq!(
+            read(&["10.0.0.0/8"; RANGE_LIMIT + 1], ""),
+            ("nobody".into(), 1)
+        );
     }
 
     #[test]

@@ -131,11 +131,19 @@ impl Inspector {
                 Check::not_ok(Health::Warning, &check, it.to_string(), fix)
             };
             match search.found {
-                Ok(found) if found.is_empty() => checks.push(Check::ok(&check, "no load balancer resource outlives its Service")),
+                Ok(found) if found.is_empty() => checks.push(Check::ok(
+                    &check,
+                    "no load balancer resource outlives its Service",
+                )),
                 Ok(found) => checks.extend(found.into_iter().map(warning)),
                 Err(error) => {
                     let fix = "Run doctor again with access to list load balancers";
-                    checks.push(Check::not_ok(Health::Unknown, &check, error.to_string(), fix));
+                    checks.push(Check::not_ok(
+                        Health::Unknown,
+                        &check,
+                        error.to_string(),
+                        fix,
+                    ));
                 }
             }
         }
@@ -213,8 +221,13 @@ fn obstacles(report: &Report) -> Vec<Check> {
             .iter()
             .map(|(subject, message)| format!("{subject} ({message})"))
             .collect();
+        let is_harmless = reason == EventReason::IgnoredAnnotation;
         Check::not_ok(
-            Health::Failed,
+            if is_harmless {
+                Health::Warning
+            } else {
+                Health::Failed
+            },
             reason.to_string(),
             some_of(&cases),
             reason.advice(),

@@ -16,9 +16,12 @@ use anyhow::{Context, Result};
 use self::{dialect::Dialect, scene::Scene};
 
 macro_rules! play {
-    ($scene:ident: $($scenario:path),+ $(,)?) => {$(
+    ($scene:ident: $($scenario:path),+ $(,)?) => {
+        let chosen = std::env::var("KUBEMOOR_SCENARIO").unwrap_or_default();
+        anyhow::ensure!([$(stringify!($scenario)),+].iter().any(|name| name.contains(&chosen)));
+        $(
         let name = stringify!($scenario);
-        if name.contains(&std::env::var("KUBEMOOR_SCENARIO").unwrap_or_default()) {
+        if name.contains(&chosen) {
             Box::pin($scenario(&mut $scene)).await.context(name)?;
             $scene.reset().await.with_context(|| format!("cleaning up after {name}"))?;
         }
