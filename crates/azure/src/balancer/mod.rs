@@ -13,7 +13,8 @@
 //! Backends  VM, scale set                     └─► model ─► machine   leave ─► the balancer
 //! ```
 //!
-//! A pool that lists addresses shares its balancer's ETag, so it is written in that lane.
+//! A pool that lists addresses shares its balancer's ETag, so it is written in that lane. An internal
+//! Service's deny entry is the exception to "close": it goes between its rules and its frontend.
 
 mod apply;
 mod cache;

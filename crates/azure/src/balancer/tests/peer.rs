@@ -162,11 +162,13 @@ async fn record_pools_by_address() -> Result<()> {
     record(&BY_ADDRESS).await
 }
 
-/// The resources, with the security rules sorted: upstream writes them in a random order.
+/// The resources, with the security rules sorted: upstream writes them in a random order. The deny
+/// rules for internal IPv6 are left out, as upstream has none and takes the Nodes out of ours.
 fn in_order(cloud: &AzureCloud) -> Value {
     let mut resources = json!(cloud.balancer_resources());
     let group = &mut resources["cluster-rg/networkSecurityGroups/nsg"];
     let rules = group["properties"]["securityRules"].as_array_mut().unwrap();
+    rules.retain(|rule| !rule["name"].to_string().contains("k8s-azure-lb_deny_IPv6_"));
     rules.sort_by_key(|rule| rule["name"].to_string());
     resources
 }
