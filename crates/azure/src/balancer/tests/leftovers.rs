@@ -199,3 +199,18 @@ async fn an_ip_that_a_present_service_asks_for_is_not_prunable() {
         );
     }
 }
+
+#[tokio::test]
+async fn an_ip_that_departed_services_shared_goes_with_the_last_of_them() {
+    for [host, guest] in [["a", "b"], ["b", "a"]] {
+        let mut azure = AzureRig::small().await;
+        let before = azure.cloud.balancer_resources();
+        azure.want(host, "TCP/80");
+        azure.settle().await;
+        azure.want(guest, &format!("TCP/81 ip={}", azure.ingress(host)[0]));
+        azure.settle().await;
+        [host, guest].iter().for_each(|name| azure.orphan(name));
+        azure.prune().await;
+        azure.assert_resources(&before);
+    }
+}

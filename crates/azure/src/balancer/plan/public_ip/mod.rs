@@ -72,11 +72,17 @@ impl<'a> Planner<'a> {
             if let (Some(leaver), [only]) = (
                 ip.made_for().and_then(|base| leavers.get(&base)),
                 &subjects[..],
-            ) && self
-                .intent
-                .services
-                .get(only)
-                .is_some_and(|it| !self.wants(it, ip))
+            ) && !self
+                .cloud
+                .balancers
+                .values()
+                .flat_map(|it| it.all(FRONTENDS))
+                .any(|it| it.public_ip() == ip.key())
+                && self
+                    .intent
+                    .services
+                    .get(only)
+                    .is_none_or(|it| !self.asks_for(it, ip))
             {
                 subjects = vec![(*leaver).clone()];
             }
@@ -87,17 +93,8 @@ impl<'a> Planner<'a> {
         held
     }
 
-    /// Whether a Service uses an IP, or asks for it.
-    fn wants(&self, wanted: &Wanted, ip: &Value) -> bool {
-        let mut frontends = self
-            .cloud
-            .balancers
-            .values()
-            .flat_map(|it| it.frontends_of(&wanted.service));
-        frontends.any(|it| it.public_ip() == ip.key())
-            || ip
-                .address("ipAddress")
-                .is_some_and(|it| self.cloud.asked_addresses(wanted).contains(&it))
+    fn asks_for(&self, wanted: &Wanted, ip: &Value) -> bool {
+        (ip.address("ipAddress")).is_some_and(|it| self.cloud.asked_addresses(wanted).contains(&it))
     }
 
     /// Whether an IP is first of all someone else's: a Service's in another namespace or cluster, or
