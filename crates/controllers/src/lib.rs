@@ -19,6 +19,7 @@ mod service;
 mod tagging;
 
 pub use api_error::describe;
+pub use cluster::Tolerant;
 pub use health::Health;
 pub use impairments::Impairments;
 pub use ipam::IpamSettings;

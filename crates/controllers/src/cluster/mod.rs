@@ -12,7 +12,7 @@ mod wire;
 
 pub(crate) use client::{Cluster, ClusterError, NodePatch};
 pub(crate) use events::{Events, Note};
-pub(crate) use index::NodeIndex;
+pub(crate) use index::{Changes, NodeIndex};
 pub(crate) use record::{NodeRecord, Version};
 pub(crate) use rehearsal::{Act, Rehearsal};
-pub(crate) use tolerant::Tolerant;
+pub use tolerant::Tolerant;

@@ -16,7 +16,7 @@ use serde_json::Value;
 /// A `K` in which each time that can't be held is the nearest that can.
 #[derive(Clone, Debug, Serialize)]
 #[serde(transparent)]
-pub(crate) struct Tolerant<K>(pub(crate) K);
+pub struct Tolerant<K>(pub K);
 
 impl<'de, K: DeserializeOwned> Deserialize<'de> for Tolerant<K> {
     fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
@@ -99,7 +99,6 @@ mod tests {
                 "spec": {
                     "holderIdentity": "them", "acquireTime": time, "renewTime": time,
                     "taints": [{"key": "k", "effect": "NoExecute", "timeAdded": time}],
-                    "podCIDRs": ["010.001.2.0/24"],
                 },
             });
             let lease = Tolerant::<Lease>::deserialize(&object).unwrap().0;
@@ -107,7 +106,6 @@ mod tests {
             Tolerant::<ConfigMap>::deserialize(&object).unwrap();
             let node = NodeRecord::from_json(object);
             assert!(node.deleting && node.has_taint("k"));
-            assert_eq!(node.pod_cidrs, ["10.1.2.0/24".parse().unwrap()]);
         }
     }
 }

@@ -4,6 +4,7 @@
 
 use std::{borrow::Cow, collections::BTreeMap};
 
+use ipnet::IpNet;
 use jiff::Timestamp;
 use k8s_openapi::{ClusterResourceScope, api::core::v1::Taint};
 use kube::{Resource, api::ObjectMeta};
@@ -100,7 +101,7 @@ impl From<Node> for WireNode {
             pod_cidrs: spec
                 .pod_cidrs
                 .iter()
-                .filter_map(|cidr| cidr.parse().ok())
+                .filter_map(|cidr| parse_pod_cidr(cidr))
                 .collect(),
             taints,
             addresses: status.addresses,
@@ -116,6 +117,17 @@ impl From<Node> for WireNode {
             record,
         }
     }
+}
+
+/// The API server stores numbers with leading zeros, and reads them as decimal. A range that we
+/// dropped for that could be given to a second Node.
+fn parse_pod_cidr(text: &str) -> Option<IpNet> {
+    let plain = |part: &str| part.parse::<u8>().map_or(part.into(), |n| n.to_string());
+    let (address, length) = text.split_once('/')?;
+    let parts: Vec<_> = address.split('.').map(plain).collect();
+    format!("{}/{}", parts.join("."), plain(length))
+        .parse()
+        .ok()
 }
 
 impl Resource for WireNode {
@@ -144,5 +156,25 @@ impl Resource for WireNode {
 
     fn meta_mut(&mut self) -> &mut ObjectMeta {
         &mut self.meta
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use serde_json::json;
+
+    use super::*;
+
+    #[test]
+    fn a_pod_cidr_is_read_in_any_form_that_the_api_server_stores() {
+        for (stored, meant) in [
+            ("10.1.2.0/24", "10.1.2.0/24"),
+            ("010.001.002.000/024", "10.1.2.0/24"),
+            ("0010.1.2.0/24", "10.1.2.0/24"),
+            ("FD00:0:0:01::/064", "fd00:0:0:1::/64"),
+        ] {
+            let node = NodeRecord::from_json(json!({"spec": {"podCIDRs": [stored]}}));
+            assert_eq!(node.pod_cidrs, [meant.parse().unwrap()], "{stored}");
+        }
     }
 }

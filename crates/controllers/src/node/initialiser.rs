@@ -23,7 +23,7 @@ use super::{
 };
 use crate::{
     accounts::{Need, Owner},
-    cluster::{Cluster, Events, NodeRecord},
+    cluster::{Changes, Cluster, Events, NodeRecord},
     run::{Context, resume_panic},
 };
 
@@ -67,9 +67,20 @@ impl Initialiser {
         })
     }
 
-    /// Gives each Node that needs something a task of its own, so that none holds up another.
-    pub(crate) async fn run(self: Arc<Self>) {
+    /// Counts the waiting Nodes as joining at once, before the returned future is polled. Lifecycle
+    /// may start first on another thread, and its writes to them would conflict with ours.
+    pub(crate) fn run(self: Arc<Self>) -> impl Future<Output = ()> {
         let changes = self.context.index.subscribe();
+        for node in self.context.index.snapshot() {
+            if self.needy(&node.name).is_some() {
+                self.context.joining.names().insert(node.name.clone());
+            }
+        }
+        self.follow(changes)
+    }
+
+    /// Gives each Node that needs something a task of its own, so that none holds up another.
+    async fn follow(self: Arc<Self>, changes: Arc<Changes>) {
         let mut tasks = JoinSet::new();
         let mut running: HashMap<Arc<str>, Arc<Notify>> = HashMap::new();
         loop {
@@ -90,6 +101,8 @@ impl Initialiser {
                     running.insert(name.clone(), changed.clone());
                     self.context.joining.names().insert(name.clone());
                     tasks.spawn(self.clone().see_through(name, changed));
+                } else {
+                    self.context.joining.names().remove(&name);
                 }
             }
         }

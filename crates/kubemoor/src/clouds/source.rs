@@ -8,7 +8,7 @@ use std::{
 
 use k8s_openapi::api::core::v1::Secret;
 use kube::Api;
-use kubemoor_controllers::describe;
+use kubemoor_controllers::{Tolerant, describe};
 use kubemoor_model::ConfigError;
 use tokio::time::{sleep, timeout};
 
@@ -31,7 +31,7 @@ pub(super) enum Source {
 }
 
 pub(super) struct SecretKey {
-    pub(super) secrets: Api<Secret>,
+    pub(super) secrets: Api<Tolerant<Secret>>,
     pub(super) namespace: String,
     pub(super) name: String,
     pub(super) key: String,
@@ -104,7 +104,7 @@ impl Source {
 impl SecretKey {
     async fn fetch(&self) -> Result<Secret, String> {
         match timeout(SECRET_TIMEOUT, self.secrets.get(&self.name)).await {
-            Ok(reply) => reply.map_err(|error| describe(&error)),
+            Ok(reply) => reply.map(|found| found.0).map_err(|error| describe(&error)),
             Err(_) => Err("the API server did not answer in time".into()),
         }
     }

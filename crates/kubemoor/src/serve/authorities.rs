@@ -5,7 +5,7 @@ use std::{collections::BTreeMap, sync::Arc, time::Duration};
 use clap::Args;
 use k8s_openapi::api::core::v1::ConfigMap;
 use kube::{Api, Client};
-use kubemoor_controllers::describe;
+use kubemoor_controllers::{Tolerant, describe};
 use kubemoor_model::ConfigError;
 use tokio::{sync::Mutex, time::Instant};
 
@@ -69,7 +69,7 @@ pub(super) struct Authorities {
 
 /// Reads the ConfigMap only when a caller shows a certificate, so that nobody else needs the right.
 struct Lookup {
-    config_maps: Api<ConfigMap>,
+    config_maps: Api<Tolerant<ConfigMap>>,
     tolerates_failure: bool,
     last: Mutex<LastLookup>,
 }
@@ -176,7 +176,7 @@ impl Lookup {
             .await
             .map_err(|_| "the API server did not answer in time")?
             .map_err(|error| describe(&error))?;
-        let data = found.and_then(|found| found.data).unwrap_or_default();
+        let data = found.and_then(|found| found.0.data).unwrap_or_default();
         published(&data).map_err(|error| error.to_string())
     }
 }
