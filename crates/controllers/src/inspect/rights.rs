@@ -127,8 +127,32 @@ pub(super) fn needed(
     .collect()
 }
 
+/// As [`lacking`], but Azure's lock may be granted to `lock_account` instead, which is tried first
+/// when the lock is taken.
+pub(super) async fn lacking_for_both(
+    own: &Client,
+    lock_account: Option<&Client>,
+    rights: Vec<Right>,
+) -> Result<Vec<Right>, String> {
+    let not_own = lacking(own, rights).await?;
+    let Some(account) = lock_account else {
+        return Ok(not_own);
+    };
+    let (of_lock, others): (Vec<_>, Vec<_>) = not_own
+        .into_iter()
+        .partition(|right| right.name.as_deref() == Some(service::lock::NAME));
+    match lacking(account, of_lock).await {
+        Ok(of_lock) => Ok(others.into_iter().chain(of_lock).collect()),
+        Err(cause) if others.is_empty() => Err(format!(
+            "the Lease {} is not granted to this kubeconfig, and {cause}",
+            service::lock::NAME
+        )),
+        Err(_) => Ok(others),
+    }
+}
+
 /// Those of `rights` that are not granted. A review is a question: the API server stores nothing.
-pub(super) async fn lacking(client: &Client, rights: Vec<Right>) -> Result<Vec<Right>, String> {
+async fn lacking(client: &Client, rights: Vec<Right>) -> Result<Vec<Right>, String> {
     let reviews = Api::<SelfSubjectAccessReview>::all(client.clone());
     let asks = join_all(rights.iter().map(|right| is_granted(&reviews, right)));
     let answers = tokio::time::timeout(FIRST_ANSWER, asks)

@@ -27,6 +27,9 @@ use self::{
     sender::Sender, service_account::ServiceAccount, unanswered::Unanswered,
 };
 
+/// The ServiceAccount as which upstream takes the Lease that guards Azure's resources.
+pub(crate) const AZURE_LOCK_ACCOUNT: &str = "azure-cloud-provider";
+
 #[derive(Args)]
 #[command(next_help_heading = "Cluster")]
 pub(crate) struct ClusterFlags {
@@ -105,6 +108,15 @@ impl ApiServer {
     pub(crate) fn client_as(&self, name: &'static str, permit: &Permit) -> Client {
         let impairments = self.health.impairments.clone();
         self.acting_as(name, permit, impairments).into_client()
+    }
+
+    /// A client that asks what the ServiceAccount `name` may do. It never creates the account.
+    pub(crate) fn reviewer_as(&self, name: &'static str) -> Client {
+        let mut sender = self.acting_as(name, &Permit::unlimited(), Impairments::default());
+        if let Some(account) = &mut sender.account {
+            account.creates = false;
+        }
+        sender.into_client()
     }
 
     /// A client with its own connections and no ceiling, so that nothing holds up a renewal.

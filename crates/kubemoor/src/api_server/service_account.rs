@@ -35,6 +35,8 @@ pub(super) struct ServiceAccount {
     name: &'static str,
     accounts: Api<v1::ServiceAccount>,
     impairments: Impairments,
+    /// Whether an account that is missing is made.
+    pub(super) creates: bool,
     last: Mutex<Option<Answer>>,
 }
 
@@ -50,6 +52,7 @@ impl ServiceAccount {
             name,
             accounts: Api::namespaced(client, NAMESPACE),
             impairments,
+            creates: true,
             last: Mutex::default(),
         }
     }
@@ -100,7 +103,7 @@ impl ServiceAccount {
     async fn new_bearer(&self) -> Result<HeaderValue, String> {
         // Asking first spares the right to get accounts, which AWS's chart doesn't grant.
         let granted = match self.request_token().await {
-            Err(kube::Error::Api(status)) if status.is_not_found() => {
+            Err(kube::Error::Api(status)) if status.is_not_found() && self.creates => {
                 self.create().await.map_err(|error| describe(&error))?;
                 self.request_token().await
             }

@@ -16,7 +16,7 @@ use prometheus_client::{
 use serde_json::json;
 
 use crate::{
-    api_server::ApiServer,
+    api_server::{AZURE_LOCK_ACCOUNT, ApiServer},
     cli::{
         controller::{Chosen, ControllerFlags},
         migration::{Gate, Migration},
@@ -290,7 +290,7 @@ impl<'a> Manager<'a> {
             true => self.api_server.client_as(account, permit),
             false => main.clone(),
         };
-        let azure_account = uses_accounts.then_some("azure-cloud-provider");
+        let azure_account = uses_accounts.then_some(AZURE_LOCK_ACCOUNT);
         Ok(Clients {
             server: self.api_server.address(),
             node: client_of("node-controller"),

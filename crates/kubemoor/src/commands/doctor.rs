@@ -7,6 +7,7 @@ use serde_json::json;
 
 use crate::{
     Outcome,
+    api_server::AZURE_LOCK_ACCOUNT,
     inspection::{
         InspectionFlags,
         text::{Page, Tone},
@@ -66,10 +67,13 @@ impl Doctor {
         let election = flags.election.settings(opened.api_server.address())?;
         // An access review is a POST, though it changes nothing.
         let reviewer = opened.api_server.client(&Permit::unlimited())?;
+        let lock_account = flags
+            .uses_own_accounts()
+            .then(|| opened.api_server.reviewer_as(AZURE_LOCK_ACCOUNT));
         let examination =
             opened
                 .inspector
-                .doctor(&reviewer, election.as_ref(), flags.uses_own_accounts());
+                .doctor(&reviewer, election.as_ref(), lock_account.as_ref());
         checks.extend(opened.with_progress(examination).await);
         Ok(checks)
     }

@@ -11,7 +11,7 @@ use kubemoor_model::{Account, ConfigError, ConnectError, Permit};
 
 use crate::{
     api_server::ApiServer,
-    cli::{controller::ControllerFlags, values},
+    cli::{controller::ControllerFlags, migration::Gate, values},
     output::Output,
 };
 
@@ -43,12 +43,16 @@ impl InspectionFlags {
         let api_server = ApiServer::new(&flags.cluster, &mut Default::default())?;
         let clouds = flags.clouds.settings(&api_server)?;
         let chosen = flags.choose(&clouds)?;
+        let mut running = chosen.selected.clone();
+        if let Some(migration) = flags.election.migration()? {
+            running.retain(|controller| migration.gate(*controller) != Gate::Never);
+        }
         let connected = flags.clouds.connector().connect_once(&clouds).await;
         let accounts: Vec<Account> = connected
             .iter()
             .filter_map(|(_, outcome)| outcome.clone().ok())
             .collect();
-        let settings = flags.settings(&chosen, &chosen.selected, accounts.len() < connected.len());
+        let settings = flags.settings(&chosen, &running, accounts.len() < connected.len());
         let client = api_server.client(&Permit::none())?;
         Ok(Opened {
             inspector: Inspector::new(

@@ -1,8 +1,8 @@
-//! The checks that ask the API server themselves: rights, the Lease and a second allocator.
+//! The checks that ask the API server themselves: rights and the Lease.
 
 use jiff::Timestamp;
-use k8s_openapi::api::{coordination::v1::Lease, core::v1::Pod};
-use kube::{Api, Client, api::ListParams};
+use k8s_openapi::api::coordination::v1::Lease;
+use kube::Client;
 use tokio::time::timeout;
 
 use super::{Check, Health};
@@ -16,9 +16,10 @@ impl Inspector {
         &self,
         reviewer: &Client,
         election: Option<&lease::Settings>,
-        own_accounts: bool,
+        lock_account: Option<&Client>,
     ) -> Check {
-        match rights::lacking(reviewer, rights::needed(self, election, own_accounts)).await {
+        let needed = rights::needed(self, election, lock_account.is_some());
+        match rights::lacking_for_both(reviewer, lock_account, needed).await {
             Ok(lacking) if lacking.is_empty() => Check::ok(
                 "RBAC",
                 "this kubeconfig has every right that the controller needs",
@@ -37,7 +38,7 @@ impl Inspector {
                 Health::Unknown,
                 "RBAC",
                 cause,
-                "Allow create on selfsubjectaccessreviews",
+                "Allow create on selfsubjectaccessreviews, and create any ServiceAccount that is named",
             ),
         }
     }
@@ -95,67 +96,4 @@ impl Inspector {
             )),
         }
     }
-
-    pub(super) async fn check_allocators(&self) -> Check {
-        const CHECK: &str = "pod CIDR allocators";
-        const FIX: &str =
-            "Pass --allocate-node-cidrs=false to either kube-controller-manager or kubemoor";
-        if self.settings.ipam.is_none() {
-            return Check::ok(
-                CHECK,
-                "kubemoor allocates none, so it can't clash with another",
-            );
-        }
-        let pods = Api::<Pod>::namespaced(self.client.clone(), "kube-system");
-        let pods = timeout(FIRST_ANSWER, pods.list(&ListParams::default()))
-            .await
-            .ok()
-            .and_then(Result::ok);
-        let containers = pods
-            .into_iter()
-            .flat_map(|list| list.items)
-            .flat_map(|pod| pod.spec)
-            .flat_map(|spec| spec.containers);
-        let lines = containers.map(|c| {
-            [c.command, c.args]
-                .into_iter()
-                .flatten()
-                .flatten()
-                .chain([c.name])
-                .collect::<Vec<_>>()
-                .join(" ")
-        });
-        let managers: Vec<_> = lines
-            .filter(|line| line.contains("kube-controller-manager"))
-            .collect();
-        if managers.iter().any(|line| allocates(line)) {
-            Check::not_ok(
-                Health::Failed,
-                CHECK,
-                "both kube-controller-manager and kubemoor have --allocate-node-cidrs",
-                FIX,
-            )
-        } else if managers.is_empty() {
-            Check::not_ok(
-                Health::Unknown,
-                CHECK,
-                "kubemoor allocates, and no pod of kube-controller-manager can be seen",
-                FIX,
-            )
-        } else {
-            Check::ok(
-                CHECK,
-                "kubemoor allocates, and kube-controller-manager doesn't",
-            )
-        }
-    }
-}
-
-/// Whether a command line turns the allocator on. The last mention decides.
-fn allocates(line: &str) -> bool {
-    let value = line
-        .split_whitespace()
-        .filter_map(|word| word.strip_prefix("--allocate-node-cidrs"))
-        .next_back();
-    value.is_some_and(|value| ["", "=true", "=t", "=1"].contains(&value.to_lowercase().as_str()))
 }

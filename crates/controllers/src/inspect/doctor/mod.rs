@@ -1,5 +1,6 @@
 //! Checks of the clouds and the cluster, each with its fix.
 
+mod allocators;
 mod check;
 mod cluster;
 
@@ -20,17 +21,17 @@ const NAMED: usize = 5;
 impl Inspector {
     /// Checks all that the controller depends on.
     ///
-    /// `reviewer` must be able to send access reviews. `own_accounts` is
-    /// `--use-service-account-credentials`.
+    /// `reviewer` must be able to send access reviews. So must `lock_account`, as the
+    /// ServiceAccount that takes Azure's lock. It is given with `--use-service-account-credentials`.
     pub async fn doctor(
         &self,
         reviewer: &Client,
         election: Option<&lease::Settings>,
-        own_accounts: bool,
+        lock_account: Option<&Client>,
     ) -> Vec<Check> {
         let of_cluster = async {
             tokio::join!(
-                self.check_rights(reviewer, election, own_accounts),
+                self.check_rights(reviewer, election, lock_account),
                 self.check_lease(election),
                 self.check_allocators()
             )
@@ -62,7 +63,7 @@ impl Inspector {
                 ));
             }
         }
-        checks.push(self.unchecked_writes(own_accounts));
+        checks.push(self.unchecked_writes(lock_account.is_some()));
         checks
     }
 

@@ -2,12 +2,17 @@
 
 use anyhow::Result;
 use k8s_openapi::api::core::v1::{Pod, ServiceAccount};
-use kube::Api;
-use kubemoor_lab::{NodeFixture, Rights};
+use kube::{
+    Api,
+    api::{ApiResource, DynamicObject},
+};
+use kubemoor_controllers::Tolerant;
+use kubemoor_lab::{Lab, NodeFixture, Rights};
 use kubemoor_sim::{Machine, Trouble, start_cloud};
-use serde_json::json;
+use serde_json::{Value, json};
 
-use super::Scene;
+use super::{NETWORK, Scene};
+use crate::kubemoor;
 
 fn node_of(machine: &Machine) -> NodeFixture {
     NodeFixture::new(&machine.node_name).provider_id(&machine.provider_id)
@@ -18,6 +23,47 @@ fn assert_says(text: &str, words: &[&str]) {
     for word in words {
         assert!(text.contains(word), "{word:?} is not in:\n{text}");
     }
+}
+
+/// Adds a pod of kube-controller-manager, with a time that is beyond the library's types.
+async fn run_manager(lab: &Lab, flag: &str) -> Result<()> {
+    let accounts = Api::<ServiceAccount>::namespaced(lab.client(), "kube-system");
+    if accounts.get_opt("default").await?.is_none() {
+        let account = serde_json::from_value(json!({"metadata": {"name": "default"}}))?;
+        accounts.create(&Default::default(), &account).await?;
+    }
+    let container =
+        json!({"name": "c", "image": "i", "command": ["kube-controller-manager", flag]});
+    let pod = json!({"metadata": {"generateName": "kcm-"}, "spec": {"containers": [container]}});
+    let pods = Api::<Tolerant<DynamicObject>>::namespaced_with(
+        lab.client(),
+        "kube-system",
+        &ApiResource::erase::<Pod>(&()),
+    );
+    let pod = pods
+        .create(&Default::default(), &serde_json::from_value(pod)?)
+        .await?;
+    let name = pod.0.metadata.name.unwrap_or_default();
+    let entry = json!({
+        "manager": "m", "operation": "Update", "apiVersion": "v1", "time": "9999-12-31T23:59:59Z",
+        "fieldsType": "FieldsV1", "fieldsV1": {"f:spec": {"f:containers": {}}},
+    });
+    let patch = kube::api::Patch::Merge(json!({"metadata": {"managedFields": [entry]}}));
+    pods.patch(&name, &Default::default(), &patch).await?;
+    let strict = Api::<Pod>::namespaced(lab.client(), "kube-system");
+    assert!(strict.get(&name).await.is_err());
+    Ok(())
+}
+
+/// The status and the words of doctor's check `name`, given only these flags.
+async fn check_of(scene: &Scene<'_>, flags: &[&str], name: &str) -> Result<(String, String)> {
+    let program = kubemoor().args(["doctor", "-o", "json", &scene.user.flag()]);
+    let program = program.args(flags).args(scene.setup.flags());
+    let output = program.envs(scene.setup.env.clone()).output().await?;
+    let said: Value = serde_json::from_str(&output.stdout)?;
+    let checks = said["checks"].as_array().unwrap();
+    let check = checks.iter().find(|it| it["check"] == name).unwrap();
+    Ok((check["status"].as_str().unwrap().into(), check.to_string()))
 }
 
 #[tokio::test]
@@ -153,17 +199,7 @@ async fn doctor_passes_a_sound_cluster_and_names_each_fault_with_its_fix() -> Re
     .await?;
     lab.create_node(NodeFixture::new(&machines[2].node_name).initialized())
         .await?;
-    let account: ServiceAccount = serde_json::from_value(json!({"metadata": {"name": "default"}}))?;
-    Api::namespaced(lab.client(), "kube-system")
-        .create(&Default::default(), &account)
-        .await?;
-    let container = json!({"name": "c", "image": "i", "command": ["kube-controller-manager", "--allocate-node-cidrs=true"]});
-    let pod: Pod = serde_json::from_value(
-        json!({"metadata": {"name": "kcm"}, "spec": {"containers": [container]}}),
-    )?;
-    Api::namespaced(lab.client(), "kube-system")
-        .create(&Default::default(), &pod)
-        .await?;
+    run_manager(lab, "--allocate-node-cidrs=true").await?;
     fails_with(
         &scene,
         &[
@@ -191,4 +227,62 @@ async fn doctor_passes_a_sound_cluster_and_names_each_fault_with_its_fix() -> Re
         &["empty", &scene.setup.config.display().to_string()],
     )
     .await
+}
+
+#[tokio::test]
+async fn doctor_knows_who_allocates_pod_cidrs() -> Result<()> {
+    const CHECK: &str = "pod CIDR allocators";
+    let cloud = start_cloud("gce").await?;
+    let scene = Scene::new(&*cloud).await?;
+    run_manager(&scene.lab, "--leader-elect").await?;
+    let (status, words) = check_of(&scene, &NETWORK[..1], CHECK).await?;
+    assert_eq!(status, "warning");
+    assert_says(&words, &["neither", "--controllers=*,nodeipam"]);
+
+    run_manager(&scene.lab, "--allocate-node-cidrs").await?;
+    for (flag, wanted, word) in [
+        ("--allocate-node-cidrs=false", "ok", "allocates none"),
+        ("--cidr-allocator-type=CloudAllocator", "ok", "alias ranges"),
+        ("--controllers=*", "warning", "gives way"),
+        ("--controllers=*,nodeipam", "failed", "both"),
+    ] {
+        let (status, words) = check_of(&scene, &[NETWORK[0], NETWORK[1], flag], CHECK).await?;
+        assert_eq!(status, wanted, "{words}");
+        assert_says(&words, &[word]);
+    }
+    scene.ensure_nothing_was_written()
+}
+
+#[tokio::test]
+async fn doctor_checks_azures_lock_under_the_account_that_takes_it() -> Result<()> {
+    const ACCOUNT: &str = "azure-cloud-provider";
+    let cloud = start_cloud("azure").await?;
+    let mut scene = Scene::new(&*cloud).await?;
+    let rights = Rights::default()
+        .allow("", "nodes services", "list watch")
+        .allow("", "serviceaccounts serviceaccounts/token", "create");
+    scene.user = scene.lab.user("leaseless", rights).await?;
+    let flags = ["--use-service-account-credentials", "--leader-elect=false"];
+
+    let (status, words) = check_of(&scene, &flags, "RBAC").await?;
+    assert_eq!(status, "unknown");
+    assert_says(&words, &[ACCOUNT, "not found"]);
+
+    // This would fail if doctor had created the account.
+    let reading = Rights::default().allow("coordination.k8s.io", "leases", "get");
+    scene.lab.user(ACCOUNT, reading).await?;
+    let (status, words) = check_of(&scene, &flags, "RBAC").await?;
+    assert_eq!(status, "failed");
+    assert_says(
+        &words,
+        &["may not: update leases aks-managed-resource-locker"],
+    );
+
+    let writing = Rights::default().allow("coordination.k8s.io", "leases", "update");
+    scene.lab.user("granted", writing.clone()).await?;
+    scene.lab.bind_role(ACCOUNT, "lab:granted").await?;
+    // RBAC takes in bindings in order, so this waits for the one above.
+    scene.lab.user("later", writing).await?;
+    assert_eq!(check_of(&scene, &flags, "RBAC").await?.0, "ok");
+    Ok(())
 }

@@ -3,7 +3,7 @@
 use std::collections::BTreeSet;
 
 use anyhow::{Result, ensure};
-use kubemoor_lab::{NodeFixture, eventually};
+use kubemoor_lab::{NodeFixture, ServiceFixture, eventually};
 use kubemoor_sim::{Cloud, Effect, Fault, Trouble, start_cloud};
 use serde_json::{Value, json};
 
@@ -170,5 +170,29 @@ async fn what_cannot_be_read_is_unknown_and_never_nothing_to_change() -> Result<
             .await?
             .contains("the Nodes at 127.0.0.1")
     );
+    Ok(())
+}
+
+#[tokio::test]
+async fn the_plan_leaves_out_what_leader_migration_gives_to_another_component() -> Result<()> {
+    let cloud = start_cloud("aws").await?;
+    let scene = Scene::new(&*cloud).await?;
+    let service = ServiceFixture::new("web");
+    scene.lab.create_service(service).await?;
+    let file = scene.lab.folder().join("migration.json");
+    let flag = format!("--leader-migration-config={}", file.display());
+    for (component, code) in [("*", 3), ("kube-controller-manager", 0), ("", 2)] {
+        let config = json!({
+            "kind": "LeaderMigrationConfiguration",
+            "apiVersion": "controllermanager.config.k8s.io/v1",
+            "leaderName": "shared",
+            "controllerLeaders": [{"name": "service-lb-controller", "component": component}],
+        });
+        std::fs::write(&file, config.to_string())?;
+        let plan = scene
+            .run(&["plan", "--enable-leader-migration", &flag])
+            .await?;
+        assert_eq!(plan.code, Some(code), "{plan:?}");
+    }
     Ok(())
 }
