@@ -33,9 +33,10 @@ pub(super) fn parse(path: &str, bytes: &[u8]) -> Result<Vec<(String, Value)>, Co
             Ok(Entries(entries)) => Ok(entries),
             Err(error) => Err(match (error.location(), yaml::excess(&error)) {
                 (_, Some(excess)) => ConfigError::new(path, excess),
-                (Some(at), _) => {
-                    ConfigError::new(at_line(at.line()), format!("bad syntax: {NOT_AN_OBJECT}"))
-                }
+                (Some(at), _) => ConfigError::new(
+                    at_line(at.line()),
+                    format!("bad syntax: {NOT_AN_OBJECT}{}", yaml::hint(&text)),
+                ),
                 (None, _) => ConfigError::new(path, NOT_AN_OBJECT),
             }),
         };
@@ -141,5 +142,19 @@ impl<'de> Visitor<'de> for Entries {
             self.0.push(entry);
         }
         Ok(self)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_pasted_no_break_space_is_named() {
+        let error = parse("f", "cloud:\u{a0}a\nlocation: b\n".as_bytes()).unwrap_err();
+        assert!(
+            error.cause.contains("line 1 has a no-break space"),
+            "{error}"
+        );
     }
 }

@@ -129,6 +129,10 @@ fn read(path: &Path) -> Result<Value, String> {
 }
 
 fn build(json: Value) -> Result<Credentials, String> {
+    let is_odd = |value: &Value| value.is_null() || value.is_number() || value.is_boolean();
+    let mut fields = json.as_object().into_iter().flatten();
+    let odd_field = fields.find(|(_, value)| is_odd(value));
+    let hint = odd_field.map(|(name, _)| format!("; {name} is not text"));
     let built = match json.get("type").and_then(Value::as_str) {
         Some("service_account") => service_account::Builder::new(json)
             .with_access_specifier(AccessSpecifier::from_scopes(SCOPES))
@@ -153,7 +157,10 @@ fn build(json: Value) -> Result<Credentials, String> {
     };
     built.map_err(|error| match error.to_string() {
         // The parser's messages about a wrong type or value quote that value.
-        cause if cause.contains("invalid ") => "a field holds the wrong kind of value".to_owned(),
+        cause if cause.contains("invalid ") => format!(
+            "a field holds the wrong kind of value{}",
+            hint.unwrap_or_default()
+        ),
         cause => cause,
     })
 }

@@ -5,7 +5,7 @@ use std::path::{Path, PathBuf};
 use base64::{Engine, prelude::BASE64_STANDARD};
 use http::Uri;
 use kube::config::{AuthInfo, Cluster, ExecAuthCluster, Kubeconfig, KubeconfigError};
-use kubemoor_input::file;
+use kubemoor_input::{file, yaml};
 use kubemoor_model::{decode_text, with_causes};
 use secrecy::ExposeSecret;
 use serde_json::Value;
@@ -188,7 +188,9 @@ fn read_text(path: &Path) -> Result<String, String> {
 
 /// One file, with the paths in it taken as relative to its folder.
 fn parse(path: &Path) -> Result<Kubeconfig, String> {
-    let mut config = Kubeconfig::from_yaml(&read_text(path)?).map_err(describe)?;
+    let text = read_text(path)?;
+    let mut config =
+        Kubeconfig::from_yaml(&text).map_err(|error| describe(error) + &yaml::hint(&text))?;
     let clusters = config
         .clusters
         .iter_mut()
@@ -296,5 +298,8 @@ users: [{name: u, user: {token: hunter2, tokenFile: token}}]
             error.contains("line 5") && !error.contains("hunter2"),
             "{error}"
         );
+        let pasted = KUBECONFIG.replacen(": ", ":\u{a0}", 1);
+        let error = read_saved(&pasted, |text| text.into(), None).err().unwrap();
+        assert!(error.contains("no-break space"), "{error}");
     }
 }

@@ -62,8 +62,9 @@ impl Migration {
     }
 
     fn parse(text: &str) -> Result<Self, String> {
-        let config: Configuration = yaml::document(text)
-            .map_err(|error| yaml::excess(&error).unwrap_or_else(|| error.to_string()))?;
+        let config: Configuration = yaml::document(text).map_err(|error| {
+            yaml::excess(&error).unwrap_or_else(|| format!("{error}{}", yaml::hint(text)))
+        })?;
         if config.kind != KIND {
             return Err(format!("kind must be {KIND}"));
         }
@@ -161,6 +162,7 @@ controllerLeaders:
             ("kind: Leader", "kind: ", "kind"),
             ("leaderName: ours", "", "leaderName"),
             ("leaderName:", "leader:", "leader"),
+            ("kind: ", "kind:\u{a0}", "no-break space"),
             ("name: route, ", "", "controllerLeaders[0]"),
         ] {
             let error = Migration::parse(&FILE.replace(old, new)).err().unwrap();

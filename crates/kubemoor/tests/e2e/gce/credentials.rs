@@ -60,6 +60,7 @@ async fn each_kind_of_credentials_file_signs_in() -> Result<()> {
     let refusal = with_file.output().await?;
     assert_eq!(refusal.code, Some(2), "{}", refusal.stderr);
     assert!(refusal.stderr.contains("adc.json") && !refusal.stderr.contains("8675309"));
+    assert!(refusal.stderr.contains("client_id is not text"));
 
     let _controller = without_file.spawn()?;
     joins().await?;
