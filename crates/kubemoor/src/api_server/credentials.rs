@@ -156,7 +156,8 @@ fn is_unlinked(_: &Path) -> bool {
     false
 }
 
-#[cfg(all(test, target_os = "linux"))]
+#[cfg(test)]
+#[cfg(target_os = "linux")]
 mod tests {
     use std::{fs, os::fd::AsRawFd};
 

@@ -1,5 +1,6 @@
 //! The binary as users run it, against a real API server and simulated clouds. A file per topic.
-#![cfg(all(test, unix))]
+#![cfg(test)]
+#![cfg(unix)]
 
 mod agent;
 mod aws;

@@ -175,7 +175,7 @@ async fn one_error_names_every_refused_key() {
         "loadBalancerSku": "Basic",
         "loadBalancerBackendPoolConfigurationType": "podIP",
         "multipleStandardLoadBalancerConfigurations": [{"name": "kubernetes"}],
-        "auxiliaryTokenProvider": {"secretName": "x"},
+        "networkResourceTenantID": "another",
     });
     let error = try_connect(
         &site.cloud,
