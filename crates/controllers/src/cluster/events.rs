@@ -163,9 +163,7 @@ impl Events {
                 tracing::info!(object, %reason, "{}", event.message);
             }
         }
-        let unsent = events
-            .iter()
-            .map(|event| self.0.event(about, event));
+        let unsent = events.iter().map(|event| self.0.event(about, event));
         let (topic, unsent) = ((about.uid.into(), reason), unsent.collect());
         let is_first = (self.0.unsent.lock().insert(Topic::clone(&topic), unsent)).is_none();
         if is_first {
@@ -234,7 +232,14 @@ impl Sink {
                 uid: Some(about.uid.to_string()),
                 ..ObjectReference::default()
             },
-            type_: Some(if event.reason.is_warning() { "Warning" } else { "Normal" }.into()),
+            type_: Some(
+                if event.reason.is_warning() {
+                    "Warning"
+                } else {
+                    "Normal"
+                }
+                .into(),
+            ),
             reason: Some(event.reason.to_string()),
             message: Some(message),
             source: Some(EventSource {

@@ -50,7 +50,7 @@ pub struct Settings {
 
 /// How far the election has come.
 #[derive(Clone, Debug)]
-pub enum Standing {
+pub enum Leadership {
     /// Somebody else leads, or nobody can tell.
     Standby,
     /// We lead, but the controllers that the migration Lease guards must wait.
@@ -66,7 +66,7 @@ pub struct Deposed(String);
 
 /// A running election. It has a task of its own, so busy controllers delay no renewal.
 pub struct Election {
-    standing: watch::Receiver<Standing>,
+    leadership: watch::Receiver<Leadership>,
     resign: CancellationToken,
     task: Option<JoinHandle<Option<Deposed>>>,
 }
@@ -90,7 +90,7 @@ impl Election {
             .as_deref()
             .filter(|name| *name != settings.name);
         let migration = migration.map(candidate);
-        let (publish, standing) = watch::channel(Standing::Standby);
+        let (publish, leadership) = watch::channel(Leadership::Standby);
         let resign = CancellationToken::new();
         let elector = Elector {
             main,
@@ -101,16 +101,16 @@ impl Election {
         };
         let task = tokio::spawn(elector.take_part(resign.clone()));
         Self {
-            standing,
+            leadership,
             resign,
             task: Some(task),
         }
     }
 
-    /// Waits for the next change of standing. Safe to cancel.
-    pub async fn advanced(&mut self) -> Result<Standing, Deposed> {
-        if self.standing.changed().await.is_ok() {
-            return Ok(self.standing.borrow_and_update().clone());
+    /// Waits for the next change of leadership. Safe to cancel.
+    pub async fn advanced(&mut self) -> Result<Leadership, Deposed> {
+        if self.leadership.changed().await.is_ok() {
+            return Ok(self.leadership.borrow_and_update().clone());
         }
         let deposed = match &mut self.task {
             Some(task) => task.await.ok().flatten(),
@@ -149,7 +149,7 @@ impl LeaderMetric {
 struct Elector {
     main: Candidate,
     migration: Option<Candidate>,
-    publish: watch::Sender<Standing>,
+    publish: watch::Sender<Leadership>,
     handover: Handover,
     health: Health,
 }
@@ -159,7 +159,7 @@ impl Elector {
         loop {
             self.health.pass(HEALTH_CHECK);
             let ended = resign.run_until_cancelled(self.lead()).await;
-            if let Standing::Leading(permit) | Standing::AwaitingMigration(permit) =
+            if let Leadership::Leading(permit) | Leadership::AwaitingMigration(permit) =
                 &*self.publish.borrow()
             {
                 permit.revoke();
@@ -167,7 +167,7 @@ impl Elector {
             if let Some(Err(deposed)) = ended {
                 return Some(deposed);
             }
-            self.publish.send_replace(Standing::Standby);
+            self.publish.send_replace(Leadership::Standby);
             for candidate in self.migration.iter().chain([&self.main]) {
                 candidate.release().await;
             }
@@ -215,14 +215,14 @@ impl Elector {
             }
         };
         let Some(migration) = migration else {
-            publish.send_replace(Standing::Leading(permit.clone()));
+            publish.send_replace(Leadership::Leading(permit.clone()));
             return keep_main.await;
         };
-        publish.send_replace(Standing::AwaitingMigration(permit.clone()));
+        publish.send_replace(Leadership::AwaitingMigration(permit.clone()));
         let keep_migration = async {
             let deadline = migration.acquire().await;
             renewed(1, deadline);
-            publish.send_replace(Standing::Leading(permit.clone()));
+            publish.send_replace(Leadership::Leading(permit.clone()));
             let kept = migration.keep(deadline, |at| renewed(1, at), |_| None);
             kept.await.map(drop)
         };

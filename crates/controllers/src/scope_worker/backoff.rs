@@ -62,7 +62,10 @@ impl Backoff {
     pub(super) fn review<'a>(&mut self, changes: impl Iterator<Item = &'a Change>) {
         let mut wanted = BTreeMap::<_, Vec<_>>::new();
         for change in changes {
-            wanted.entry(change.subject.clone()).or_default().push(change.clone());
+            wanted
+                .entry(change.subject.clone())
+                .or_default()
+                .push(change.clone());
         }
         self.wanted = Arc::new(wanted);
         self.attempts

@@ -158,7 +158,10 @@ impl<I: Intent> Worker<'_, I> {
             } else {
                 idle_polls = 0;
             }
-            if timeout_at(next_round, marks.changed(revision)).await.is_ok() {
+            if timeout_at(next_round, marks.changed(revision))
+                .await
+                .is_ok()
+            {
                 marks.gather().await;
                 is_routine = false;
             }

@@ -46,7 +46,11 @@ struct State {
 }
 
 impl AccountWorker {
-    pub(super) fn new(id: AccountId, inventory: &Arc<Inventory>, shared: &Arc<Shared>) -> Option<Self> {
+    pub(super) fn new(
+        id: AccountId,
+        inventory: &Arc<Inventory>,
+        shared: &Arc<Shared>,
+    ) -> Option<Self> {
         Some(Self {
             id,
             balancers: inventory.account.balancers.clone()?,
@@ -139,7 +143,10 @@ impl AccountWorker {
     /// Whether the cloud may hold something for this very Service.
     pub(super) fn may_own_resources(&self, service: &Service) -> bool {
         let is_over = |result: Arc<SyncResult>| {
-            matches!(result.report.status, ServiceStatus::Removed | ServiceStatus::LeftToOthers(_))
+            matches!(
+                result.report.status,
+                ServiceStatus::Removed | ServiceStatus::LeftToOthers(_)
+            )
         };
         let known = self.services();
         (known.get(&service.subject())).is_some_and(|wanted| wanted.service.uid == service.uid)
@@ -152,8 +159,9 @@ impl AccountWorker {
         let revision_before = state.last_revision;
         let mut now = BTreeMap::new();
         for (subject, (service, leaving)) in services {
-            let is_same =
-                |old: &&Wanted| old.leaving == leaving && Service::is_same_spec(&old.service, &service);
+            let is_same = |old: &&Wanted| {
+                old.leaving == leaving && Service::is_same_spec(&old.service, &service)
+            };
             let same = before.get(&subject).filter(is_same);
             state.last_revision += u64::from(same.is_none());
             let revision = same.map_or(state.last_revision, |old| old.revision);

@@ -54,7 +54,9 @@ pub(super) fn among(record: &ServiceRecord, accounts: &BalancerAccounts) -> Assi
     match &record.class {
         _ if leaving && !claimed => Assignment::Ignore("it wants no load balancer".into()),
         Some(class) if !leaving => Assignment::Ignore(format!("its loadBalancerClass is {class}")),
-        _ => choose(record, accounts).map_or_else(Assignment::Unassignable, |it| within(record, it)),
+        _ => {
+            choose(record, accounts).map_or_else(Assignment::Unassignable, |it| within(record, it))
+        }
     }
 }
 
@@ -71,14 +73,21 @@ pub(super) fn within(record: &ServiceRecord, account: &BalancerAccount) -> Assig
             Assignment::Serve(account.id)
         }
         Some(account_key) => Assignment::Claim { account_key },
-        None => Assignment::Unassignable(format!("the {} account has not answered yet", account.cloud)),
+        None => Assignment::Unassignable(format!(
+            "the {} account has not answered yet",
+            account.cloud
+        )),
     }
 }
 
-fn choose<'a>(record: &ServiceRecord, accounts: &'a BalancerAccounts) -> Result<&'a BalancerAccount, String> {
+fn choose<'a>(
+    record: &ServiceRecord,
+    accounts: &'a BalancerAccounts,
+) -> Result<&'a BalancerAccount, String> {
     let mut candidates = accounts.all.iter();
     if let Some(pin) = &record.pin {
-        let is_pinned = |it: &&BalancerAccount| it.key.as_ref().is_some_and(|key| record.is_pinned_to(key));
+        let is_pinned =
+            |it: &&BalancerAccount| it.key.as_ref().is_some_and(|key| record.is_pinned_to(key));
         return candidates.find(is_pinned).ok_or_else(|| {
             format!(
                 "it is pinned to {pin}, which is not among the accounts that answer. If nothing of it is there, remove its annotation {}",
@@ -138,9 +147,16 @@ mod tests {
             provider: Arc::new(Provider),
             finalizers: &["own"],
         };
-        let keys = [(Cloud::Gce, "gce/p/r"), (Cloud::Aws, "aws/1/r"), (Cloud::Aws, "aws/12/r")];
+        let keys = [
+            (Cloud::Gce, "gce/p/r"),
+            (Cloud::Aws, "aws/1/r"),
+            (Cloud::Aws, "aws/12/r"),
+        ];
         let all = keys.into_iter().enumerate().map(account).collect();
-        among(&ServiceRecord::from_json(metadata, spec), &BalancerAccounts { all, incomplete })
+        among(
+            &ServiceRecord::from_json(metadata, spec),
+            &BalancerAccounts { all, incomplete },
+        )
     }
 
     fn balancer(metadata: Value) -> Assignment {
@@ -149,7 +165,9 @@ mod tests {
 
     #[test]
     fn the_annotation_picks_an_account_and_the_pin_keeps_it() {
-        let claim = |key: &str| Assignment::Claim { account_key: key.into() };
+        let claim = |key: &str| Assignment::Claim {
+            account_key: key.into(),
+        };
         let wishing = |wish| balancer(json!({"annotations": {CLOUD_ANNOTATION: wish}}));
         assert_eq!(balancer(json!({})), claim("gce/p/r"));
         assert_eq!(wishing("AWS"), claim("aws/1/r"));
@@ -189,7 +207,10 @@ mod tests {
             Assignment::Ignore("why".into())
         );
         let plain = || json!({"type": "ClusterIP"});
-        assert!(matches!(assignment_of(json!({}), plain(), false), Assignment::Ignore(_)));
+        assert!(matches!(
+            assignment_of(json!({}), plain(), false),
+            Assignment::Ignore(_)
+        ));
         assert_eq!(
             assignment_of(json!({"finalizers": ["own"]}), plain(), false),
             Assignment::CleanUp(AccountId(0))

@@ -7,7 +7,11 @@ use kubemoor_model::{
     services::{BackendNode, Exclusion},
 };
 
-use crate::{accounts::{AccountId, Owner}, cluster::NodeRecord, run::Context};
+use crate::{
+    accounts::{AccountId, Owner},
+    cluster::NodeRecord,
+    run::Context,
+};
 
 const EXCLUSION_LABEL: &str = "node.kubernetes.io/exclude-from-external-load-balancers";
 /// Upstream stopped reading this label in 1.19, but provisioners still put it on Nodes.
@@ -25,7 +29,11 @@ pub(super) fn of_account(context: &Context, account: AccountId) -> Vec<BackendNo
 }
 
 /// Whether two lists differ in nothing but labels that are not `watched`.
-pub(super) fn are_alike(before: &[BackendNode], now: &[BackendNode], watched: &BTreeSet<String>) -> bool {
+pub(super) fn are_alike(
+    before: &[BackendNode],
+    now: &[BackendNode],
+    watched: &BTreeSet<String>,
+) -> bool {
     let is_alike = |(old, new): (&BackendNode, &BackendNode)| {
         let relabelled = || BackendNode {
             labels: new.labels.clone(),

@@ -26,9 +26,14 @@ impl NodeSync {
     }
 
     /// Takes in what a plan from the newest Nodes found.
-    pub(super) fn note(&mut self, subject: &Subject, result: &SyncResult, metrics: &ServiceMetrics) {
-        let is_under_way =
-            matches!(result.report.status, ServiceStatus::Waiting(_)) && result.last_error.is_none();
+    pub(super) fn note(
+        &mut self,
+        subject: &Subject,
+        result: &SyncResult,
+        metrics: &ServiceMetrics,
+    ) {
+        let is_under_way = matches!(result.report.status, ServiceStatus::Waiting(_))
+            && result.last_error.is_none();
         if is_under_way || !self.behind.remove(subject) {
             return;
         }

@@ -34,7 +34,7 @@ struct State {
     is_plugin_running: bool,
     /// Whether the files name another server now. What we know is of this one, so we don't follow.
     has_moved: bool,
-    complaint: Option<String>,
+    last_error: Option<String>,
 }
 
 /// Why the files are read again.
@@ -60,7 +60,7 @@ impl Credentials {
                 read_at: Instant::now(),
                 is_plugin_running: false,
                 has_moved: false,
-                complaint: None,
+                last_error: None,
             }),
         }))
     }
@@ -85,14 +85,14 @@ impl Credentials {
         state.read_at = Instant::now();
         let access = match self.origin.read() {
             Ok(access) => access,
-            Err(cause) => return self.take_in(&mut state, Err(cause)),
+            Err(cause) => return self.merge(&mut state, Err(cause)),
         };
         state.has_moved = access.server != state.session.access.server;
         let is_new = access != state.session.access;
         let is_expiring = (state.session.expires)
             .is_some_and(|end| Timestamp::now().duration_until(end) < RENEW_AHEAD);
         if state.has_moved {
-            self.take_in(&mut state, Err("another server takes a restart".into()));
+            self.merge(&mut state, Err("another server takes a restart".into()));
         } else if access.has_plugin() && (is_new || is_expiring || reason == Reason::Unauthorized) {
             // Calls go on with the old credentials meanwhile, so a slow plugin costs no Lease.
             state.is_plugin_running = true;
@@ -101,26 +101,26 @@ impl Credentials {
                 let opened = Session::open(access);
                 let mut state = this.state.lock();
                 state.is_plugin_running = false;
-                this.take_in(&mut state, opened);
+                this.merge(&mut state, opened);
             });
         } else if is_new {
-            self.take_in(&mut state, Session::open(access));
+            self.merge(&mut state, Session::open(access));
         }
     }
 
-    fn take_in(&self, state: &mut State, opened: Result<Session, String>) {
+    fn merge(&self, state: &mut State, opened: Result<Session, String>) {
         let origin = &self.origin;
         match opened {
             Ok(session) => {
                 if session.access != state.session.access {
                     tracing::info!("using the new credentials of {origin}");
                 }
-                (state.session, state.complaint) = (Arc::new(session), None);
+                (state.session, state.last_error) = (Arc::new(session), None);
             }
-            Err(cause) if state.complaint.as_ref() == Some(&cause) => {}
+            Err(cause) if state.last_error.as_ref() == Some(&cause) => {}
             Err(cause) => {
                 tracing::warn!("keeping the old credentials of {origin}: {cause}");
-                state.complaint = Some(cause);
+                state.last_error = Some(cause);
             }
         }
     }

@@ -1,7 +1,6 @@
 //! Clients of the Kubernetes API server.
 
 mod bounded;
-mod ceiling;
 mod config;
 mod connections;
 mod credentials;
@@ -9,6 +8,7 @@ mod fallback;
 mod kubeconfig;
 mod metrics;
 mod plugin;
+mod rate_limit;
 mod sender;
 mod service_account;
 mod session;
@@ -23,7 +23,7 @@ use kubemoor_model::{ConfigError, Permit};
 use prometheus_client::registry::Registry;
 
 use self::{
-    ceiling::Ceiling, config::Origin, credentials::Credentials, metrics::RequestMetrics,
+    config::Origin, credentials::Credentials, metrics::RequestMetrics, rate_limit::RateLimit,
     sender::Sender, service_account::ServiceAccount, unanswered::Unanswered,
 };
 
@@ -50,11 +50,11 @@ pub(crate) struct ClusterFlags {
     kube_api_burst: Option<u32>,
 }
 
-/// Makes the process's clients, which share their credentials, one ceiling and one set of metrics.
+/// Makes the process's clients, which share their credentials, one rate limit and one set of metrics.
 #[derive(Clone)]
 pub(crate) struct ApiServer {
     credentials: Arc<Credentials>,
-    ceiling: Option<Arc<Ceiling>>,
+    rate_limit: Option<Arc<RateLimit>>,
     metrics: RequestMetrics,
     /// The ServiceAccount that [`Self::client`] tries first.
     preferred_account: Option<&'static str>,
@@ -72,7 +72,7 @@ impl ApiServer {
         health.pass(sender::HEALTH_CHECK);
         Ok(Self {
             credentials: Credentials::load(origin, &health)?,
-            ceiling: Ceiling::new(flags.kube_api_qps, flags.kube_api_burst)?.map(Arc::new),
+            rate_limit: RateLimit::new(flags.kube_api_qps, flags.kube_api_burst)?.map(Arc::new),
             metrics: RequestMetrics::register(registry),
             preferred_account: None,
             unanswered: Unanswered::default(),
@@ -151,7 +151,7 @@ impl ApiServer {
 
     fn limited(&self, permit: &Permit) -> Sender {
         let mut sender = self.own();
-        sender.ceiling = self.ceiling.clone();
+        sender.rate_limit = self.rate_limit.clone();
         sender.permit = permit.clone();
         sender.unanswered = self.unanswered.clone();
         sender

@@ -12,10 +12,10 @@ use tower::BoxError;
 
 use super::{
     bounded::{self, Bounded},
-    ceiling::Ceiling,
     config, connections,
     credentials::{Credentials, Reason},
     metrics::RequestMetrics,
+    rate_limit::RateLimit,
     service_account::ServiceAccount,
     session::Session,
     unanswered::Unanswered,
@@ -38,7 +38,7 @@ pub(super) struct Sender {
     pub(super) most_idle: usize,
     /// Set if the sender has the process's own identity.
     pub(super) health: Option<Health>,
-    pub(super) ceiling: Option<Arc<Ceiling>>,
+    pub(super) rate_limit: Option<Arc<RateLimit>>,
     pub(super) account: Option<ServiceAccount>,
     pub(super) permit: Permit,
     pub(super) unanswered: Unanswered,
@@ -53,7 +53,7 @@ impl Sender {
             metrics: metrics.clone(),
             most_idle: usize::MAX,
             health: None,
-            ceiling: None,
+            rate_limit: None,
             account: None,
             permit: Permit::unlimited(),
             unanswered: Unanswered::default(),
@@ -73,8 +73,8 @@ impl Sender {
         &self,
         mut request: Request<Body>,
     ) -> Result<Response<Bounded>, BoxError> {
-        if let Some(ceiling) = &self.ceiling {
-            ceiling.wait().await;
+        if let Some(rate_limit) = &self.rate_limit {
+            rate_limit.wait().await;
         }
         if let Some(account) = &self.account {
             let bearer = account.bearer().await?;

@@ -14,7 +14,7 @@ use super::{
     predecessor::Predecessor,
     selection::{self, Controller},
     tagging::TaggingFlags,
-    unbuilt::{ControllerManager, Unbuilt},
+    unsupported_flags::{ControllerManager, UnsupportedFlags},
     values,
 };
 use crate::{
@@ -29,7 +29,7 @@ pub(crate) struct ControllerFlags {
     #[command(flatten)]
     predecessor: Predecessor,
     #[command(flatten)]
-    pub(crate) unbuilt: Unbuilt<ControllerManager>,
+    pub(crate) unsupported_flags: UnsupportedFlags<ControllerManager>,
     #[command(flatten)]
     pub(crate) clouds: CloudFlags,
     #[command(flatten)]
@@ -205,6 +205,6 @@ mod tests {
     #[test]
     fn a_refusal_can_depend_on_another_groups_flag() {
         let flags = parse("--enable-multi-networking --cidr-allocator-type=CloudAllocator");
-        assert_eq!(flags.unbuilt.refused().count(), 1);
+        assert_eq!(flags.unsupported_flags.refused().count(), 1);
     }
 }

@@ -10,7 +10,7 @@ mod predecessor;
 mod program;
 pub(crate) mod selection;
 mod tagging;
-pub(crate) mod unbuilt;
+pub(crate) mod unsupported_flags;
 #[cfg(test)]
 mod upstream_tests;
 pub(crate) mod values;

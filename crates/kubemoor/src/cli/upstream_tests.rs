@@ -6,7 +6,7 @@ use clap::{CommandFactory, FromArgMatches};
 
 use super::{
     Cli, go_flags,
-    unbuilt::{ControllerManager, NodeManager, Program, Unbuilt},
+    unsupported_flags::{ControllerManager, NodeManager, Program, UnsupportedFlags},
 };
 
 fn treatment<P: Program>(command: &str, args: &[&str]) -> &'static str {
@@ -18,13 +18,13 @@ fn treatment<P: Program>(command: &str, args: &[&str]) -> &'static str {
     let words = go_flags::respell(&grammar, line.clone());
     let matches = grammar.try_get_matches_from(words).unwrap();
     let matches = matches.subcommand_matches(command).unwrap();
-    let unbuilt = Unbuilt::<P>::from_arg_matches(matches).unwrap();
-    if let Some(refusal) = unbuilt.refused().next() {
+    let unsupported_flags = UnsupportedFlags::<P>::from_arg_matches(matches).unwrap();
+    if let Some(refusal) = unsupported_flags.refused().next() {
         assert!(args[0].starts_with(&refusal.place), "{args:?}");
         return "refused";
     }
     crate::check_flags(line).unwrap();
-    if unbuilt.given.is_empty() {
+    if unsupported_flags.given.is_empty() {
         "honoured"
     } else {
         "ignored"

@@ -85,7 +85,7 @@ impl Accounts {
             };
             let Some((slot, update)) = next else { break };
             unheard.retain(|other| *other != slot);
-            match self.take_in(slot, update) {
+            match self.merge(slot, update) {
                 Ok(()) => patience_ends = patience_ends.or(Some(Instant::now() + PATIENCE)),
                 Err(error @ ConnectError::Config(_)) => return Err(error),
                 Err(error) if unheard.is_empty() && patience_ends.is_none() => return Err(error),
@@ -115,7 +115,7 @@ impl Accounts {
     /// Waits until [`Self::current`] has changed. Safe to cancel.
     pub(crate) async fn changed(&mut self) {
         while let Some((slot, update)) = self.updates.recv().await {
-            match self.take_in(slot, update) {
+            match self.merge(slot, update) {
                 Ok(()) => return,
                 Err(error) => self.complain(slot, &error),
             }
@@ -123,7 +123,7 @@ impl Accounts {
         std::future::pending().await
     }
 
-    fn take_in(&mut self, slot: usize, update: Update) -> Result<(), ConnectError> {
+    fn merge(&mut self, slot: usize, update: Update) -> Result<(), ConnectError> {
         let Slot { source, loaded, .. } = &self.slots[slot];
         loaded.set(0);
         let account = match update {

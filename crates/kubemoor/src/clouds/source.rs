@@ -21,7 +21,7 @@ const SECRET_TIMEOUT: Duration = Duration::from_secs(20);
 
 /// How long new text must stay as it is, as a file may be read while it is being written.
 const SETTLE: Duration = Duration::from_millis(500);
-const REPEAT_COMPLAINT_AFTER: Duration = Duration::from_secs(60);
+const REPEAT_WARNING_AFTER: Duration = Duration::from_secs(60);
 
 pub(super) enum Source {
     /// AWS and GCE need no config on their own machines.
@@ -46,13 +46,13 @@ enum Unreadable {
 impl Source {
     /// The text at start. A Secret is waited for; a file must be there.
     pub(super) async fn first(&self) -> Result<Vec<u8>, ConfigError> {
-        let mut complaints = Complaints::default();
+        let mut warnings = RepeatedWarning::default();
         loop {
             match self.read().await {
                 Ok(text) => return Ok(text),
                 Err(Unreadable::Wrong(error)) => return Err(error),
                 Err(Unreadable::NotYet(cause)) => {
-                    complaints.log(format!("waiting for the cloud config in {self}: {cause}"));
+                    warnings.log(format!("waiting for the cloud config in {self}: {cause}"));
                 }
             }
             sleep(SECRET_PERIOD).await;
@@ -66,7 +66,7 @@ impl Source {
             Self::File(_) => FILE_PERIOD,
             Self::Secret(_) => SECRET_PERIOD,
         };
-        let mut complaints = Complaints::default();
+        let mut warnings = RepeatedWarning::default();
         loop {
             sleep(period).await;
             match self.read().await {
@@ -78,7 +78,7 @@ impl Source {
                     }
                 }
                 Err(Unreadable::Wrong(ConfigError { cause, .. }) | Unreadable::NotYet(cause)) => {
-                    complaints.log(format!("keeping the old cloud config: {self}: {cause}"));
+                    warnings.log(format!("keeping the old cloud config: {self}: {cause}"));
                 }
             }
         }
@@ -122,18 +122,18 @@ impl fmt::Display for Source {
 
 /// Keeps a lasting failure from filling the log.
 #[derive(Default)]
-struct Complaints {
+struct RepeatedWarning {
     last: Option<(String, Instant)>,
 }
 
-impl Complaints {
-    fn log(&mut self, complaint: String) {
+impl RepeatedWarning {
+    fn log(&mut self, warning: String) {
         let is_repeat = |(said, at): &(String, Instant)| {
-            *said == complaint && at.elapsed() < REPEAT_COMPLAINT_AFTER
+            *said == warning && at.elapsed() < REPEAT_WARNING_AFTER
         };
         if !self.last.as_ref().is_some_and(is_repeat) {
-            tracing::warn!("{complaint}");
-            self.last = Some((complaint, Instant::now()));
+            tracing::warn!("{warning}");
+            self.last = Some((warning, Instant::now()));
         }
     }
 }

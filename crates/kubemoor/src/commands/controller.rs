@@ -6,7 +6,7 @@ use clap::Args;
 use kubemoor_controllers::{
     Clients, ControllerMetrics,
     inspect::{self, DryRunMetrics, Inspector},
-    lease::{self, Deposed, Election, LeaderMetric, Standing},
+    lease::{self, Deposed, Election, LeaderMetric, Leadership},
 };
 use kubemoor_model::{Account, Cloud, ConfigError, Permit};
 use prometheus_client::{
@@ -24,7 +24,7 @@ use crate::{
     },
     clouds::{Accounts, Setting},
     runtime,
-    serve::{self, Site},
+    serve::{self, Pages},
     watchdog,
 };
 
@@ -54,13 +54,13 @@ pub(crate) struct Flags {
 impl Flags {
     /// Why one of these flags would be refused by name, if one would.
     pub(super) fn refusal(&self) -> Option<ConfigError> {
-        self.controller.unbuilt.check().err()
+        self.controller.unsupported_flags.check().err()
     }
 
     /// The checks at start that need no file and no call, as they are on AWS.
     pub(crate) fn check(&self) -> Result<(), ConfigError> {
         let flags = &self.controller;
-        flags.unbuilt.check()?;
+        flags.unsupported_flags.check()?;
         flags.election.settings(String::new())?;
         flags
             .choose(&[Setting::from_file("", Cloud::Aws, "")?])
@@ -68,7 +68,7 @@ impl Flags {
     }
 
     pub(crate) fn run(self) -> anyhow::Result<()> {
-        self.controller.unbuilt.check()?;
+        self.controller.unsupported_flags.check()?;
         runtime::multi_threaded(async {
             let mut registry = serve::new_registry();
             let api_server = ApiServer::new(&self.controller.cluster, &mut registry)?;
@@ -87,7 +87,7 @@ impl Flags {
 
     /// Runs on the caller's runtime until it fails or is dropped, and so never frees the Lease.
     pub(crate) async fn run_embedded(&self) -> anyhow::Result<()> {
-        self.controller.unbuilt.check()?;
+        self.controller.unsupported_flags.check()?;
         let mut registry = serve::new_registry();
         let api_server = ApiServer::new(&self.controller.cluster, &mut registry)?;
         let mut election = None;
@@ -131,20 +131,20 @@ impl Flags {
         let leader_metric = LeaderMetric::register(&mut registry);
         let dry_run = self.dry_run.then(|| DryRunMetrics::register(&mut registry));
         let manager = Manager::new(flags, chosen, migration, api_server, &mut registry);
-        let site = Site {
+        let pages = Pages {
             program: PROGRAM,
             default_port: DEFAULT_PORT,
             metrics: registry,
             health: health.clone(),
             settings,
         };
-        flags.serving.start(site, api_server).await?;
+        flags.serving.start(pages, api_server).await?;
 
         accounts.ready().await?;
         if let Some(metrics) = dry_run {
             return manager.rehearse(accounts, metrics).await;
         }
-        let mut standing = Standing::Leading(Permit::unlimited());
+        let mut leadership = Leadership::Leading(Permit::unlimited());
         if let Some(lease) = &lease {
             *election = Some(Election::start(
                 &api_server.lease_client(),
@@ -152,15 +152,15 @@ impl Flags {
                 &leader_metric,
                 health,
             ));
-            standing = Standing::Standby;
+            leadership = Leadership::Standby;
         }
         // Either change drops the controllers, and they start again with what is new.
         loop {
-            let (now, current) = (standing.clone(), accounts.current());
+            let (now, current) = (leadership.clone(), accounts.current());
             let some_absent = accounts.some_absent();
             tokio::select! {
                 biased;
-                advanced = advanced(election) => standing = advanced?,
+                advanced = advanced(election) => leadership = advanced?,
                 () = accounts.changed() => {}
                 ended = manager.run(now, current, some_absent) => return ended,
             }
@@ -168,7 +168,7 @@ impl Flags {
     }
 }
 
-async fn advanced(election: &mut Option<Election>) -> Result<Standing, Deposed> {
+async fn advanced(election: &mut Option<Election>) -> Result<Leadership, Deposed> {
     match election {
         Some(election) => election.advanced().await,
         None => pending().await,
@@ -222,10 +222,10 @@ impl<'a> Manager<'a> {
         chosen.filter(|it| gates.contains(&gate(*it))).collect()
     }
 
-    /// Runs the controllers that `standing` allows, until it is dropped.
+    /// Runs the controllers that `leadership` allows, until it is dropped.
     async fn run(
         &self,
-        standing: Standing,
+        leadership: Leadership,
         accounts: Vec<Account>,
         some_absent: bool,
     ) -> anyhow::Result<()> {
@@ -235,13 +235,13 @@ impl<'a> Manager<'a> {
         for controller in &self.chosen.selected {
             health.remove(controller.names()[0]);
         }
-        let (permit, allowed) = match standing {
-            Standing::Standby => return pending().await,
+        let (permit, allowed) = match leadership {
+            Leadership::Standby => return pending().await,
             _ if accounts.is_empty() => return pending().await,
-            Standing::Leading(permit) => {
+            Leadership::Leading(permit) => {
                 (permit, self.behind(&[Gate::MainLease, Gate::BothLeases]))
             }
-            Standing::AwaitingMigration(permit) => (permit, self.behind(&[Gate::MainLease])),
+            Leadership::AwaitingMigration(permit) => (permit, self.behind(&[Gate::MainLease])),
         };
         self.api_server.unanswered.settle().await;
         for controller in &allowed {

@@ -57,7 +57,7 @@ impl Doctor {
                 "Remove that flag",
             )
         };
-        let mut checks: Vec<_> = flags.unbuilt.refused().map(refused).collect();
+        let mut checks: Vec<_> = flags.unsupported_flags.refused().map(refused).collect();
         checks.extend(
             opened
                 .configs

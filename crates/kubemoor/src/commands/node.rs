@@ -13,12 +13,12 @@ use crate::{
     api_server::{ApiServer, ClusterFlags},
     cli::{
         metadata::MetadataFlags,
-        unbuilt::{NodeManager, Unbuilt},
+        unsupported_flags::{NodeManager, UnsupportedFlags},
         values,
     },
     clouds::{Accounts, Connector, Setting},
     runtime,
-    serve::{self, ServingFlags, Site},
+    serve::{self, Pages, ServingFlags},
     watchdog,
 };
 
@@ -59,7 +59,7 @@ pub(crate) struct Flags {
     #[command(flatten)]
     serving: ServingFlags,
     #[command(flatten)]
-    unbuilt: Unbuilt<NodeManager>,
+    unsupported_flags: UnsupportedFlags<NodeManager>,
 }
 
 impl Flags {
@@ -68,7 +68,7 @@ impl Flags {
     }
 
     async fn start(&self) -> anyhow::Result<()> {
-        self.unbuilt.check()?;
+        self.unsupported_flags.check()?;
         let node_name = self.node_name()?;
         // One reader for both jobs, so that they share a token and a rate limit.
         let metadata = self.metadata.reader()?.map(Arc::new);
@@ -80,7 +80,7 @@ impl Flags {
         let api_server = ApiServer::new(&self.cluster, &mut registry)?;
         let health = &api_server.health;
         let accounts = self.accounts(&mut registry)?;
-        let site = Site {
+        let pages = Pages {
             program: "cloud-node-manager",
             default_port: 0,
             metrics: registry,
@@ -89,7 +89,7 @@ impl Flags {
         };
         // Upstream names the agent's check after the Node.
         health.pass(&node_name);
-        self.serving.start(site, &api_server).await?;
+        self.serving.start(pages, &api_server).await?;
         let work = self.look_after(node_name, &api_server, metadata, accounts);
         watchdog::supervise(health, work).await
     }

@@ -36,7 +36,7 @@ impl Plan {
             let unreached = opened.unreached()?;
             let mut preview = opened.with_progress(opened.inspector.plan()).await;
             preview.unknown.extend(unreached);
-            let flags = Vec::from_iter(self.flags.controller.unbuilt.refused());
+            let flags = Vec::from_iter(self.flags.controller.unsupported_flags.refused());
             (preview.unsupported).extend(flags.iter().map(|error| format!("the flag {error}")));
             let mut refused = Vec::from_iter(flags.into_iter().map(|error| error.place));
             refused.extend(preview.refused.iter().map(ToString::to_string));

@@ -35,7 +35,7 @@ use tokio::{
 };
 use tower::Layer;
 
-pub(crate) use self::pages::{Site, new_registry};
+pub(crate) use self::pages::{Pages, new_registry};
 use self::{
     certificate::{CertificateFlags, Certificates, SelfSigned},
     guard::{Guard, GuardFlags},
@@ -77,15 +77,15 @@ pub(crate) struct ServingFlags {
 impl ServingFlags {
     /// Opens the port, unless it is off, and serves it until the process ends. These flags are
     /// checked only here, so that they never stop a process that serves nothing.
-    pub(crate) async fn start(&self, site: Site, api_server: &ApiServer) -> anyhow::Result<()> {
-        let port = self.secure_port.unwrap_or(site.default_port);
+    pub(crate) async fn start(&self, pages: Pages, api_server: &ApiServer) -> anyhow::Result<()> {
+        let port = self.secure_port.unwrap_or(pages.default_port);
         if port == 0 {
             return Ok(());
         }
         let address = self.address()?;
         let protocol = self.protocol.protocol()?;
         let self_signed = SelfSigned {
-            program: site.program,
+            program: pages.program,
             address,
             algorithm: protocol::key_algorithm(protocol.crypto_provider()),
         };
@@ -96,7 +96,7 @@ impl ServingFlags {
             certificates,
             asks_for_certificate: guard.takes_certificates(),
         });
-        let pages = pages::router(site, guard);
+        let pages = pages::router(pages, guard);
         let listeners = listener::listen(address, port, self.permit_port_sharing)
             .with_context(|| format!("--secure-port: cannot listen on port {port} of {address}"))?;
         for listener in listeners {

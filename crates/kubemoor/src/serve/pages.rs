@@ -20,7 +20,7 @@ use prometheus_client::{
 use super::guard::Guard;
 
 /// What differs between the commands that serve.
-pub(crate) struct Site {
+pub(crate) struct Pages {
     /// Upstream's name for the program, which names the files in `--cert-dir`.
     pub(crate) program: &'static str,
     pub(crate) default_port: u16,
@@ -48,10 +48,10 @@ pub(crate) fn new_registry() -> Registry {
     registry
 }
 
-pub(super) fn router(site: Site, guard: Guard) -> Router {
-    super::healthz::router(&site.health)
-        .route("/configz", get(Json(site.settings)))
-        .route("/metrics", get(metrics).with_state(Arc::new(site.metrics)))
+pub(super) fn router(pages: Pages, guard: Guard) -> Router {
+    super::healthz::router(&pages.health)
+        .route("/configz", get(Json(pages.settings)))
+        .route("/metrics", get(metrics).with_state(Arc::new(pages.metrics)))
         .fallback((StatusCode::NOT_FOUND, "404 page not found\n"))
         .layer(middleware::from_fn_with_state(Arc::new(guard), admit))
 }

@@ -47,7 +47,10 @@ pub enum ServiceStatus {
 impl ServiceStatus {
     /// Whether nothing is left to do in the cloud.
     pub fn is_settled(&self) -> bool {
-        matches!(self, Self::Served(_) | Self::Removed | Self::LeftToOthers(_))
+        matches!(
+            self,
+            Self::Served(_) | Self::Removed | Self::LeftToOthers(_)
+        )
     }
 }
 

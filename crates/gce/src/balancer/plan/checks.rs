@@ -2,7 +2,7 @@
 
 use serde_json::{Value, json};
 
-use super::{Builder, Chain, Document, BalancerKind, Edit};
+use super::{BalancerKind, Builder, Chain, Document, Edit};
 use crate::balancer::names::describe;
 
 const PATH: &str = "/healthz";

@@ -21,7 +21,9 @@ pub(super) async fn a_refused_spec_stops_neither_backends_nor_narrowing<C: Diale
         let (key, value) = C::INVALID;
         let spoilt = json!({"metadata": {"annotations": {key: value}}});
         scene.lab.edit_service(&name, spoilt).await?;
-        scene.wait_event(&name, "SyncLoadBalancerFailed", value).await?;
+        scene
+            .wait_event(&name, "SyncLoadBalancerFailed", value)
+            .await?;
         served.push((name, address));
     }
     for (old, new) in [(0, 2), (1, 3)] {
@@ -40,9 +42,14 @@ pub(super) async fn a_failing_write_stops_neither_backends_nor_narrowing<C: Dial
     scene: &mut Scene<'_, C>,
 ) -> Result<()> {
     let address = scene.serve(ServiceFixture::new("failing")).await?;
-    scene.cloud.server().inject(C::on_new_port(Fault::status(403)));
+    scene
+        .cloud
+        .server()
+        .inject(C::on_new_port(Fault::status(403)));
     scene.add_port("failing").await?;
-    scene.wait_event("failing", "SyncLoadBalancerFailed", "403").await?;
+    scene
+        .wait_event("failing", "SyncLoadBalancerFailed", "403")
+        .await?;
     scene.join(2).await?;
     scene.wait_backends(&address, &[80], &[0, 1, 2]).await?;
     scene.narrow("failing", &address).await?;
@@ -93,7 +100,11 @@ pub(super) async fn a_draining_node_keeps_its_connections<C: Dialect>(
     let taint = json!({"key": "ToBeDeletedByClusterAutoscaler", "effect": "NoSchedule"});
     let drain = Patch::Merge(json!({"spec": {"taints": [taint]}}));
     let name = &scene.machines[0].node_name;
-    scene.lab.nodes().patch(name, &Default::default(), &drain).await?;
+    scene
+        .lab
+        .nodes()
+        .patch(name, &Default::default(), &drain)
+        .await?;
     // Once a later Node has joined, the controller has seen the taint too.
     scene.join(2).await?;
     scene.wait_backends(&address, &[80], &[0, 1, 2]).await?;

@@ -55,7 +55,12 @@ impl<'a, C: Dialect> Scene<'a, C> {
     pub(super) async fn reset(&mut self) -> Result<()> {
         self.cloud.server().clear_faults();
         self.resume()?;
-        for service in self.lab.services("default").list(&Default::default()).await? {
+        for service in self
+            .lab
+            .services("default")
+            .list(&Default::default())
+            .await?
+        {
             if service.name_any() != "kubernetes" {
                 self.lab.delete_service(&service.name_any()).await?;
                 self.lab.wait_service_deleted(&service.name_any()).await?;
@@ -63,15 +68,22 @@ impl<'a, C: Dialect> Scene<'a, C> {
         }
         eventually("the cloud to be as it was", async || {
             let now = self.cloud.balancer_resources();
-            let changed = self.untouched.iter().filter(|(name, body)| now.get(*name) != Some(body));
-            let new = now.keys().filter(|name| !self.untouched.contains_key(*name));
+            let changed = self
+                .untouched
+                .iter()
+                .filter(|(name, body)| now.get(*name) != Some(body));
+            let new = now
+                .keys()
+                .filter(|name| !self.untouched.contains_key(*name));
             let differing = Vec::from_iter(changed.map(|(name, _)| name).chain(new));
             ensure!(differing.is_empty(), "these differ: {differing:?}");
             Ok(())
         })
         .await?;
         let nodes = self.lab.nodes();
-        nodes.delete_collection(&Default::default(), &Default::default()).await?;
+        nodes
+            .delete_collection(&Default::default(), &Default::default())
+            .await?;
         self.join(0).await?;
         self.join(1).await
     }
@@ -144,7 +156,12 @@ impl<'a, C: Dialect> Scene<'a, C> {
     }
 
     /// Waits until just these ports and machines stand behind `address`.
-    pub(super) async fn wait_backends(&self, address: &str, ports: &[u16], machines: &[usize]) -> Result<()> {
+    pub(super) async fn wait_backends(
+        &self,
+        address: &str,
+        ports: &[u16],
+        machines: &[usize],
+    ) -> Result<()> {
         let machines = Vec::from_iter(machines.iter().map(|machine| &self.machines[*machine]));
         wait_serving(self.cloud, address, ports, &machines).await
     }

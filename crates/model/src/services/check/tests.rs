@@ -92,7 +92,11 @@ fn only_what_bears_our_mark_may_go() {
 #[test]
 fn an_entry_goes_only_if_its_address_is_marked_or_named() {
     let address = IpAddr::from([203, 0, 113, 7]);
-    let entry = |mark: &str| Effect::RemoveEntry { what: "an entry".into(), address, mark: mark.into() };
+    let entry = |mark: &str| Effect::RemoveEntry {
+        what: "an entry".into(),
+        address,
+        mark: mark.into(),
+    };
     assert!(!passes(&entry("other/web"), |_| {}));
     assert!(passes(&entry("shop/web"), |_| {}));
     assert!(passes(&entry(""), |case| case.request.ip = Some(address)));

@@ -142,14 +142,14 @@ impl Program for ControllerManager {
     const OWN: &[Group] = CONTROLLER;
 }
 
-/// Those of `P`'s unbuilt flags that ask for something.
-pub(crate) struct Unbuilt<P> {
+/// Those of `P`'s unsupported flags that ask for something.
+pub(crate) struct UnsupportedFlags<P> {
     /// Each with the reason to refuse it, if there is one, and its values.
     pub(super) given: Vec<(&'static str, Option<&'static str>, Vec<String>)>,
     program: PhantomData<P>,
 }
 
-impl<P: Program> Unbuilt<P> {
+impl<P: Program> UnsupportedFlags<P> {
     /// Refuses the first flag that must be refused, and logs those that are ignored.
     pub(crate) fn check(&self) -> Result<(), ConfigError> {
         if let Some(refusal) = self.refused().next() {
@@ -195,7 +195,7 @@ fn asks_for_nothing(kind: Kind, value: &str) -> bool {
     }
 }
 
-impl<P: Program> Args for Unbuilt<P> {
+impl<P: Program> Args for UnsupportedFlags<P> {
     fn augment_args(command: Command) -> Command {
         command.args(Self::flags().map(|(name, kind, _)| {
             let flag = Arg::new(name).long(name).hide(true);
@@ -213,7 +213,7 @@ impl<P: Program> Args for Unbuilt<P> {
     }
 }
 
-impl<P: Program> FromArgMatches for Unbuilt<P> {
+impl<P: Program> FromArgMatches for UnsupportedFlags<P> {
     fn from_arg_matches(matches: &ArgMatches) -> Result<Self, clap::Error> {
         let asks_cloud = is_on(matches, "allocate_node_cidrs")
             && raw_value(matches, "cidr_allocator_type") == Some(CLOUD_ALLOCATOR);

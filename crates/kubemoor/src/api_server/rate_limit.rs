@@ -11,9 +11,9 @@ const DEFAULT_QPS: f64 = 20.0;
 const DEFAULT_BURST: u32 = 30;
 
 /// The lock is fair, so calls leave in the order in which they came.
-pub(super) struct Ceiling(Mutex<DefaultDirectRateLimiter>);
+pub(super) struct RateLimit(Mutex<DefaultDirectRateLimiter>);
 
-impl Ceiling {
+impl RateLimit {
     /// There is none unless a flag asks for one: the API server has its own flow control.
     pub(super) fn new(qps: Option<f64>, burst: Option<u32>) -> Result<Option<Self>, ConfigError> {
         let rate = qps.unwrap_or(DEFAULT_QPS);
@@ -45,12 +45,12 @@ mod tests {
 
     #[tokio::test]
     async fn only_a_given_flag_limits_calls() {
-        assert!(Ceiling::new(None, None).unwrap().is_none());
-        assert!(Ceiling::new(Some(-1.0), Some(5)).unwrap().is_none());
-        assert!(Ceiling::new(Some(f64::NAN), None).is_err());
+        assert!(RateLimit::new(None, None).unwrap().is_none());
+        assert!(RateLimit::new(Some(-1.0), Some(5)).unwrap().is_none());
+        assert!(RateLimit::new(Some(f64::NAN), None).is_err());
 
-        let ceiling = Ceiling::new(Some(0.001), Some(2)).unwrap().unwrap();
-        let passed = (0..5).filter_map(|_| ceiling.wait().now_or_never());
+        let rate_limit = RateLimit::new(Some(0.001), Some(2)).unwrap().unwrap();
+        let passed = (0..5).filter_map(|_| rate_limit.wait().now_or_never());
         assert_eq!(passed.count(), 2);
     }
 }
