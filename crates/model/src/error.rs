@@ -29,6 +29,8 @@ pub struct CloudError {
     pub class: ErrorClass,
     /// The cloud's own error code, or empty.
     pub code: String,
+    /// The HTTP status with which the cloud's API refused the call, if that is known.
+    pub status: Option<u16>,
     /// The call and the cause.
     pub message: String,
     /// How long the cloud asked us to wait.
@@ -41,6 +43,7 @@ impl CloudError {
         Self {
             class,
             code: String::new(),
+            status: None,
             message: message.into(),
             retry_after: None,
         }
@@ -90,6 +93,12 @@ pub fn quoted(text: &str) -> String {
     let start: String = text.chars().take(160).collect();
     let more = if start.len() < text.len() { "…" } else { "" };
     format!("{start:?}{more}")
+}
+
+/// A server's words, on one line and short enough for an Event.
+pub fn excerpt(text: &str) -> String {
+    let plain = |c: char| if c.is_control() { ' ' } else { c };
+    text.chars().take(600).map(plain).collect()
 }
 
 /// The first few of `all` in order, and how many more there are.

@@ -32,7 +32,9 @@ pub use address::{Address, AddressKind, IpFamily};
 pub use change::{Action, Change, Difference, Subject};
 pub use cidr_set::CidrSet;
 pub use cloud::Cloud;
-pub use error::{CloudError, ConfigError, ConnectError, ErrorClass, quoted, some_of, with_causes};
+pub use error::{
+    CloudError, ConfigError, ConnectError, ErrorClass, excerpt, quoted, some_of, with_causes,
+};
 pub use event::{Event, EventReason};
 pub use machine::Machine;
 pub use machines::{Claim, Detail, Machines, NameQuery, Power, Search, Sighting, Survey};

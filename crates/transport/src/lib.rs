@@ -11,6 +11,7 @@ mod proxy;
 mod quota;
 mod reply;
 mod shared_read;
+mod tokens;
 
 pub use caller::{Access, Call, Caller};
 pub use clients::{cloud_client, metadata_client, vet_roots};
@@ -20,3 +21,4 @@ pub use proxy::Proxies;
 pub use quota::Quota;
 pub use reply::{BodyError, Reply, describe_failure};
 pub use shared_read::SharedRead;
+pub use tokens::{Token, TokenCache};

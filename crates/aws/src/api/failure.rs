@@ -4,7 +4,6 @@ use kubemoor_model::{CloudError, ErrorClass};
 use kubemoor_transport::{Access, Reply};
 use serde::Deserialize;
 
-const LONGEST_MESSAGE: usize = 400;
 const THROTTLES: [&str; 6] = [
     "RequestLimitExceeded",
     "Throttling",
@@ -96,7 +95,7 @@ fn shorten(message: &str) -> String {
     ] {
         kept = kept.split_once(rest).map_or(kept, |(before, _)| before);
     }
-    kept.trim().chars().take(LONGEST_MESSAGE).collect()
+    kubemoor_model::excerpt(kept.trim())
 }
 
 #[cfg(test)]

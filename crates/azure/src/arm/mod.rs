@@ -16,7 +16,7 @@ use http::{
 use kubemoor_model::{CloudError, ErrorClass};
 use kubemoor_transport::{Access, Call, Caller, Pages, Quota, Reply, describe_failure};
 use parking_lot::Mutex;
-pub(crate) use reply::{means_over_limit, one_line, or_default, parse};
+pub(crate) use reply::{means_over_limit, or_default, parse};
 use reqwest::{Client, Request, RequestBuilder};
 use serde::{Deserialize, de::DeserializeOwned};
 use tokio::sync::Semaphore;

@@ -1,10 +1,8 @@
 //! What a reply from Resource Manager means.
 
-use kubemoor_model::{CloudError, ErrorClass, decode_text};
+use kubemoor_model::{CloudError, ErrorClass, decode_text, excerpt};
 use kubemoor_transport::{Access, Call, Reply};
 use serde::{Deserialize, Deserializer, de::DeserializeOwned};
-
-const MESSAGE_LIMIT: usize = 600;
 
 /// The `error` of a failed call or operation.
 #[derive(Default, Deserialize)]
@@ -29,7 +27,7 @@ impl Failure {
         for detail in &self.details {
             said.push_str(&format!(" ({}: {})", detail.code, detail.message));
         }
-        let said = one_line(said.trim_matches([':', ' ']));
+        let said = excerpt(said.trim_matches([':', ' ']));
         CloudError::new(class, format!("{what} {said}").trim_end()).with_code(self.code)
     }
 }
@@ -62,7 +60,10 @@ pub(super) fn judge(call: Call<'_>, reply: &Reply) -> Result<(), CloudError> {
         _ => ErrorClass::Invalid,
     };
     let what = format!("{} answered {status}", call.operation);
-    Err(failure.into_error(class, &what))
+    Err(CloudError {
+        status: Some(status),
+        ..failure.into_error(class, &what)
+    })
 }
 
 /// Whether an error code says that there is no room. Azure has many such codes and no list of them.
@@ -85,12 +86,6 @@ pub(crate) fn parse<T: DeserializeOwned>(operation: &str, reply: &Reply) -> Resu
         );
         CloudError::new(ErrorClass::Transient, message)
     })
-}
-
-/// A server's words, made fit for a log line or an Event.
-pub(crate) fn one_line(text: &str) -> String {
-    let printable = text.chars().map(|c| if c.is_control() { ' ' } else { c });
-    printable.take(MESSAGE_LIMIT).collect()
 }
 
 /// Reads `null` as if the field were absent.

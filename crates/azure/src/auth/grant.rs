@@ -3,7 +3,7 @@
 use std::time::Duration;
 
 use jiff::Timestamp;
-use kubemoor_model::{CloudError, ErrorClass};
+use kubemoor_model::{CloudError, ErrorClass, excerpt};
 use kubemoor_transport::{Access, Call, Caller, Reply};
 use secrecy::{ExposeSecret, SecretString};
 use serde::Deserialize;
@@ -15,7 +15,7 @@ use super::{
     credential::{ADFS, Application, Proof},
 };
 use crate::{
-    arm::{Endpoints, finish, one_line, parse, same_origin},
+    arm::{Endpoints, finish, parse, same_origin},
     config::read_token_file,
 };
 
@@ -210,7 +210,7 @@ fn judge(call: Call<'_>, reply: &Reply, sent: Option<&SecretString>) -> Result<(
     {
         said = said.replace(secret, "[hidden]");
     }
-    let message = format!("{} answered {status} {}", call.operation, one_line(&said));
+    let message = format!("{} answered {status} {}", call.operation, excerpt(&said));
     Err(CloudError::new(class, message.trim_end()))
 }
 

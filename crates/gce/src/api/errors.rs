@@ -1,6 +1,6 @@
 //! What the Compute API's failures mean.
 
-use kubemoor_model::{CloudError, ErrorClass, decode_text};
+use kubemoor_model::{CloudError, ErrorClass, decode_text, excerpt};
 use kubemoor_transport::Reply;
 use serde::Deserialize;
 
@@ -64,7 +64,10 @@ pub(super) fn failure(method: Method, status: u16, code: &str, message: &str) ->
         _ => format!("{} answered {answer}: {}", method.name, excerpt(message)),
     };
     let code = if status == 401 { UNAUTHENTICATED } else { code };
-    CloudError::new(class, text).with_code(code)
+    CloudError {
+        status: Some(status),
+        ..CloudError::new(class, text).with_code(code)
+    }
 }
 
 /// Compares error codes across the spellings of replies and operations.
@@ -74,19 +77,13 @@ pub(crate) fn is_code(code: &str, wanted: &str) -> bool {
 
 /// Whether the API itself refused a right, and not the token or our own permit.
 pub(crate) fn is_forbidden(error: &CloudError) -> bool {
-    error.class == ErrorClass::Denied && error.message.contains("answered 403")
+    error.class == ErrorClass::Denied && error.status == Some(403)
 }
 
 /// A proxy's 404, or one for the project, would have us forget resources that exist.
 pub(crate) fn shows_absence(error: &CloudError, name: &str) -> bool {
     let names_another = error.message.contains("projects/") && !error.message.contains(name);
     error.class == ErrorClass::NotFound && !error.code.is_empty() && !names_another
-}
-
-/// Someone else's text, on one line and short enough for an Event.
-pub(crate) fn excerpt(text: &str) -> String {
-    let plain = |c: char| if c.is_control() { ' ' } else { c };
-    text.chars().take(600).map(plain).collect()
 }
 
 #[cfg(test)]

@@ -15,7 +15,7 @@ use serde::{
 };
 use serde_json::Value;
 
-pub(crate) use errors::{excerpt, is_code, is_forbidden, shows_absence};
+pub(crate) use errors::{is_code, is_forbidden, shows_absence};
 pub(crate) use operations::Operation;
 
 use crate::auth::Credentials;
@@ -202,7 +202,7 @@ impl Compute {
         };
         let text = decode_text(&body).map_err(|_| unreadable("it is not text"))?;
         let value = serde_json::from_str(&text).map(|value| (value, body.len()));
-        value.map_err(|error| unreadable(&excerpt(&error.to_string())))
+        value.map_err(|error| unreadable(&kubemoor_model::excerpt(&error.to_string())))
     }
 
     fn build(&self, outgoing: &Outgoing<'_>, token: &HeaderMap) -> Result<Request, CloudError> {

@@ -16,12 +16,11 @@ use google_cloud_auth::credentials::{
     user_account,
 };
 use kubemoor_input::file;
-use kubemoor_model::{CloudError, ConfigError, ErrorClass, decode_text, with_causes};
+use kubemoor_model::{CloudError, ConfigError, ErrorClass, decode_text, excerpt, with_causes};
 use parking_lot::Mutex;
 use serde_json::Value;
 
 use super::Token;
-use crate::api::excerpt;
 
 const SCOPES: [&str; 1] = ["https://www.googleapis.com/auth/cloud-platform"];
 const SIGN_IN_TIMEOUT: Duration = Duration::from_secs(60);
@@ -80,7 +79,7 @@ impl KeyFile {
         let (class, cause) = match tokio::time::timeout(loaded.timeout(), headers).await {
             Ok(Ok(CacheableResource::New { data, .. })) => {
                 *self.loaded.lock() = Some(loaded);
-                return Ok(Token::new(data, RECHECK));
+                return Ok(Token::new(data, RECHECK, super::RENEWAL_MARGIN));
             }
             Ok(Err(error)) if error.is_transient() => (ErrorClass::Transient, with_causes(&error)),
             Ok(Err(error)) => (ErrorClass::Denied, with_causes(&error)),

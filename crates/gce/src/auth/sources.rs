@@ -106,7 +106,7 @@ impl Exchange {
         };
         let build = || async {
             let request = self.caller.client().post(self.url.clone());
-            let request = request.headers(HeaderMap::clone(&own.headers));
+            let request = request.headers(HeaderMap::clone(own.value()));
             finish(request.body(self.body.expose_secret().to_owned()))
         };
         // The reply's text is left out, as it may quote `token-body`.
@@ -144,7 +144,7 @@ fn bearer(token: &SecretString, lifetime: Duration) -> Result<Token, CloudError>
     let mut value = HeaderValue::try_from(format!("Bearer {token}")).map_err(|_| unusable())?;
     value.set_sensitive(true);
     let headers = HeaderMap::from_iter([(header::AUTHORIZATION, value)]);
-    Ok(Token::new(headers, lifetime))
+    Ok(Token::new(headers, lifetime, super::RENEWAL_MARGIN))
 }
 
 fn unusable() -> CloudError {

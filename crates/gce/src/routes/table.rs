@@ -3,16 +3,13 @@
 use std::collections::{HashMap, HashSet};
 
 use kubemoor_model::{
-    ProviderId,
+    ProviderId, excerpt,
     routes::{NextHop, Route},
 };
 use serde::Deserialize;
 
 use super::{Network, names};
-use crate::{
-    api::excerpt,
-    names::{is_resource_name, last_segment, segment_after},
-};
+use crate::names::{is_resource_name, last_segment, segment_after};
 
 /// What marks a route as a Node's, for upstream and for us.
 pub(super) const DESCRIPTION: &str = "k8s-node-route";

@@ -1,10 +1,10 @@
 //! One call, with the planner's reason for it.
 
-use kubemoor_model::{Action, Change, Difference, Part, Subject};
+use kubemoor_model::{Action, Change, Difference, Part, Subject, excerpt};
 use serde_json::Value;
 
 use super::{Document, Resource, Verb};
-use crate::{api::excerpt, balancer::write::Call, names::last_segment};
+use crate::{balancer::write::Call, names::last_segment};
 
 pub(super) struct Edit {
     pub(super) call: Call,
