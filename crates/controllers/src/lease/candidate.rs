@@ -112,7 +112,7 @@ impl Candidate {
                 }
                 Outcome::Theirs { rival, until } => {
                     if known_rival.as_ref() != Some(&rival) {
-                        tracing::info!(lease, leader = rival, "leadership by");
+                        tracing::info!(lease, leader = rival, "standing by");
                     }
                     known_rival = Some(rival);
                     failure_logged = None;

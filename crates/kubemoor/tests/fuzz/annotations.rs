@@ -26,11 +26,11 @@ const AWS: [&str; 2] = [
      @ssl-negotiation-policy=ELBSecurityPolicy-2016-08",
     "@type=nlb @cross-zone-load-balancing-enabled=true @healthcheck-port=traffic-port \
      @healthcheck-healthy-threshold=3 @target-group-attributes=preserve_client_ip.enabled=true \
-     @subnets=subnet-0a1b2c3d,edge @eip-allocations=eipalloc-1,eipalloc-2",
+     @subnets=, @eip-allocations=,",
 ];
 const AZURE: [&str; 2] = [
     "@azure-dns-label-name=shop @azure-pip-tags=a=1,b=2 @azure-pip-ip-tags=RoutingPreference=Internet \
-     @azure-pip-name=front @azure-additional-public-ips=203.0.113.7,2001:db8::7 \
+     @azure-pip-name= @azure-additional-public-ips=203.0.113.7,2001:db8::7 \
      @azure-load-balancer-tcp-idle-timeout=10 @azure-allowed-service-tags=AzureCloud,Storage \
      @azure-deny-all-except-load-balancer-source-ranges=true @port_80_health-probe_port=https \
      @port_80_health-probe_protocol=http @port_80_health-probe_request-path=/ready \
