@@ -17,4 +17,4 @@ pub(crate) use events::Events;
 pub(crate) use index::{Changes, NodeIndex};
 pub(crate) use record::{Condition, NodeRecord, Version};
 pub(crate) use recorder::Recorder;
-pub(crate) use tolerant::Tolerant;
+pub use tolerant::Tolerant;

@@ -100,7 +100,7 @@ impl From<Node> for WireNode {
             pod_cidrs: spec
                 .pod_cidrs
                 .iter()
-                .filter_map(|cidr| cidr.parse().ok())
+                .filter_map(|cidr| kubemoor_model::parse_cidr(cidr))
                 .collect(),
             taints,
             addresses: status.addresses,
@@ -144,5 +144,25 @@ impl Resource for WireNode {
 
     fn meta_mut(&mut self) -> &mut ObjectMeta {
         &mut self.meta
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use serde_json::json;
+
+    use super::*;
+
+    #[test]
+    fn a_pod_cidr_is_read_in_any_form_that_the_api_server_stores() {
+        for (stored, meant) in [
+            ("10.1.2.0/24", "10.1.2.0/24"),
+            ("010.001.002.000/024", "10.1.2.0/24"),
+            ("0010.1.2.0/24", "10.1.2.0/24"),
+            ("FD00:0:0:01::/064", "fd00:0:0:1::/64"),
+        ] {
+            let node = NodeRecord::from_json(json!({"spec": {"podCIDRs": [stored]}}));
+            assert_eq!(node.pod_cidrs, [meant.parse().unwrap()], "{stored}");
+        }
     }
 }

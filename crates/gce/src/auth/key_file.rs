@@ -16,12 +16,11 @@ use google_cloud_auth::credentials::{
     user_account,
 };
 use kubemoor_input::file;
-use kubemoor_model::{CloudError, ConfigError, ErrorClass, decode_text, with_causes};
+use kubemoor_model::{CloudError, ConfigError, ErrorClass, decode_text, excerpt, with_causes};
 use parking_lot::Mutex;
 use serde_json::Value;
 
 use super::Token;
-use crate::api::excerpt;
 
 const SCOPES: [&str; 1] = ["https://www.googleapis.com/auth/cloud-platform"];
 const SIGN_IN_TIMEOUT: Duration = Duration::from_secs(60);
@@ -80,7 +79,7 @@ impl KeyFile {
         let (class, cause) = match tokio::time::timeout(loaded.timeout(), headers).await {
             Ok(Ok(CacheableResource::New { data, .. })) => {
                 *self.loaded.lock() = Some(loaded);
-                return Ok(Token::new(data, RECHECK));
+                return Ok(Token::new(data, RECHECK, super::RENEWAL_MARGIN));
             }
             Ok(Err(error)) if error.is_transient() => (ErrorClass::Transient, with_causes(&error)),
             Ok(Err(error)) => (ErrorClass::Denied, with_causes(&error)),
@@ -129,6 +128,10 @@ fn read(path: &Path) -> Result<Value, String> {
 }
 
 fn build(json: Value) -> Result<Credentials, String> {
+    let is_odd = |value: &Value| value.is_null() || value.is_number() || value.is_boolean();
+    let mut fields = json.as_object().into_iter().flatten();
+    let odd_field = fields.find(|(_, value)| is_odd(value));
+    let hint = odd_field.map(|(name, _)| format!("; {name} is not text"));
     let built = match json.get("type").and_then(Value::as_str) {
         Some("service_account") => service_account::Builder::new(json)
             .with_access_specifier(AccessSpecifier::from_scopes(SCOPES))
@@ -153,7 +156,10 @@ fn build(json: Value) -> Result<Credentials, String> {
     };
     built.map_err(|error| match error.to_string() {
         // The parser's messages about a wrong type or value quote that value.
-        cause if cause.contains("invalid ") => "a field holds the wrong kind of value".to_owned(),
+        cause if cause.contains("invalid ") => format!(
+            "a field holds the wrong kind of value{}",
+            hint.unwrap_or_default()
+        ),
         cause => cause,
     })
 }
