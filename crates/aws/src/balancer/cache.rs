@@ -60,6 +60,8 @@ pub(super) struct ServiceCache {
     pub(super) rejected: Option<(Vec<Request>, CloudError, Instant)>,
     /// Why an instance, by ID, could not be registered at the last attempt.
     pub(super) unregistered: Pairs,
+    /// A write has failed since listings last showed all that the Service wants.
+    pub(super) has_failed: bool,
     /// Listings have shown all that the Service wanted, at some time.
     pub(super) was_complete: bool,
     /// The requests that listings may not show yet, by the Service's revision.
@@ -84,6 +86,7 @@ impl ServiceCache {
 
     pub(super) fn record_outcome(&mut self, write: &Write, outcome: &Result<(), CloudError>) {
         use ErrorClass::{Denied, Invalid};
+        self.has_failed |= outcome.is_err();
         if outcome.is_ok() && write.user_tags.is_some() {
             self.user_tags.clone_from(&write.user_tags);
         }
@@ -97,7 +100,7 @@ impl ServiceCache {
 
     /// Notes that listings show all that `revision` wants.
     pub(super) fn confirm(&mut self, revision: u64) {
-        self.was_complete = true;
+        (self.was_complete, self.has_failed) = (true, false);
         self.unregistered.clear();
         (self.unconfirmed).retain(|other, sent| *other != revision || sent.is_unanswered);
     }

@@ -30,6 +30,8 @@ pub(crate) struct Observed {
     pub(super) node_groups: BTreeSet<String>,
     /// The listings may lack writes that were made for what the Service wanted before.
     pub(super) may_lag: bool,
+    /// A write for the Service has failed, and it has not been complete since.
+    pub(super) has_failed: bool,
     /// The Service's own security groups, for either kind of balancer.
     own_group_ids: Vec<String>,
     /// The Service's own target groups, in use or not.
@@ -91,6 +93,7 @@ impl AwsBalancers {
             .own_target_groups(service, intent, &vpc, &instances)
             .await?;
         let mut seen = Observed {
+            has_failed: self.cache.edit(&name, |cached| cached.has_failed),
             own_group_ids: [own_security_groups(service, intent, &vpc), traced_groups].concat(),
             node_groups: instances.node_groups(intent),
             name,

@@ -45,6 +45,8 @@ pub(super) struct PlanInput<'a> {
     vpc: &'a VpcSnapshot,
     /// The name of the Service's balancer.
     name: &'a str,
+    /// The Service is refused or a write has failed, so no listener is about to be replaced.
+    is_stuck: bool,
 }
 
 pub(super) fn plan(input: PlanInput) -> ServicePlan<Write> {
@@ -65,14 +67,14 @@ pub(super) fn followup(input: PlanInput) -> Option<Followup> {
     revokes.then_some(Followup::FreshInstances)
 }
 
-fn draft(input: PlanInput) -> Draft {
+fn draft(mut input: PlanInput) -> Draft {
     let mut draft = Draft::default();
     if input.wanted.leaving {
         remove(input, &mut draft);
     } else {
         let selection = backends::select(input, &mut draft);
         if let Err(refusal) = build(input, &selection, &mut draft) {
-            draft = Draft::refused(refusal);
+            (draft, input.is_stuck) = (Draft::refused(refusal), true);
             refused::follow(input, &selection, &mut draft);
         }
         stale::close_listeners(input, &mut draft);
@@ -167,6 +169,7 @@ impl<'a> PlanInput<'a> {
             seen,
             vpc: &seen.vpc,
             name: &seen.name,
+            is_stuck: seen.has_failed,
         }
     }
 
@@ -200,12 +203,10 @@ impl<'a> PlanInput<'a> {
         self.seen.balancer().map_or(&[], |it| it.groups)
     }
 
-    /// Whether a node port is another Service's now.
+    /// Whether a node port is another Service's now, or could become one's behind a listener that stays.
     fn has_lost(self, port: u16) -> bool {
-        !self.basics.node_ports.contains(&port)
-            && self
-                .others()
-                .any(|it| it.parsed.basics.node_ports.contains(&port))
+        let has_it = |it: &Wanted| it.parsed.basics.node_ports.contains(&port);
+        !has_it(self.wanted) && (self.is_stuck || self.others().any(has_it))
     }
 
     /// The other Services that stay.

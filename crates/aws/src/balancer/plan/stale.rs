@@ -1,10 +1,10 @@
-//! A listener must not lead a Service's clients to a node port that has passed to another Service.
+//! A listener must not lead a Service's clients to a node port that it has given up.
 
 use kubemoor_model::Action;
 
 use super::{Draft, PlanInput, Stage, classic, network};
 
-const REASON: &str = "its node port is another Service's now";
+const REASON: &str = "the Service no longer has its node port";
 
 /// The listeners go at once, whatever becomes of those that should replace them.
 pub(super) fn close_listeners(input: PlanInput, draft: &mut Draft) {

@@ -163,6 +163,9 @@ async fn a_stuck_service_does_not_lead_its_clients_to_the_next_holder_of_its_nod
             ..service(1, &[kind, ("ssl-cert", &missing)])
         });
         rig.settle().await.ok();
+        // The next holder may be of the type NodePort, which no planner sees.
+        rig.settle().await.ok();
+        assert!(!rig.admits(&service(1, &[]), OUTSIDER, 80));
         let heir = narrowed(Service {
             ports: vec![port(80, 30001)],
             ..service(2, &[NLB])
