@@ -9,8 +9,6 @@ use tokio::{sync::Mutex, time::Instant};
 const FAILURE_HOLD: Duration = Duration::from_secs(1);
 /// How long a token that still works is used before its renewal is tried again.
 const RENEWAL_RETRY: Duration = Duration::from_secs(30);
-/// If new tokens are rejected too, signing in for every call would not help.
-const PAUSE_BETWEEN_DISCARDS: Duration = Duration::from_secs(2);
 
 /// What a sign-in gave.
 pub struct Token<T> {
@@ -84,13 +82,13 @@ impl<T> TokenCache<T> {
     }
 
     /// Forgets a token that the cloud rejected, and then calls `forget`, unless another call has
-    /// replaced it already. Says whether another token is worth a try.
-    pub async fn discard(&self, rejected: &Arc<T>, forget: impl FnOnce()) -> bool {
+    /// replaced it already or the last was forgotten within `pause`. Says whether another token is worth a try.
+    pub async fn discard(&self, rejected: &Arc<T>, pause: Duration, forget: impl FnOnce()) -> bool {
         let mut state = self.0.lock().await;
         if !(state.token.as_ref()).is_some_and(|token| Arc::ptr_eq(&token.value, rejected)) {
             return true;
         }
-        if (state.last_discard).is_some_and(|last| last.elapsed() < PAUSE_BETWEEN_DISCARDS) {
+        if (state.last_discard).is_some_and(|last| last.elapsed() < pause) {
             return false;
         }
         (state.token, state.last_discard) = (None, Some(Instant::now()));

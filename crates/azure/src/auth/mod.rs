@@ -18,6 +18,9 @@ use tokio::{sync::OnceCell, time::Instant};
 
 use crate::arm::{CloudSetting, Endpoints};
 
+/// If new tokens are rejected too, signing in for every call would not help.
+const PAUSE_BETWEEN_DISCARDS: Duration = Duration::from_secs(2);
+
 /// Where to call, and with which token.
 pub(crate) struct Session {
     pub(crate) endpoints: Endpoints,
@@ -61,7 +64,9 @@ impl SignIn {
 
     /// Forgets a token that the cloud rejected. Says whether another is worth a try.
     pub(crate) async fn discard(&self, rejected: &Arc<Session>) -> bool {
-        self.tokens.discard(rejected, || ()).await
+        self.tokens
+            .discard(rejected, PAUSE_BETWEEN_DISCARDS, || ())
+            .await
     }
 
     async fn sign_in(&self, caller: &Caller) -> Result<Token<Session>, CloudError> {

@@ -35,6 +35,8 @@ impl Credentials {
 
     /// Forgets a token that the API rejected.
     pub(crate) async fn discard(&self, rejected: &Arc<HeaderMap>) {
-        self.tokens.discard(rejected, || self.source.forget()).await;
+        self.tokens
+            .discard(rejected, Duration::ZERO, || self.source.forget())
+            .await;
     }
 }

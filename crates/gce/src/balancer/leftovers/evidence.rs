@@ -9,13 +9,13 @@ use std::{
 };
 
 use kubemoor_model::{
+    excerpt,
     services::{Leftover, Service},
     some_of,
 };
 use serde_json::Value;
 
 use crate::{
-    api::excerpt,
     balancer::{
         Intent,
         names::{Names, SERVICE_KEY, balancer_in, cluster_id_in},
