@@ -6,6 +6,8 @@ use crate::Impairments;
 
 const FIRST_PATIENCE: Duration = Duration::from_secs(20);
 const LONGEST_PATIENCE: Duration = Duration::from_secs(300);
+/// A leader that has worked this long is past any old trouble, which would have shown again.
+const RECOVERY: Duration = Duration::from_secs(60);
 
 /// Each offer doubles the wait for the next, since there may be no standby, or none that is
 /// better off, and every offer pauses the work that can still be done.
@@ -26,7 +28,7 @@ impl Handover {
     /// an outage of the whole API server is never one.
     pub(super) fn due(&mut self, steady: Duration) -> Option<String> {
         let Some((lasted, cause)) = self.impairments.longest() else {
-            if steady > LONGEST_PATIENCE {
+            if steady > RECOVERY {
                 self.patience = FIRST_PATIENCE;
             }
             return None;
@@ -58,5 +60,13 @@ mod tests {
             impairments.clear("nodes");
             assert_eq!(first_due(), None);
         }
+    }
+
+    #[test]
+    fn a_minute_of_good_work_ends_the_doubling() {
+        let mut handover = Handover::new(Impairments::default());
+        handover.patience = LONGEST_PATIENCE;
+        handover.due(Duration::from_secs(61));
+        assert_eq!(handover.patience, Duration::from_secs(20));
     }
 }

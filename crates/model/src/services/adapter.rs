@@ -77,6 +77,7 @@ struct Adapter<P: BalancerProvider> {
 struct Read<P: BalancerProvider> {
     scope: Scope,
     wanted: ParsedService<P>,
+    nodes_revision: u64,
     seen: P::Observed,
 }
 
@@ -217,6 +218,7 @@ impl<P: BalancerProvider> Reconciler for Adapter<P> {
         Ok(Some(Read {
             scope: scope.clone(),
             wanted: wanted.clone(),
+            nodes_revision: intent.nodes_revision,
             seen,
         }))
     }
@@ -261,8 +263,11 @@ impl<P: BalancerProvider> Reconciler for Adapter<P> {
             }
             if let Some((wanted, backends)) = staying.zip(report.backends.clone()) {
                 let trouble = troubles.entry(Arc::as_ptr(&backends));
-                (trouble.or_insert_with(|| BackendTrouble::of(&backends)))
-                    .add_to(report, &wanted.service);
+                (trouble.or_insert_with(|| BackendTrouble::of(&backends))).add_to(
+                    report,
+                    &wanted.service,
+                    read.nodes_revision == intent.nodes_revision,
+                );
             }
         }
         plan

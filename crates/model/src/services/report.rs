@@ -104,11 +104,23 @@ impl BackendTrouble {
     }
 
     /// Names the trouble in an Event. A new load balancer that can never carry traffic gets no
-    /// address, but a published address is never withdrawn.
-    pub(super) fn add_to(&self, report: &mut ServiceReport, service: &Service) {
+    /// address, but a published address is never withdrawn. Unless the read `knows_all_nodes`, a Node
+    /// may seem blocked only because its machine was not asked for.
+    pub(super) fn add_to(
+        &self,
+        report: &mut ServiceReport,
+        service: &Service,
+        knows_all_nodes: bool,
+    ) {
         let is_new =
             service.ingress.is_empty() && matches!(report.status, ServiceStatus::Served(_));
         match &self.blocked {
+            Some(_) if !knows_all_nodes && self.is_empty && is_new => {
+                report.status = ServiceStatus::Waiting(
+                    "the Nodes have changed since the cloud was read".into(),
+                );
+            }
+            Some(_) if !knows_all_nodes => {}
             Some(why) if self.is_empty && is_new => {
                 report.status = ServiceStatus::Refused(why.as_str().into());
             }
