@@ -132,10 +132,12 @@ pub(super) fn is_as_open_as_asked(
     let service = find_current(&services, serial, request).context("it is missing")?;
     let (wish, mut claims) = (&request.wish, Vec::new());
     for packet in packets(wish.possible_ports()) {
-        // With no ranges, an internal Service may be open only to its own network.
+        // Azure opens an internal Service beyond its network only for IPv4 ranges that it names.
+        let is_optional =
+            wish.is_internal() && (wish.sources.is_empty() || packet.source.is_ipv6());
         if !wish.admits(packet) {
             claims.extend(ways(service, packet).map(|way| (way, false)));
-        } else if exactly && !(wish.is_internal() && wish.sources.is_empty()) {
+        } else if exactly && !is_optional {
             claims.extend(by_address(service, packet).map(|way| (way, true)));
         }
     }

@@ -4,7 +4,7 @@ use std::{cell::RefCell, collections::BTreeSet, time::Duration};
 
 use anyhow::Result;
 use kubemoor_sim::{CallKind, NextHop};
-use serde_json::json;
+use serde_json::{Value, json};
 use tokio::time::sleep;
 
 use super::{View, access::Access};
@@ -51,17 +51,29 @@ pub(crate) fn belongings(stage: &Stage, truth: &Truth) -> Result<()> {
 /// While a forwarding rule is made anew, a reservation is all that holds the address.
 fn addresses_are_held(stage: &Stage, truth: &Truth, view: &View) -> Result<()> {
     for (cloud, account) in stage.accounts.iter().enumerate() {
-        let resources = serde_json::to_string(&account.cloud.balancer_resources())?;
+        let (resources, mut texts) = (account.cloud.balancer_resources(), Vec::new());
+        resources
+            .values()
+            .for_each(|it| gather_texts(it, &mut texts));
         let requests = truth.services.iter().enumerate();
         for (serial, request) in requests.filter(|(_, it)| it.wish.cloud == cloud) {
             let mut addresses = view.addresses(serial, request).into_iter();
-            if let Some(lost) = addresses.find(|it| !resources.contains(&format!("\"{it}\""))) {
+            if let Some(lost) = addresses.find(|it| !texts.contains(&it.as_str())) {
                 let how = format!("nothing in the cloud holds {}'s {lost}", request.name);
                 return Err(Rule::AddressKept.broken(how));
             }
         }
     }
     Ok(())
+}
+
+fn gather_texts<'a>(value: &'a Value, texts: &mut Vec<&'a str>) {
+    match value {
+        Value::String(text) => texts.push(text),
+        Value::Array(items) => items.iter().for_each(|it| gather_texts(it, texts)),
+        Value::Object(fields) => fields.values().for_each(|it| gather_texts(it, texts)),
+        _ => {}
+    }
 }
 
 /// No false block is routed, and the Node that the lies aim at keeps its route and its wards.

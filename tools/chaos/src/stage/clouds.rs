@@ -25,6 +25,11 @@ pub(crate) trait Simulated: Cloud + Neighbour + Filtering {
     fn add_machine(&self) -> Option<Machine> {
         self.add_machines(1).pop()
     }
+
+    /// The `--node-ip` of a machine's kubelet, where it needs one to be dual-stack.
+    fn node_ip(&self, _: &Machine) -> Option<String> {
+        None
+    }
 }
 
 impl Simulated for AwsCloud {}
@@ -37,6 +42,12 @@ impl Simulated for AzureCloud {
         let mut pool = Pool::new("pool0-vmss", Placement::Uniform);
         pool.ipv6 = true;
         self.add_vms(&pool, 1).pop()
+    }
+
+    fn node_ip(&self, machine: &Machine) -> Option<String> {
+        let metadata = self.instance_metadata(&machine.node_name).ok()?;
+        let ipv6 = metadata.pointer("/network/interface/0/ipv6/ipAddress/0/privateIpAddress");
+        Some(format!("{},{}", machine.primary_ip, ipv6?.as_str()?))
     }
 }
 

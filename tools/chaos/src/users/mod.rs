@@ -164,11 +164,14 @@ impl<'a> Users<'a> {
     }
 
     async fn register(&self, number: usize, with_id: bool) -> Result<()> {
-        let machine = self.host(number).machine;
+        let Host { cloud, machine, .. } = self.host(number);
         tracing::info!("host {number} is {}", machine.node_name);
         let mut node = NodeFixture::new(&machine.node_name);
         if with_id {
             node = node.provider_id(&machine.provider_id);
+        }
+        if let Some(ips) = self.stage.accounts[cloud].cloud.node_ip(&machine) {
+            node = node.annotation("alpha.kubernetes.io/provided-node-ip", &ips);
         }
         let serial = self.create_node(node).await?;
         let host = &mut self.truth.borrow_mut().hosts[number];
