@@ -2,7 +2,7 @@
 
 use std::{
     collections::{BTreeMap, BTreeSet},
-    net::Ipv4Addr,
+    net::IpAddr,
     sync::Arc,
 };
 
@@ -85,7 +85,7 @@ pub(super) struct Cache {
     pub(super) vms: BTreeMap<String, Machine>,
     pub(super) vms_revision: Option<u64>,
     /// When each unknown address in the security rules was found in use.
-    pub(super) occupied: BTreeMap<Ipv4Addr, Instant>,
+    pub(super) occupied: BTreeMap<IpAddr, Instant>,
     /// Why the last write of a member or a pool failed.
     pub(super) failing: BTreeMap<ResourceId, CloudError>,
     nodes: Arc<[BackendNode]>,

@@ -35,6 +35,9 @@ impl State {
                 self.get_pool(&request.path, parent)?
             }
             ("GET", "IPAddressAvailability", None) => self.check_availability(request)?,
+            ("GET", "Subnets", Some(_)) if self.store.get(&request.path).is_some() => {
+                self.get_subnet(&request.path)
+            }
             ("GET", _, Some(_)) => self.get(request, &address)?,
             ("GET", _, None) => self.list(request, &address)?,
             ("PUT", "RouteTables", Some(_)) => self.put_route_table(request)?,

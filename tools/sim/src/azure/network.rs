@@ -127,6 +127,24 @@ impl State {
         Ok(Response::json(200, &json!({"available": !is_taken})))
     }
 
+    /// A subnet names the IP configurations that are in it, without their addresses.
+    pub(super) fn get_subnet(&self, id: &str) -> Response {
+        let (mut subnet, mut users) = (self.read_json(id).unwrap_or_default(), Vec::new());
+        for vm in self.vms.values().filter(|_| subnet["name"] == SUBNETS[0].0) {
+            let (interface, count) = (vm.interface_id("nic"), 1 + usize::from(vm.pool.ipv6));
+            users.extend((1..=count).map(|n| format!("{interface}/ipConfigurations/ipconfig{n}")));
+        }
+        for balancer in self.all("loadBalancers") {
+            let frontends = items(&balancer["properties"][balancer::FRONTENDS]).iter();
+            let inside =
+                frontends.filter(|it| target(&it["properties"]["subnet"]) == target(&subnet));
+            users.extend(inside.map(|it| text(&it["id"]).to_owned()));
+        }
+        subnet["properties"]["ipConfigurations"] =
+            users.iter().map(|id| json!({"id": id})).collect();
+        Response::json(200, &subnet)
+    }
+
     /// The ID for a short name, such as `cluster-rg/loadBalancers/kubernetes`.
     pub(super) fn network_id(&self, short: &str) -> String {
         let (group, rest) = short.split_once('/').unwrap_or_default();
@@ -159,9 +177,7 @@ impl State {
     pub(super) fn all(&self, kind: &str) -> Vec<Value> {
         let path = self.listing_path(kind);
         let documents = self.store.list(&path, "");
-        documents
-            .filter_map(|document| serde_json::from_str(&document.text).ok())
-            .collect()
+        documents.map(|document| document.json().clone()).collect()
     }
 
     pub(super) fn balancer_resources(&mut self) -> BTreeMap<String, Value> {

@@ -1,7 +1,9 @@
 //! Resources as JSON text, rendered once, so that a listing only joins strings.
 
 use std::collections::{BTreeMap, BTreeSet};
-use std::sync::Arc;
+use std::sync::{Arc, OnceLock};
+
+use serde_json::Value;
 
 /// One resource.
 #[derive(Clone, Default)]
@@ -12,6 +14,7 @@ pub(super) struct Document {
     pub(super) instance_view: Option<Arc<str>>,
     /// The flexible scale set of a VM, in lower case.
     pub(super) flexible_set: Option<String>,
+    pub(super) parsed: OnceLock<Arc<Value>>,
 }
 
 impl Document {
@@ -21,6 +24,12 @@ impl Document {
             text: text.into(),
             ..Self::default()
         }
+    }
+
+    /// Parses the text only once, as a checker asks about it after every write.
+    pub(super) fn json(&self) -> &Value {
+        let parse = || Arc::new(serde_json::from_str(&self.text).unwrap_or_default());
+        self.parsed.get_or_init(parse)
     }
 
     pub(super) fn render(&self, view: View, out: &mut String) {

@@ -8,6 +8,7 @@ use serde_json::Value;
 
 use super::balancer::{FRONTENDS, POOLS, RULES};
 use super::network::{items, target, text};
+use super::store::Document;
 use super::vm::Vm;
 use super::{AzureCloud, GROUP, SECURITY_GROUP, State};
 use crate::filtering::{Ports, range};
@@ -15,7 +16,7 @@ use crate::{Destination, Filtering, Packet, Probe, Protocol, Serving};
 
 /// One load-balancing rule of a frontend.
 struct Forwarding<'a> {
-    rule: Value,
+    rule: &'a Value,
     backends: Vec<&'a Vm>,
 }
 
@@ -25,7 +26,7 @@ impl Filtering for AzureCloud {
         let mut state = self.state();
         state.finish_operations();
         let id = state.network_id(&format!("{GROUP}/networkSecurityGroups/{SECURITY_GROUP}"));
-        let rules = inbound_rules(&state.read_json(&id).unwrap_or_default());
+        let rules = inbound_rules(state.json(&id));
         let addresses = probes.iter().filter_map(|probe| match probe.1 {
             Destination::Balancer(address) => Some(address),
             _ => None,
@@ -79,35 +80,37 @@ impl State {
         Some(serving)
     }
 
+    fn json(&self, id: &str) -> &Value {
+        self.store.get(id).map_or(&Value::Null, Document::json)
+    }
+
     /// The rules of the frontends that have one of these addresses.
-    fn forwardings(&self, addresses: &BTreeSet<&str>) -> BTreeMap<String, Vec<Forwarding<'_>>> {
-        let mut found = BTreeMap::new();
-        for balancer in self.all("loadBalancers") {
+    fn forwardings(&self, addresses: &BTreeSet<&str>) -> BTreeMap<&str, Vec<Forwarding<'_>>> {
+        let (mut found, path) = (BTreeMap::new(), self.listing_path("loadBalancers"));
+        for balancer in self.store.list(&path, "").map(Document::json) {
             let parts = |kind: &str| items(&balancer["properties"][kind]).iter();
-            let pools = parts(POOLS).map(|pool| (target(pool), self.backends(pool)));
-            let pools: HashMap<_, _> = pools.collect();
-            let mut rules = HashMap::<_, Vec<_>>::new();
-            for rule in parts(RULES).map(|rule| &rule["properties"]) {
-                let frontend = target(&rule["frontendIPConfiguration"]);
-                rules.entry(frontend).or_default().push(rule);
-            }
-            let forwarding = |rule: &&Value| {
-                let backends = pools.get(&target(&rule["backendAddressPool"]));
-                Forwarding {
-                    rule: (*rule).clone(),
-                    backends: backends.cloned().unwrap_or_default(),
-                }
-            };
+            let mut fronts = HashMap::new();
             for frontend in parts(FRONTENDS) {
-                let ip = self.read_json(&target(&frontend["properties"]["publicIPAddress"]));
-                let address = match &ip {
-                    Some(ip) => text(&ip["properties"]["ipAddress"]),
-                    None => text(&frontend["properties"]["privateIPAddress"]),
-                };
+                let ip = self.json(text(&frontend["properties"]["publicIPAddress"]["id"]));
+                let public = ip["properties"]["ipAddress"].as_str();
+                let address = public.unwrap_or(text(&frontend["properties"]["privateIPAddress"]));
                 if addresses.contains(address) {
-                    let own = rules.get(&target(frontend)).into_iter().flatten();
-                    found.insert(address.to_owned(), own.map(forwarding).collect());
+                    fronts.insert(target(frontend), address);
+                    found.insert(address, Vec::new());
                 }
+            }
+            let mut pools = HashMap::new();
+            for rule in parts(RULES).map(|rule| &rule["properties"]) {
+                let Some(address) = fronts.get(&target(&rule["frontendIPConfiguration"])) else {
+                    continue;
+                };
+                let pool = pools.entry(target(&rule["backendAddressPool"]));
+                let backends = pool.or_insert_with_key(|id| {
+                    let pool = parts(POOLS).find(|pool| target(pool) == *id);
+                    pool.map(|pool| self.backends(pool)).unwrap_or_default()
+                });
+                let backends = backends.clone();
+                (found.entry(*address).or_default()).push(Forwarding { rule, backends });
             }
         }
         found

@@ -3,7 +3,7 @@
 //! A Node that went while no controller ran leaves its address in the rules of Services without
 //! floating IP. Nothing shows that such an entry is ours, but Azure can say that it is nobody's.
 
-use std::{collections::BTreeSet, net::Ipv4Addr, time::Duration};
+use std::{collections::BTreeSet, net::IpAddr, time::Duration};
 
 use futures::future::try_join_all;
 use kubemoor_model::CloudError;
@@ -28,7 +28,7 @@ impl AzureBalancers {
         &self,
         intent: &Intent,
         seen: &Observed,
-    ) -> Result<Vec<Ipv4Addr>, CloudError> {
+    ) -> Result<Vec<IpAddr>, CloudError> {
         let (Some(vnet), Some(group)) = (&self.settings.vnet, &seen.security_group) else {
             return Ok(Vec::new());
         };
@@ -42,12 +42,28 @@ impl AzureBalancers {
             });
             unknown.retain(|ip| !occupied.contains_key(ip));
         }
-        let asked = unknown.into_iter().take(READS_PER_PASS);
+        let (ipv4, ipv6): (Vec<_>, Vec<_>) = unknown.into_iter().partition(IpAddr::is_ipv4);
+        let asked = ipv4.into_iter().take(READS_PER_PASS);
         let free = try_join_all(asked.map(|ip| self.read_if_free(vnet, ip))).await?;
-        Ok(free.into_iter().flatten().collect())
+        let mut free = Vec::from_iter(free.into_iter().flatten());
+        if !ipv6.is_empty() {
+            let guarded = group
+                .property("subnets")
+                .items()
+                .iter()
+                .map(|it| it.id().to_lowercase());
+            let default = self.settings.subnet.iter();
+            let default = default.map(|name| format!("{vnet}/subnets/{name}").to_lowercase());
+            let subnets = BTreeSet::from_iter(guarded.chain(default));
+            let reads = subnets.iter().map(|id| self.read_free_in_subnet(id, &ipv6));
+            free.extend(try_join_all(reads).await?.concat());
+            let taken = ipv6.into_iter().filter(|ip| !free.contains(ip));
+            (self.cache.lock().occupied).extend(taken.map(|ip| (ip, Instant::now())));
+        }
+        Ok(free)
     }
 
-    async fn read_if_free(&self, vnet: &str, ip: Ipv4Addr) -> Result<Option<Ipv4Addr>, CloudError> {
+    async fn read_if_free(&self, vnet: &str, ip: IpAddr) -> Result<Option<IpAddr>, CloudError> {
         let path = format!("{vnet}/CheckIPAddressAvailability");
         let target = Target::new("virtual_networks_check_ip", Api::Network, path);
         let target = target.with("ipAddress", ip.to_string());
@@ -60,13 +76,20 @@ impl AzureBalancers {
     }
 }
 
+fn is_for_machines(ip: &IpAddr) -> bool {
+    match ip {
+        IpAddr::V4(ip) => ip.is_private(),
+        IpAddr::V6(ip) => ip.is_unique_local(),
+    }
+}
+
 /// The private addresses in controllers' rules that are no Node's or Service's of this cluster.
 fn unknown_addresses(
     vnet: &str,
     group: &Value,
     intent: &Intent,
     seen: &Observed,
-) -> BTreeSet<Ipv4Addr> {
+) -> BTreeSet<IpAddr> {
     // In another network that uses the same group, the same address may well be in use.
     let prefix = format!("{}/", vnet.to_lowercase());
     let mut subnets = group.property("subnets").items().iter();
@@ -75,7 +98,7 @@ fn unknown_addresses(
     }
     let rules = SecurityRule::all(Some(group)).into_iter();
     let listed = (rules.filter(|rule| rule.is_managed)).flat_map(|rule| rule.destinations);
-    let private = listed.filter_map(|text| text.parse().ok().filter(Ipv4Addr::is_private));
+    let private = listed.filter_map(|text| text.parse().ok().filter(is_for_machines));
     let mut unknown: BTreeSet<_> = private.collect();
     if !unknown.is_empty() {
         let nodes = intent.nodes.iter().chain(&seen.departed);

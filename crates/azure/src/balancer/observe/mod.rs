@@ -5,10 +5,11 @@ mod ips;
 mod machines;
 mod node_addresses;
 mod proof;
+mod subnet_users;
 
 use std::{
     collections::{BTreeMap, BTreeSet},
-    net::Ipv4Addr,
+    net::IpAddr,
 };
 
 use futures::future::{join_all, try_join_all};
@@ -61,7 +62,7 @@ pub(crate) struct Observed {
     /// Nodes as they were before they were deleted, or changed their machine or address.
     pub(super) departed: Vec<BackendNode>,
     /// Addresses in security rules that nothing in the virtual network has.
-    pub(super) free_addresses: Vec<Ipv4Addr>,
+    pub(super) free_addresses: Vec<IpAddr>,
     /// The name of the private link service on each frontend.
     pub(super) private_links: BTreeMap<ResourceId, String>,
     /// The IPs whose tags are proven to mean our Services, and not another cluster's namesakes.

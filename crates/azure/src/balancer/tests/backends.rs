@@ -274,3 +274,31 @@ async fn a_machine_that_is_slow_to_join_holds_up_no_narrowing_and_no_new_service
     assert_eq!(azure.backends("late"), ["plain-0"]);
     assert_eq!(azure.admits("web"), [true, false]);
 }
+
+#[tokio::test]
+async fn an_unknown_ipv6_address_leaves_the_rules_only_once_nothing_in_the_subnet_has_it() {
+    let mut azure = AzureRig::start(&BY_INTERFACE).await;
+    azure.want(
+        "web",
+        "TCP/80 IPv6 azure-disable-load-balancer-floating-ip=true",
+    );
+    azure.settle().await;
+    let nodes = azure.intent.nodes.clone();
+    let is_listed = |azure: &AzureRig, at: usize| {
+        let ipv6 = nodes[at].internal_ips.iter().find(|ip| ip.is_ipv6());
+        (azure.security_rules()).contains(&format!("\"{}\"", ipv6.unwrap()))
+    };
+    assert!((0..nodes.len()).all(|at| is_listed(&azure, at)));
+
+    // While no controller runs, one machine goes, and two others lose only their Nodes.
+    azure.cloud.delete_machine(&nodes[0].name).unwrap();
+    azure.edit_nodes(|nodes| drop(nodes.drain(..3)));
+    azure.restart();
+    let thinned = Fault::new(Effect::Partial).on_path("networkInterfaces");
+    azure.cloud.server().inject(thinned);
+    azure.settle().await;
+    assert_eq!(
+        [0, 1, 2, 3].map(|at| is_listed(&azure, at)),
+        [false, true, true, true]
+    );
+}
