@@ -216,6 +216,23 @@ async fn our_rule_goes_after_a_reordering_and_from_a_group_without_a_tag() {
 }
 
 #[tokio::test]
+async fn a_shared_rule_goes_with_its_last_user_though_no_node_is_left() {
+    let mut rig = AwsRig::start("").await;
+    let group = rig.cloud.add_security_group("supplied", None);
+    let before = rig.state();
+    let [first, last] = [1, 2].map(|n| service(n, &[("security-groups", &group)]));
+    rig.serve(&first).await;
+    rig.serve(&last).await;
+    rig.remove(&[first]).await;
+    assert!(rig.node_rules().contains(&group));
+    // The machines stay in the Nodes' group, which so may be another cluster's.
+    rig.edit_nodes(Vec::clear);
+    rig.restart();
+    rig.remove(&[last]).await;
+    assert_eq!(rig.state(), before);
+}
+
+#[tokio::test]
 async fn a_rule_that_the_first_release_marked_goes_with_its_last_user() {
     let mut rig = AwsRig::start("").await;
     let group = rig.cloud.add_security_group("supplied", None);

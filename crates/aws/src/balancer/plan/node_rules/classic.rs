@@ -120,6 +120,12 @@ pub(crate) fn withdraw_classic(input: PlanInput, draft: &mut Draft) {
     revoke(input, draft, |_, _| false);
 }
 
+/// Whether the Service's balancer has this group, or the Service names it.
+fn uses(input: PlanInput, id: &String) -> bool {
+    let named = supplied::groups(input.settings, input.basics, false);
+    input.attached().contains(id) || !input.basics.is_network && named.contains(id)
+}
+
 /// Whether `rule` was provably made for this Service, or was left for whoever finds it unused.
 fn is_ours(input: PlanInput, group: &SecurityGroup, rule: &Rule) -> bool {
     let is_plain = *rule == Rule::all_traffic(&rule.source) && rule.source != group.id;
@@ -130,7 +136,11 @@ fn is_ours(input: PlanInput, group: &SecurityGroup, rule: &Rule) -> bool {
     input.vpc.classic_denied.is_none()
         && match rule.description.strip_prefix(SUPPLIED_RULE) {
             Some(owner) if names::balancers(input.intent, |_| true).contains(owner) => true,
-            Some(owner) => input.vpc.classic_named(owner).is_none() && may_sweep(input, group),
+            // The last user of a group takes over the rule that its first user left for it.
+            Some(owner) => {
+                input.vpc.classic_named(owner).is_none()
+                    && (uses(input, &rule.source) || may_sweep(input, group))
+            }
             None => {
                 (is_mark(rule) || is_plain && group.rules.iter().any(is_mark))
                     && may_sweep(input, group)
