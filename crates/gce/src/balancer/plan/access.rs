@@ -178,8 +178,10 @@ impl Builder<'_> {
             && self.planner.is_too_wide(old)
         {
             let copy = |it: Document, field| it.with(field, body.get(field).clone());
+            let swaps = self.planner.is_too_narrow(old) && self.planner.opens_dropped_port(old);
             let narrowing = ["sourceRanges", "destinationRanges"]
                 .into_iter()
+                .chain(swaps.then_some("allowed"))
                 .fold(Document::default(), copy);
             chain.push(Edit::patch(
                 opening.resource.clone(),

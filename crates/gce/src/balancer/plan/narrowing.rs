@@ -60,6 +60,21 @@ impl Planner<'_> {
         (ranges(&firewall.admitted_sources()).iter()).any(|range| !covers(&wanted, range))
     }
 
+    /// Whether `firewall` opens a port that the Service has given up. No new source may reach that.
+    pub(super) fn opens_dropped_port(self, firewall: &Document) -> bool {
+        ["TCP", "UDP"].into_iter().any(|protocol| {
+            let all = self.wanted.service.ports.iter();
+            let wanted = all.filter(|it| it.protocol.to_string() == protocol);
+            !(firewall.allowed_ports(protocol)).is_subset(&wanted.map(|it| it.port).collect())
+        })
+    }
+
+    /// Whether `firewall` lacks a range that the Service allows.
+    pub(super) fn is_too_narrow(self, firewall: &Document) -> bool {
+        let admitted = ranges(&firewall.admitted_sources());
+        (ranges(&self.wanted.parsed.sources).iter()).any(|range| !covers(&admitted, range))
+    }
+
     /// Whether a firewall for the live rule has yet to be narrowed.
     pub(super) fn must_narrow(self) -> bool {
         let kinds = self.seen.live_kind().into_iter();
@@ -72,7 +87,7 @@ impl Planner<'_> {
         let mut edits = Document::default();
         if self.is_too_wide(old) {
             let mut left = ranges(&self.wanted.parsed.sources);
-            if is_refused {
+            if is_refused || self.opens_dropped_port(old) {
                 left = common(&left, &ranges(&old.admitted_sources()));
             }
             left.first()?;

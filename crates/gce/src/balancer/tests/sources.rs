@@ -56,6 +56,30 @@ async fn a_rebuild_that_is_stuck_does_not_hold_up_a_narrowing() {
 }
 
 #[tokio::test]
+async fn a_new_source_never_reaches_a_port_that_goes_as_it_comes() {
+    for base in [service(1), internal(1)] {
+        for ports in [&[443][..], &[79, 81]] {
+            let mut project = Project::new().await;
+            let old = with_ports(base.clone(), Protocol::Tcp, &[79, 80, 81]);
+            let ip = project.serve(&private(old)).await;
+            // Only the first write of a firewall gets through.
+            let stuck = Fault::status(400).on_operation("firewalls.patch").after(1);
+            project.gce.server().inject(stuck);
+            let new = with_ports(base.clone(), Protocol::Tcp, ports);
+            project.put(from(&["198.51.100.0/24"], new));
+            project.run(1).await;
+            assert!(!project.gce.admits(STRANGER, &ip, 80));
+            project.settle().await.ok();
+            assert!(is_shut(&project, &ip), "{ports:?}");
+
+            project.gce.server().clear_faults();
+            project.settle().await.unwrap();
+            assert!(project.gce.admits(STRANGER, &ip, ports[0]));
+        }
+    }
+}
+
+#[tokio::test]
 async fn asking_for_anothers_ip_does_not_open_it() {
     for (make, ip) in [
         (service as fn(u16) -> Service, RESERVED),
