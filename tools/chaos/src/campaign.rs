@@ -21,14 +21,14 @@ pub(crate) struct Campaign {
     pub(crate) jobs: usize,
     /// The controller, if the runs are to use real parts.
     pub(crate) binary: Option<PathBuf>,
-    pub(crate) trials_only: bool,
+    pub(crate) extent: crate::script::Extent,
     pub(crate) logs: PathBuf,
 }
 
 impl Campaign {
     pub(crate) async fn run(&self) -> Result<()> {
         let mut program = Program::new(env::current_exe()?).quiet().arg("--play");
-        program = program.args(self.trials_only.then_some("--trials-only"));
+        program = program.args(self.extent.flags());
         if let Some(binary) = &self.binary {
             let tools = Tools::find_or_install().await?;
             let found = ["etcd", "kube-apiserver"].map(|name| tools.program(name));
@@ -50,7 +50,7 @@ impl Campaign {
         let sizes = self
             .seeds
             .clone()
-            .map(|seed| Script::draw(seed, self.trials_only).size());
+            .map(|seed| Script::draw(seed, self.extent).size());
         let [nodes, services, faults] =
             sizes.fold([0; 3], |sum, size| [0, 1, 2].map(|at| sum[at] + size[at]));
         let (passed, all) = (times.len(), outcomes.len());
@@ -80,7 +80,7 @@ impl Campaign {
         let _ = tokio::time::timeout(LONGEST_RUN, run.exited()).await;
         let said = run.stdout();
         let seconds = said.trim().parse().ok();
-        let clouds = Script::draw(seed, self.trials_only).providers.join(", ");
+        let clouds = Script::draw(seed, self.extent).providers.join(", ");
         if seconds.is_none() {
             let why = said.lines().next().unwrap_or("the run crashed or hung");
             println!("seed {seed} ({clouds}) FAILED: {why}");

@@ -45,9 +45,8 @@ struct Options {
     /// The binary for --real [default: the one beside this program]
     #[arg(long, value_name = "PATH", requires = "real")]
     binary: Option<PathBuf>,
-    /// Play only a calm opening and the trials, in which faults come one at a time
-    #[arg(long)]
-    trials_only: bool,
+    #[command(flatten)]
+    extent: script::Extent,
     /// How many seeds to play at once [default: one for each core; with --real, four]
     #[arg(long, value_name = "N")]
     jobs: Option<NonZeroUsize>,
@@ -64,7 +63,7 @@ fn main() -> Result<()> {
     let beside = |name| program.with_file_name(name);
     let binary = (options.binary).or(options.real.then(|| beside("kubemoor")));
     if options.play {
-        match run::play(options.seed, options.trials_only, binary.as_deref()) {
+        match run::play(options.seed, options.extent, binary.as_deref()) {
             Ok(took) => println!("{}", took.as_secs_f64()),
             Err(error) => println!("{error:#}"),
         }
@@ -76,7 +75,7 @@ fn main() -> Result<()> {
         seeds: options.seed..options.seed.saturating_add(options.seeds),
         jobs: options.jobs.map_or(usual, usize::from),
         binary,
-        trials_only: options.trials_only,
+        extent: options.extent,
         logs: options.logs.unwrap_or_else(|| beside("chaos")),
     };
     tokio::runtime::Runtime::new()?.block_on(campaign.run())

@@ -18,7 +18,7 @@ use crate::{
     check::{self, View},
     journal,
     saboteur::Saboteur,
-    script::{Act, Script},
+    script::{Act, Extent, Script},
     stage::{CREDENTIALS_VARIABLE, Cluster, Lockstep, Pace, Replica, Spawned, Stage},
     trials,
     truth::Truth,
@@ -33,7 +33,7 @@ static PANICKED: AtomicBool = AtomicBool::new(false);
 
 /// Plays a seed with `binary` and a real API server, or else in this process on a paused clock.
 /// Says how long after the storm the last write came.
-pub(crate) fn play(seed: u64, trials_only: bool, binary: Option<&Path>) -> Result<Duration> {
+pub(crate) fn play(seed: u64, extent: Extent, binary: Option<&Path>) -> Result<Duration> {
     journal::start();
     fastrand::seed(seed);
     let report = std::panic::take_hook();
@@ -41,7 +41,7 @@ pub(crate) fn play(seed: u64, trials_only: bool, binary: Option<&Path>) -> Resul
         PANICKED.store(true, Ordering::Relaxed);
         report(panic);
     }));
-    let script = Script::draw(seed, trials_only);
+    let script = Script::draw(seed, extent);
     let folder = env::home_dir().context("a run needs a home of its own")?;
 
     let Some(binary) = binary else {

@@ -59,6 +59,27 @@ impl Act {
     }
 }
 
+/// How much of a seed is played.
+#[derive(Clone, Copy, Default, clap::Args)]
+pub(crate) struct Extent {
+    /// Play only a calm opening and the trials, in which faults come one at a time
+    #[arg(long)]
+    trials_only: bool,
+    /// Of the trials, play only the lying Nodes, the hostile tenant and one other
+    #[arg(long)]
+    brief: bool,
+}
+
+impl Extent {
+    pub(crate) fn flags(self) -> impl Iterator<Item = &'static str> {
+        let flags = [
+            self.trials_only.then_some("--trials-only"),
+            self.brief.then_some("--brief"),
+        ];
+        flags.into_iter().flatten()
+    }
+}
+
 #[derive(Debug, PartialEq)]
 pub(crate) struct Script {
     pub(crate) providers: Vec<&'static str>,
@@ -71,7 +92,7 @@ pub(crate) struct Script {
 
 impl Script {
     /// Of four seeds in a row, three have one cloud each, and one has all three.
-    pub(crate) fn draw(seed: u64, trials_only: bool) -> Self {
+    pub(crate) fn draw(seed: u64, Extent { trials_only, brief }: Extent) -> Self {
         let providers = match PROVIDERS.get((seed % 4) as usize) {
             Some(provider) => vec![*provider],
             None => PROVIDERS.to_vec(),
@@ -87,7 +108,7 @@ impl Script {
         if !trials_only {
             storm.add_storm(rng, &mut cast, providers.len());
         }
-        let trials = trials::draw(rng, &mut cast, providers.len());
+        let trials = trials::draw(rng, &mut cast, providers.len(), brief);
 
         let departures = cast.departures(rng);
         let changes = spread(rng, departures, Duration::ZERO, ENDING);
@@ -144,8 +165,8 @@ mod tests {
     #[test]
     fn a_seed_always_gives_the_same_script_and_never_a_small_one() {
         for seed in 0..200 {
-            let script = Script::draw(seed, false);
-            assert_eq!(script, Script::draw(seed, false));
+            let script = Script::draw(seed, Extent::default());
+            assert_eq!(script, Script::draw(seed, Extent::default()));
             assert_ne!(script, Script::draw(seed + 4, false));
             let [nodes, services, faults] = script.size();
             assert!(nodes >= 20 && services >= 10 && faults >= 30, "seed {seed}");

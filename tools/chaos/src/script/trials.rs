@@ -77,7 +77,7 @@ pub(crate) enum TrialFault {
     HostileTenant,
 }
 
-pub(super) fn draw(rng: &mut Rng, cast: &mut Cast, clouds: usize) -> Vec<Trial> {
+pub(super) fn draw(rng: &mut Rng, cast: &mut Cast, clouds: usize, brief: bool) -> Vec<Trial> {
     let mut faults = vec![
         TrialFault::SilentApiServer,
         TrialFault::SilentCloud,
@@ -88,6 +88,9 @@ pub(super) fn draw(rng: &mut Rng, cast: &mut Cast, clouds: usize) -> Vec<Trial> 
     ];
     rng.shuffle(&mut faults);
     faults.extend([TrialFault::OddServices, TrialFault::OddServicesAtStart]);
+    if brief {
+        faults = vec![faults.swap_remove(rng.usize(..faults.len()))];
+    }
     faults.extend([TrialFault::LyingNodes, TrialFault::HostileTenant]);
     let trial = |fault| {
         let (mut cloud, mut changes) = (rng.usize(..clouds), Vec::new());
