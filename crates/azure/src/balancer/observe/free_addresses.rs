@@ -21,6 +21,7 @@ use crate::{
 
 /// Another cluster's Nodes may fill the group, and each of their addresses costs a read.
 const READS_PER_PASS: usize = 20;
+const READS_AT_LAST: usize = 1000;
 const ASK_AGAIN_AFTER: Duration = Duration::from_secs(3600);
 
 impl AzureBalancers {
@@ -33,17 +34,22 @@ impl AzureBalancers {
             return Ok(Vec::new());
         };
         let mut unknown = unknown_addresses(vnet, group, intent, seen);
+        // Nothing is read once the last Service has gone, so every address is asked about now.
+        let is_last_call = intent.services.values().all(|wanted| wanted.leaving);
         {
             let occupied = &mut self.cache.lock().occupied;
-            // Nothing is read once the last Service has gone, so every address is asked about now.
-            let is_last_call = intent.services.values().all(|wanted| wanted.leaving);
             occupied.retain(|ip, at| {
                 unknown.contains(ip) && at.elapsed() < ASK_AGAIN_AFTER && !is_last_call
             });
             unknown.retain(|ip| !occupied.contains_key(ip));
         }
         let (ipv4, ipv6): (Vec<_>, Vec<_>) = unknown.into_iter().partition(IpAddr::is_ipv4);
-        let asked = ipv4.into_iter().take(READS_PER_PASS);
+        let most = if is_last_call {
+            READS_AT_LAST
+        } else {
+            READS_PER_PASS
+        };
+        let asked = ipv4.into_iter().take(most);
         let free = try_join_all(asked.map(|ip| self.read_if_free(vnet, ip))).await?;
         let mut free = Vec::from_iter(free.into_iter().flatten());
         if !ipv6.is_empty() {

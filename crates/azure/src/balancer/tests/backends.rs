@@ -302,3 +302,20 @@ async fn an_unknown_ipv6_address_leaves_the_rules_only_once_nothing_in_the_subne
         [false, true, true, true]
     );
 }
+
+#[tokio::test]
+async fn the_last_service_takes_any_number_of_departed_nodes_addresses_with_it() {
+    let mut azure = AzureRig::small().await;
+    let before = azure.security_rules();
+    let machines = azure.cloud.add_machines(100);
+    azure.edit_nodes(|nodes| nodes.extend(machines.iter().map(node)));
+    azure.want("web", "TCP/80 azure-disable-load-balancer-floating-ip=true");
+    azure.settle().await;
+    for machine in &machines {
+        azure.cloud.delete_machine(&machine.node_name).unwrap();
+    }
+    azure.edit_nodes(|nodes| nodes.truncate(nodes.len() - machines.len()));
+    azure.restart();
+    azure.delete_all().await;
+    assert_eq!(azure.security_rules(), before);
+}
