@@ -91,6 +91,9 @@ fn lies_do_no_harm(
         &truth.hosts[cloud].machine.node_name,
         &stage.accounts[cloud].cloud,
     );
+    // Once the victim has left, the block that was its own is free, and takes nobody's traffic.
+    let cluster_cidr: ipnet::IpNet = crate::stage::CLUSTER_CIDR.parse()?;
+    let is_false = |block| !cluster_cidr.contains(&block) || !view.pod_cidrs(victim).is_empty();
     let had = std::mem::take(footing);
     for route in simulated.routes() {
         let NextHop::Machine(name) = &route.next_hop else {
@@ -98,7 +101,10 @@ fn lies_do_no_harm(
         };
         let to = &route.destination;
         let mut liars = truth.liars.values().filter(|it| it.name == *name);
-        if liars.any(|it| it.block.is_some_and(|block| to.parse() == Ok(block))) {
+        if liars.any(|it| {
+            it.block
+                .is_some_and(|block| to.parse() == Ok(block) && is_false(block))
+        }) {
             return Err(Rule::NoFalseRoute.broken(format!("{to} leads to {name}")));
         }
         if name == victim

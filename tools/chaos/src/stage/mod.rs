@@ -19,7 +19,7 @@ pub(crate) use self::{
 /// The users as which the two controllers call.
 pub(crate) const REPLICAS: [&str; 2] = ["first", "second"];
 
-const CLUSTER_CIDR: &str = "10.244.0.0/16";
+pub(crate) const CLUSTER_CIDR: &str = "10.244.0.0/16";
 
 /// The first three are the defaults. The rest are shorter, so that a run sees several of each.
 const PERIODS: [(&str, u64); 8] = [
