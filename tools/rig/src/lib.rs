@@ -173,7 +173,7 @@ impl Rig {
         join_all(reconciler.scopes_of(intent).into_iter().map(plan)).await
     }
 
-    /// Writes to the Services as the controller would. Returns whether a finalizer changed.
+    /// Writes to the Services as the controller would. Returns whether that calls for another plan.
     fn publish(&mut self, reports: BTreeMap<Subject, ServiceReport>) -> bool {
         let mut is_stale = false;
         for (subject, report) in &reports {
@@ -184,6 +184,7 @@ impl Rig {
             (service.finalizers).retain(|name| !report.spare_finalizers.contains(&name.as_str()));
             (service.finalizers).extend(report.needed_finalizers.iter().map(|it| it.to_string()));
             is_stale |= service.finalizers != wanted.service.finalizers;
+            is_stale |= report.awaits_status;
             match &report.status {
                 ServiceStatus::Removed | ServiceStatus::LeftToOthers(_) => {
                     Arc::make_mut(&mut self.intent.services).remove(subject);

@@ -284,7 +284,9 @@ impl Source<ServiceIntent> for AccountWorker {
         let is_unsettled = |subject: &Subject| {
             let result = state.results.get(subject);
             state.scopes.get(subject) == Some(scope)
-                && result.is_some_and(|(_, result)| !result.report.status.is_settled())
+                && result.is_some_and(|(_, result)| {
+                    !result.report.status.is_settled() || result.report.awaits_status
+                })
         };
         match scope.service() {
             Some(own) => is_unsettled(own),

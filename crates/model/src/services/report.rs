@@ -25,6 +25,8 @@ pub struct ServiceReport {
     pub events: Vec<Event>,
     /// Its spec asks for an address that it has not published. The frame sets this.
     pub awaits_address: bool,
+    /// More is to be written once its status has been, so it must be planned for again soon.
+    pub awaits_status: bool,
 }
 
 /// Where a Service stands.
@@ -74,6 +76,7 @@ impl From<ServiceStatus> for ServiceReport {
             spare_finalizers: Vec::new(),
             events: Vec::new(),
             awaits_address: false,
+            awaits_status: false,
         }
     }
 }

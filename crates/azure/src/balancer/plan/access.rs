@@ -22,7 +22,10 @@ use self::{
     draft::{Draft, Entry},
     owners::Owners,
 };
-use super::{Blocker, Planner, ServiceState, Step, change, refused, stage::step, with_field};
+use super::{
+    Blocker, Planner, ServiceInput, ServiceState, Step, change, published, refused, stage::step,
+    with_field,
+};
 use crate::balancer::{
     resource::{
         Balancer, Json, NODES, Progress, ResourceId, Room, SECURITY_RULES, SecurityRule, progress,
@@ -94,6 +97,18 @@ impl<'a> Planner<'a> {
         let desired = self.desired(states, &owners);
         let mut draft = Draft::new(self.security_rules, &desired);
         let (removals, mut additions) = (self.removals(&desired, &owners), desired.missing(&draft));
+        for input in self
+            .inputs
+            .iter()
+            .filter(|it| !it.basics.additional_ips.is_empty())
+        {
+            let (entries, unpublished) =
+                (additions.get_mut(input.subject), self.unpublished(input));
+            entries
+                .into_iter()
+                .for_each(|it| it.retain(|(_, address)| !unpublished.contains(*address)));
+        }
+        additions.retain(|_, entries| !entries.is_empty());
         let mut plan = AccessPlan::default();
         let left_out = self.take_turns(&removals, &mut additions, &draft, &mut plan.postponed);
         let removals = Vec::from_iter(
@@ -134,6 +149,15 @@ impl<'a> Planner<'a> {
             changes,
         );
         plan
+    }
+
+    /// The additional IPs that a Service's status lacks. They get their entries only once it has
+    /// them, since after a crash nothing else would show whose those entries are.
+    pub(super) fn unpublished(&self, input: &ServiceInput) -> BTreeSet<String> {
+        let usable = self.cloud.additional_ips(input.service, input.basics);
+        usable
+            .filter(|ip| published(input.service).all(|it| it != *ip))
+            .collect()
     }
 
     /// The entries that no Service wants, and that are ours to remove.

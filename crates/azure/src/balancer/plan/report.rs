@@ -56,6 +56,8 @@ impl Planner<'_> {
     pub(super) fn reports(&self, pools: &[Pool]) -> BTreeMap<Subject, ServiceReport> {
         let report = |input: &ServiceInput| {
             let mut report = ServiceReport::from(self.statuses.get(input.subject)?.clone());
+            report.awaits_status = matches!(report.status, ServiceStatus::Served(_))
+                && !self.unpublished(input).is_empty();
             self.describe(input, pools, &mut report);
             Some((input.subject.clone(), report))
         };

@@ -319,3 +319,26 @@ async fn the_last_service_takes_any_number_of_departed_nodes_addresses_with_it()
     azure.delete_all().await;
     assert_eq!(azure.security_rules(), before);
 }
+
+#[tokio::test]
+async fn an_additional_ip_leaves_no_entry_wherever_the_controller_stops() {
+    const ADDITIONAL: &str = "TCP/80 azure-additional-public-ips=203.0.113.77";
+    for budget in 1..8 {
+        let mut azure = AzureRig::small().await;
+        azure.want("web", ADDITIONAL);
+        azure.run(budget).await;
+        let is_published = azure.ingress("web").iter().any(|it| it == "203.0.113.77");
+        assert!(is_published || !azure.security_rules().contains("203.0.113.77"));
+    }
+    let mut azure = AzureRig::small().await;
+    azure.want(
+        "web",
+        &format!("{ADDITIONAL} azure-disable-load-balancer-floating-ip=true"),
+    );
+    azure.settle().await;
+    assert!(azure.security_rules().contains("203.0.113.77"));
+    azure.edit_nodes(Vec::clear);
+    azure.restart();
+    azure.delete_all().await;
+    assert!(!azure.security_rules().contains("203.0.113.77"));
+}

@@ -14,7 +14,7 @@ use serde_json::Value;
 
 use super::DesiredRule;
 use crate::balancer::{
-    names,
+    FAMILIES, names,
     observe::{Observed, is_private},
     plan::{Planner, ServiceState, published},
     resource::{Forwarding, Json, NODES, Ports, SecurityRule, family_at},
@@ -68,8 +68,22 @@ impl<'a> Planner<'a> {
                 .flatten()
                 .filter_map(|ip| ip.address("ipAddress")),
         );
+        // Without floating IP and with no Node left, only its name ties a rule to its additional IPs.
+        let mut named = BTreeSet::new();
+        for basics in self.inputs.iter().map(|it| it.basics) {
+            if !basics.floating_ip && !basics.additional_ips.is_empty() {
+                named.extend(
+                    FAMILIES
+                        .into_iter()
+                        .flat_map(|it| basics.access.rule_names(it))
+                        .map(String::as_str),
+                );
+            }
+        }
         let is_own = |it: &&SecurityRule| {
-            self.cloud.node_rules.contains(it.name) || !it.destinations.is_disjoint(&own_addresses)
+            (it.allows && named.contains(it.name))
+                || self.cloud.node_rules.contains(it.name)
+                || !it.destinations.is_disjoint(&own_addresses)
         };
         let mut owners = Owners {
             cloud: self.cloud,
