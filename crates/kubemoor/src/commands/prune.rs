@@ -45,8 +45,15 @@ impl Prune {
             let writer = is_deleting.then(|| opened.api_server.client(&Permit::unlimited()));
             let unknown = opened.unreached()?;
             let pruning = match unknown.is_empty() {
-                true => opened.with_progress(opened.inspector.prune(writer.transpose()?)).await,
-                false => Pruning { unknown, ..Pruning::default() },
+                true => {
+                    opened
+                        .with_progress(opened.inspector.prune(writer.transpose()?))
+                        .await
+                }
+                false => Pruning {
+                    unknown,
+                    ..Pruning::default()
+                },
             };
             (self.flags.output).print(&pruning, || describe(&pruning, is_deleting))?;
             if !pruning.unknown.is_empty() || !pruning.failures.is_empty() {
@@ -62,22 +69,40 @@ impl Prune {
 
 fn describe(pruning: &Pruning, is_deleting: bool) -> String {
     let mut page = Page::new();
-    for (heading, is_proven) in [("Provably this cluster's", true), ("Not proven, so kept", false)] {
+    for (heading, is_proven) in [
+        ("Provably this cluster's", true),
+        ("Not proven, so kept", false),
+    ] {
         let leftovers = pruning.leftovers.iter().map(|it| &it.leftover);
         let leftovers = leftovers.filter(|it| it.departed.is_some() == is_proven);
         page.section(heading, Tone::Plain, leftovers.map(ToString::to_string));
     }
     for group in pruning.changes.chunk_by(|a, b| a.subject == b.subject) {
-        page.heading(group.first().map(|it| it.subject.to_string()).unwrap_or_default());
-        group.iter().for_each(|change| page.change(change, change.action == Action::Delete));
+        page.heading(
+            group
+                .first()
+                .map(|it| it.subject.to_string())
+                .unwrap_or_default(),
+        );
+        group
+            .iter()
+            .for_each(|change| page.change(change, change.action == Action::Delete));
     }
-    page.section("Not removed", Tone::Danger, pruning.failures.iter().cloned());
+    page.section(
+        "Not removed",
+        Tone::Danger,
+        pruning.failures.iter().cloned(),
+    );
     page.troubles(&[], &pruning.unknown);
     page.heading(match (pruning.changes.len(), is_deleting) {
-        _ if !pruning.unknown.is_empty() => "Nothing was deleted: not everything could be read.".into(),
+        _ if !pruning.unknown.is_empty() => {
+            "Nothing was deleted: not everything could be read.".into()
+        }
         (0, _) if pruning.failures.is_empty() => "There is nothing to delete.".into(),
         (count, true) => format!("Changes made: {count}."),
-        (count, false) => format!("Changes to make: {count}. Nothing was deleted: add --yes for that."),
+        (count, false) => {
+            format!("Changes to make: {count}. Nothing was deleted: add --yes for that.")
+        }
     });
     page.finish()
 }

@@ -26,7 +26,7 @@ const AWS: [&str; 2] = [
      @ssl-negotiation-policy=ELBSecurityPolicy-2016-08",
     "@type=nlb @cross-zone-load-balancing-enabled=true @healthcheck-port=traffic-port \
      @healthcheck-healthy-threshold=3 @target-group-attributes=preserve_client_ip.enabled=true \
-     @subnets=, @eip-allocations=,",
+     @subnets=public-a,public-b @eip-allocations=eipalloc-1,eipalloc-2",
 ];
 const AZURE: [&str; 2] = [
     "@azure-dns-label-name=shop @azure-pip-tags=a=1,b=2 @azure-pip-ip-tags=RoutingPreference=Internet \

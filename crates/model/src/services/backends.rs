@@ -123,10 +123,15 @@ impl Backends {
         let machine = |node: &BackendNode| node.provider_id.as_ref().map(ProviderId::key);
         let removed = self.iter().filter(|(_, place)| !place.membership.stays());
         let removed: HashSet<_> = removed.filter_map(|(node, _)| machine(node)).collect();
-        let staying = self.iter().filter(|(_, place)| !removed.is_empty() && place.membership.stays());
+        let staying = self
+            .iter()
+            .filter(|(_, place)| !removed.is_empty() && place.membership.stays());
         let shared = staying.filter_map(|(node, _)| machine(node));
         let shared: HashSet<_> = shared.filter(|key| removed.contains(key)).collect();
-        for (node, place) in self.iter_mut().filter(|(_, place)| !place.membership.stays()) {
+        for (node, place) in self
+            .iter_mut()
+            .filter(|(_, place)| !place.membership.stays())
+        {
             if machine(node).is_some_and(|key| shared.contains(&key)) {
                 place.membership = Membership::Keep("another Node has the same machine".into());
             }

@@ -43,14 +43,28 @@ impl Catalog {
             let is_anothers = self.of_others.contains(key);
             let lower = key.to_lowercase();
             if let Some(meant) = self.restriction_like(&lower).filter(|_| !is_anothers) {
-                let message = format!("The annotation {key} has no effect, and looks like a slip for {meant}. Correct or remove it");
-                review.slip.get_or_insert(EventReason::DoubtfulAnnotation.because(message));
-            } else if review.ignored.len() < NAMED && self.prefixes.iter().any(|it| lower.starts_with(it)) {
-                let whose = if is_anothers { ", as only another controller reads it" } else { "" };
+                let message = format!(
+                    "The annotation {key} has no effect, and looks like a slip for {meant}. Correct or remove it"
+                );
+                review
+                    .slip
+                    .get_or_insert(EventReason::DoubtfulAnnotation.because(message));
+            } else if review.ignored.len() < NAMED
+                && self.prefixes.iter().any(|it| lower.starts_with(it))
+            {
+                let whose = if is_anothers {
+                    ", as only another controller reads it"
+                } else {
+                    ""
+                };
                 let hint = nearest(key, self.known.iter().map(String::as_str));
-                let hint = hint.map(|it| format!(". The nearest that kubemoor reads is {it}")).unwrap_or_default();
+                let hint = hint
+                    .map(|it| format!(". The nearest that kubemoor reads is {it}"))
+                    .unwrap_or_default();
                 let message = format!("The annotation {key} has no effect{whose}{hint}");
-                review.ignored.push(EventReason::IgnoredAnnotation.because(message));
+                review
+                    .ignored
+                    .push(EventReason::IgnoredAnnotation.because(message));
             }
         }
         review
@@ -59,16 +73,20 @@ impl Catalog {
     fn reads(&self, key: &str) -> bool {
         let fits = |known: &String| match known.split_once("{N}") {
             None => known == key,
-            Some((start, end)) => (key.strip_prefix(start).and_then(|rest| rest.strip_suffix(end)))
-                .is_some_and(|number| number.parse::<u16>().is_ok()),
+            Some((start, end)) => (key
+                .strip_prefix(start)
+                .and_then(|rest| rest.strip_suffix(end)))
+            .is_some_and(|number| number.parse::<u16>().is_ok()),
         };
         key == SOURCE_RANGES || self.known.iter().any(fits)
     }
 
     fn restriction_like(&self, key: &str) -> Option<&str> {
-        let mut restrictions = (self.restrictions.iter().map(String::as_str)).chain([SOURCE_RANGES]);
+        let mut restrictions =
+            (self.restrictions.iter().map(String::as_str)).chain([SOURCE_RANGES]);
         restrictions.find(|it| {
-            it.len().abs_diff(key.len()) <= SLIP_DISTANCE && strsim::osa_distance(it, key) <= SLIP_DISTANCE
+            it.len().abs_diff(key.len()) <= SLIP_DISTANCE
+                && strsim::osa_distance(it, key) <= SLIP_DISTANCE
         })
     }
 }
@@ -91,7 +109,10 @@ mod tests {
             ..Service::default()
         };
         let mut review = catalog.review(&service);
-        (review.slip.is_some(), review.ignored.pop().map(|it| it.message))
+        (
+            review.slip.is_some(),
+            review.ignored.pop().map(|it| it.message),
+        )
     }
 
     #[test]
@@ -108,10 +129,21 @@ mod tests {
 
     #[test]
     fn other_unknown_keys_are_named_only_under_the_clouds_prefix() {
-        for key in ["example.com/lb-internal", "example.com/lb-port_80_probe", "example.org/note", SOURCE_RANGES] {
+        for key in [
+            "example.com/lb-internal",
+            "example.com/lb-port_80_probe",
+            "example.org/note",
+            SOURCE_RANGES,
+        ] {
             assert_eq!(review(key), (false, None), "{key}");
         }
-        let said = |key| Some(review(key)).filter(|(is_slip, _)| !is_slip).unwrap().1.unwrap();
+        let said = |key| {
+            Some(review(key))
+                .filter(|(is_slip, _)| !is_slip)
+                .unwrap()
+                .1
+                .unwrap()
+        };
         assert!(said("example.com/lb-time-out").ends_with("reads is example.com/lb-timeout"));
         assert!(said("example.com/lb-port_http_probe").ends_with("lb-port_{N}_probe"));
         assert!(said("example.com/lb-external").contains("another controller"));

@@ -25,12 +25,21 @@ pub struct Leftover {
 
 impl fmt::Display for Leftover {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let Self { kind, name, service, evidence, .. } = self;
+        let Self {
+            kind,
+            name,
+            service,
+            evidence,
+            ..
+        } = self;
         write!(f, "{kind} {name}, made for {service}: {evidence}")
     }
 }
 
-fn is_some<S: serde::Serializer>(service: &Option<Arc<Service>>, serializer: S) -> Result<S::Ok, S::Error> {
+fn is_some<S: serde::Serializer>(
+    service: &Option<Arc<Service>>,
+    serializer: S,
+) -> Result<S::Ok, S::Error> {
     serializer.serialize_bool(service.is_some())
 }
 

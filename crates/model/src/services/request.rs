@@ -37,7 +37,9 @@ impl<Basics, Spec> Parsed<Basics, Spec> {
     /// Whether the spec asks to be reached from further than `exposure` allows now.
     pub(super) fn is_wider_than(&self, exposure: &Exposure) -> bool {
         let turns_public = |request: &AddressRequest| request.scheme < exposure.scheme;
-        self.addresses.iter().any(turns_public) || exposure.sources.first_outside(&self.sources).is_some() && !exposure.sources.is_open()
+        self.addresses.iter().any(turns_public)
+            || exposure.sources.first_outside(&self.sources).is_some()
+                && !exposure.sources.is_open()
     }
 
     /// Whether the spec asks for an address that is none of `published`, whose scheme is given.
