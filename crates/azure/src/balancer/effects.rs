@@ -201,12 +201,19 @@ fn new_sources(old: &[SecurityRule], new: &[SecurityRule], seen: &Observed) -> V
 /// An internal rule that loses its deny rule is open to the whole virtual network, even if its
 /// Service is about to give it up.
 fn lifted_denials(old: &[SecurityRule], new: &[SecurityRule], seen: &Observed) -> Vec<Effect> {
-    let frontends = seen.all_frontend_addresses();
+    // No packet for the Nodes goes to a frontend, a free address or a Node that is gone.
+    let mut elsewhere = seen.all_frontend_addresses();
+    let departed = seen.departed.iter().flat_map(|node| &node.internal_ips);
+    elsewhere.extend(
+        departed
+            .chain(&seen.free_addresses)
+            .map(ToString::to_string),
+    );
     let lifted = |forwarding: Forwarding| {
         let is_met = |address: &String| match forwarding.destination() {
             Some(own) => own == address,
             None => {
-                !frontends.contains(address) && resource::family_at(address) == forwarding.family
+                !elsewhere.contains(address) && resource::family_at(address) == forwarding.family
             }
         };
         // Without floating IP, a rule for all ports counts only where it is known to list Nodes.

@@ -167,7 +167,7 @@ mod tests {
         for seed in 0..200 {
             let script = Script::draw(seed, Extent::default());
             assert_eq!(script, Script::draw(seed, Extent::default()));
-            assert_ne!(script, Script::draw(seed + 4, false));
+            assert_ne!(script, Script::draw(seed + 4, Extent::default()));
             let [nodes, services, faults] = script.size();
             assert!(nodes >= 20 && services >= 10 && faults >= 30, "seed {seed}");
         }

@@ -430,3 +430,33 @@ async fn an_empty_list_of_sources_is_absent_but_opens_no_limited_service() {
     azure.settle().await;
     assert_eq!(azure.admits("new"), [true, true]);
 }
+
+#[tokio::test]
+async fn a_new_source_never_reaches_a_port_that_the_spec_has_given_up() {
+    let mut azure = AzureRig::small().await;
+    azure.want("web", &format!("TCP/80 range={FRIEND}/32"));
+    azure.settle().await;
+    let refused = "azure-load-balancer-tcp-idle-timeout=never";
+    azure.want("web", &format!("TCP/81 range={STRANGER}/32 {refused}"));
+    azure.settle().await;
+    assert_eq!(azure.admits("web"), [false, false]);
+}
+
+#[tokio::test]
+async fn a_deny_rule_on_nodes_that_are_all_gone_goes_with_its_service() {
+    let mut azure = AzureRig::small().await;
+    let deny = "azure-deny-all-except-load-balancer-source-ranges=true";
+    let to_nodes = "azure-disable-load-balancer-floating-ip=true";
+    azure.want(
+        "web",
+        &format!("TCP/80 internal range=10.1.0.0/16 {deny} {to_nodes}"),
+    );
+    azure.settle().await;
+    for node in azure.intent.nodes.iter() {
+        azure.cloud.delete_machine(&node.name).unwrap();
+    }
+    azure.edit_nodes(Vec::clear);
+    azure.restart();
+    azure.delete_all().await;
+    assert!(!azure.security_rules().contains("k8s-azure-lb_deny"));
+}

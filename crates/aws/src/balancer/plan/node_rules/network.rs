@@ -233,12 +233,16 @@ fn unwanted(input: PlanInput, group: &SecurityGroup, needs: &Needs) -> (Vec<Rule
             );
         }
     }
-    if !clients.is_empty() || !probes.is_empty() || input.wanted.leaving && may_sweep {
-        for rule in group.rules.iter().filter(|it| it.description == MTU_RULE) {
-            let is_needed = needs.clients.iter().any(|it| it.source == rule.source);
-            if !is_needed && !has_other_clients(input, group, &rule.source) {
-                clients.push(rule.clone());
-            }
+    let sweeps_all = !clients.is_empty() || !probes.is_empty() || input.wanted.leaving && may_sweep;
+    // Two Services that leave a group at once each keep the path MTU rule for the other.
+    let sweeps_own = input.wanted.leaving && input.vpc.cluster.marks(&group.tags);
+    let is_own = |source| input.wanted.parsed.sources.ipv4_ranges().contains(source);
+    for rule in group.rules.iter().filter(|it| it.description == MTU_RULE) {
+        if (sweeps_all || sweeps_own && is_own(&rule.source))
+            && needs.clients.iter().all(|it| it.source != rule.source)
+            && !has_other_clients(input, group, &rule.source)
+        {
+            clients.push(rule.clone());
         }
     }
     (clients, probes)
@@ -281,7 +285,9 @@ fn has_other_prober(input: PlanInput, rule: &Rule) -> bool {
 /// Whether another balancer, present or coming, has clients in `source`.
 fn has_other_clients(input: PlanInput, group: &SecurityGroup, source: &str) -> bool {
     let rules = group.rules.iter().filter(|rule| rule.source == source);
-    let mut coming = input.other_specs();
+    // No rule comes to a group that no Node has, and nobody would look there again.
+    let has_nodes = input.seen.node_groups.contains(&group.id);
+    let mut coming = input.other_specs().filter(|_| has_nodes);
     input.any_stays(rules.filter_map(client_rule_owner))
         || coming
             .any(|(other, spec)| other.parsed.basics.is_network && spec.sources.contains(source))

@@ -126,6 +126,14 @@ impl<'a> Planner<'a> {
         let can_add = access.room(flow.family, addresses.len()).fits()
             && self.check_claims(input, &flow.place, &ports).is_ok();
         if is_narrowed && can_add {
+            // The spec's sources are meant for the spec's ports, not for one that it has given up.
+            let is_asked = |(protocol, number): &(&str, u64)| {
+                input.service.ports.iter().any(|it| {
+                    (*protocol == "*" || protocol.eq_ignore_ascii_case(&it.protocol.to_string()))
+                        && [Some(it.port), it.node_port].contains(&u16::try_from(*number).ok())
+                })
+            };
+            let ports = ports.iter().copied().filter(is_asked).collect();
             desired.add(
                 input,
                 access.allow_rules(flow.family, &ports),
