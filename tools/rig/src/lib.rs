@@ -3,6 +3,7 @@
 //! A cloud's own tests use it to stop at any write, or to play hundreds of Services. What every
 //! cloud must do alike is tested through the real controller, in the conformance suite.
 
+mod leftovers;
 mod snapshot;
 mod tampered;
 

@@ -1,6 +1,5 @@
 //! What has outlived its Service is listed, and has a stand-in only on proof.
 
-use kubemoor_model::services::Leftover;
 use kubemoor_sim::Neighbour;
 
 use super::{sources::firewall_of, *};
@@ -23,28 +22,6 @@ impl Project {
         let present = Arc::make_mut(&mut self.intent.services);
         present.retain(|subject, _| services.iter().all(|it| it.subject() != *subject));
     }
-
-    async fn leftovers(&self) -> Vec<Leftover> {
-        self.balancers
-            .provider
-            .leftovers(&self.intent)
-            .await
-            .unwrap()
-    }
-
-    /// Removes each stand-in in turn, as `kubemoor prune` does.
-    async fn prune(&mut self) {
-        let found = self
-            .leftovers()
-            .await
-            .into_iter()
-            .filter_map(|it| it.departed);
-        for (subject, service) in BTreeMap::from_iter(found.map(|it| (it.subject(), it))) {
-            self.put(Service::clone(&service));
-            self.delete(&subject);
-            self.settle().await.unwrap();
-        }
-    }
 }
 
 #[tokio::test]
@@ -57,18 +34,18 @@ async fn each_resource_is_listed_and_all_go_but_what_others_use() {
     }
     let before = project.resources();
     project.abandon(&one_of_each()).await;
-    let found = project.leftovers().await;
+    let found = project.leftovers().await.unwrap();
     assert_eq!(found.len(), project.resources().len() - before.len());
     assert!(
         found
             .iter()
             .all(|it| it.departed.is_some() && it.service.starts_with("default/web-"))
     );
-    project.prune().await;
+    project.prune().await.unwrap();
     assert_eq!(project.resources(), before);
 
     project.abandon(&staying).await;
-    project.prune().await;
+    project.prune().await.unwrap();
     assert_eq!(project.resources(), empty);
 }
 
@@ -83,7 +60,7 @@ async fn another_clusters_are_not_listed_though_its_services_and_tags_are_named_
     let machines = project.gce.add_machines(2);
     project.edit_nodes(|nodes| *nodes = machines.iter().map(node).collect());
     project.intent.cluster_id = "0123456789abcdef".into();
-    assert_eq!(project.leftovers().await, []);
+    assert_eq!(project.leftovers().await.unwrap(), []);
 }
 
 #[tokio::test]
@@ -93,7 +70,7 @@ async fn what_leads_to_a_machine_that_is_no_node_stays_until_that_is_gone() {
     project.abandon(&one_of_each()).await;
     project.edit_nodes(|nodes| drop(nodes.remove(0)));
     let (found, stranger) = (
-        project.leftovers().await,
+        project.leftovers().await.unwrap(),
         project.machines[0].node_name.clone(),
     );
     assert_eq!(
@@ -107,7 +84,7 @@ async fn what_leads_to_a_machine_that_is_no_node_stays_until_that_is_gone() {
     );
 
     project.gce.delete_machine(&stranger).unwrap();
-    project.prune().await;
+    project.prune().await.unwrap();
     assert_eq!(project.resources(), before);
 }
 
@@ -126,13 +103,13 @@ async fn what_shows_no_cluster_is_listed_and_kept_while_what_was_shared_goes() {
             project.gce.set_resource(&path, None);
         }
     }
-    let found = project.leftovers().await;
+    let found = project.leftovers().await.unwrap();
     let doubtful = found.iter().filter(|it| it.departed.is_none());
     assert_eq!(
         Vec::from_iter(doubtful.map(|it| (it.kind, &*it.service))),
         [("firewall", "default/web-1")]
     );
-    project.prune().await;
+    project.prune().await.unwrap();
     assert_eq!(project.resources(), left);
 }
 
@@ -143,7 +120,7 @@ async fn an_address_that_a_service_asks_for_is_not_pruned() {
     let pinned = with_ip(with_ports(service(1), Protocol::Tcp, &[81]), &ip);
     project.abandon(&[pinned]).await;
     project.put(with_ip(service(2), &ip));
-    let found = project.leftovers().await;
+    let found = project.leftovers().await.unwrap();
     assert!(found.iter().any(|it| it.kind == "address"));
     assert!(
         found
