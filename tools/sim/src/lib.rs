@@ -28,6 +28,7 @@ pub use providers::{PROVIDERS, SeveralClouds, start_cloud};
 pub use quota::TokenBucket;
 pub use server::{
     Call, CallKind, CallLog, Effect, Fault, Listen, Operation, Request, Response, Server, Service,
+    TRANSCRIPTS_VARIABLE,
 };
 
 use std::sync::{Mutex, MutexGuard, PoisonError};

@@ -12,6 +12,7 @@ use hyper::body::{Body, Bytes, Frame, Incoming};
 use tokio::sync::watch;
 use tokio::time::{Instant, Sleep, sleep};
 
+use super::Transcript;
 use crate::{CallKind, CallLog, Effect, Fault, Operation, Request, Response, Service, lock};
 
 const REQUEST_LIMIT: usize = 16 << 20;
@@ -56,6 +57,7 @@ pub(super) struct Exchange {
     pub(super) origin: String,
     pub(super) service: Arc<dyn AnyService>,
     pub(super) log: CallLog,
+    pub(super) transcript: Option<Transcript>,
     pub(super) conditions: Mutex<Conditions>,
     /// Tells the connections that are open to go silent.
     pub(super) silence: watch::Sender<()>,
@@ -71,6 +73,9 @@ impl Exchange {
         let operation = self.service.name(&request);
         let number = self.log.arrived(&operation, &request);
         let (effect, latency) = self.conditions_for(&operation, &request);
+        if let Some(Effect::Respond(_) | Effect::Stall | Effect::DropConnection) = effect {
+            self.transcribe(&request, None)?;
+        }
         let cut = matches!(effect, Some(Effect::CutBody));
         let response = match effect {
             None | Some(Effect::CutBody) => {
@@ -82,7 +87,9 @@ impl Exchange {
             }
             Some(Effect::Partial) => {
                 let whole = self.serve(request.clone(), latency).await?;
-                self.service.thinned(&request, &whole).unwrap_or(whole)
+                let thinned = self.service.thinned(&request, &whole).unwrap_or(whole);
+                self.transcribe(&request, Some(&thinned))?;
+                thinned
             }
             Some(Effect::Stale(age)) => match self.earlier_listing(&request, age) {
                 Some(earlier) => earlier,
@@ -155,16 +162,25 @@ impl Exchange {
         (is_listing && at.elapsed() <= age).then_some(earlier)
     }
 
+    fn transcribe(&self, request: &Request, reply: Option<&Response>) -> Result<()> {
+        match &self.transcript {
+            Some(transcript) => transcript.add(&self.service.name(request), request, reply),
+            None => Ok(()),
+        }
+    }
+
     /// Serves in a task of its own: a cloud does not abandon a write because its caller hung up.
-    async fn serve(&self, request: Request, latency: Duration) -> Result<Response> {
-        let service = Arc::clone(&self.service);
+    async fn serve(self: &Arc<Self>, request: Request, latency: Duration) -> Result<Response> {
+        let exchange = Arc::clone(self);
         let work = tokio::spawn(async move {
             if !latency.is_zero() {
                 sleep(latency).await;
             }
-            service.answer(request).await
+            let response = exchange.service.answer(request.clone()).await;
+            exchange.transcribe(&request, Some(&response))?;
+            Ok(response)
         });
-        Ok(work.await?)
+        work.await?
     }
 }
 

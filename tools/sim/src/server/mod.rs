@@ -5,6 +5,7 @@ mod fault;
 mod log;
 mod message;
 mod tls;
+mod transcript;
 
 use std::net::{Ipv4Addr, SocketAddr};
 use std::pin::pin;
@@ -25,6 +26,8 @@ use exchange::Exchange;
 pub use fault::{Effect, Fault};
 pub use log::{Call, CallKind, CallLog, Operation};
 pub use message::{Request, Response};
+pub use transcript::TRANSCRIPTS_VARIABLE;
+use transcript::Transcript;
 
 const BACKLOG: u32 = 1024;
 
@@ -83,7 +86,7 @@ struct Port {
 
 impl Server {
     /// Starts serving, on the current Tokio runtime.
-    pub async fn start(listen: Listen, service: Arc<impl Service>) -> Result<Self> {
+    pub async fn start<S: Service>(listen: Listen, service: Arc<S>) -> Result<Self> {
         let socket = bind((Ipv4Addr::LOCALHOST, listen.port).into())?;
         let address = socket.local_addr()?;
         let scheme = if listen.tls { "https" } else { "http" };
@@ -97,6 +100,7 @@ impl Server {
                 origin: format!("{scheme}://{address}"),
                 service,
                 log: CallLog::default(),
+                transcript: Transcript::of::<S>()?,
                 conditions: Mutex::default(),
                 silence: Default::default(),
             }),
