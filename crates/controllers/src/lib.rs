@@ -19,6 +19,7 @@ mod run;
 mod scope_worker;
 mod service;
 mod tagging;
+mod waits;
 
 pub use api_error::describe;
 pub use cluster::Tolerant;

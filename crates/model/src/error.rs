@@ -2,11 +2,19 @@
 
 use std::{error::Error, time::Duration};
 
+/// Whatever has made no progress for this long is stuck, and gets an Event.
+pub const STUCK_AFTER: Duration = Duration::from_secs(30);
+/// A resource that is absent for longer than this is missing, and not merely new.
+const LONGEST_LAG: Duration = Duration::from_secs(5);
+
 /// What a caller can do about a [`CloudError`].
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum ErrorClass {
-    /// Over a rate limit. The call had no effect.
+    /// Over the rate limit for this kind of call. The call had no effect.
     Throttled,
+    /// One resource can't be used just now: it is being written, has spent a limit of its own, is
+    /// still in use or is not visible yet. The call had no effect.
+    Busy,
     /// Someone else wrote first: observe again and replan.
     Conflict,
     /// Something on the call's path is absent. That alone never proves a machine gone.
@@ -54,6 +62,17 @@ impl CloudError {
     pub fn with_code(mut self, code: impl Into<String>) -> Self {
         self.code = code.into();
         self
+    }
+
+    /// Whether a call that has failed like this for so long is only waiting, as calls to a sound
+    /// cloud do. Nobody is told of that.
+    pub fn is_ordinary_wait(&self, so_far: Duration) -> bool {
+        let patience = match self.class {
+            ErrorClass::Throttled | ErrorClass::Busy | ErrorClass::Conflict => STUCK_AFTER,
+            ErrorClass::NotFound => LONGEST_LAG,
+            _ => Duration::ZERO,
+        };
+        so_far.saturating_add(self.retry_after.unwrap_or_default()) < patience
     }
 }
 

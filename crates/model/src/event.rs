@@ -63,6 +63,8 @@ pub enum EventReason {
     SyncLoadBalancerFailed,
     UnAvailableLoadBalancer,
     UpdateLoadBalancerFailed,
+    // Routes and Services.
+    WaitingForCloud,
     /// Only `plan` and its kin use this, for a step that the checker stops.
     SafetyCheck,
 }
@@ -89,6 +91,7 @@ impl EventReason {
                 | Self::LoadBalancerManualChange
                 | Self::MachineStopped
                 | Self::NoticeWithdrawn
+                | Self::WaitingForCloud
         )
     }
 

@@ -33,7 +33,8 @@ pub use change::{Action, Change, Difference, Subject};
 pub use cidr_set::CidrSet;
 pub use cloud::Cloud;
 pub use error::{
-    CloudError, ConfigError, ConnectError, ErrorClass, excerpt, quoted, some_of, with_causes,
+    CloudError, ConfigError, ConnectError, ErrorClass, STUCK_AFTER, excerpt, quoted, some_of,
+    with_causes,
 };
 pub use event::{Event, EventReason};
 pub use machine::Machine;
@@ -43,7 +44,7 @@ pub use pod_ranges::{PodRange, PodRanges};
 pub use policy::Policy;
 pub use provider_id::{AzureMachine, AzureVm, Ec2Instance, GceInstance, ProviderId};
 pub use reconcile::{
-    AnyReconciler, CheckedStep, Intent, Lane, Observation, Part, Plan, Reconciler, Scope,
+    AnyReconciler, CheckedStep, Intent, Lane, Observation, Part, Plan, Reconciler, Scope, Setbacks,
 };
 pub use routes::RouteStatus;
 pub use suggest::nearest;

@@ -1,19 +1,18 @@
-//! One account's calls: quota, the shared pause, the permit and retries.
+//! One account's calls: quota, pauses, the permit and retries.
 
 use std::time::Duration;
 
 use backon::{BackoffBuilder, ExponentialBuilder};
 use kubemoor_model::{CloudError, ErrorClass, Permit};
-use parking_lot::Mutex;
 use reqwest::{Client, Request};
 use tokio::time::{Instant, sleep, sleep_until};
 
-use crate::{CallMetrics, Quota, Reply, describe_failure};
+use crate::{CallMetrics, Quota, Reply, describe_failure, pauses::Pauses};
 
 /// Far above the largest page of any listing.
 const BODY_LIMIT: usize = 64 << 20;
-/// A longer `Retry-After` is taken for a mistake.
-const LONGEST_PAUSE: Duration = Duration::from_secs(3600);
+/// A call that would have to wait for longer fails at once, so that whatever needs it can say why.
+const LONGEST_WAIT: Duration = Duration::from_secs(20);
 const RETRIES: usize = 3;
 
 /// Whether a call changes anything.
@@ -40,16 +39,16 @@ pub struct Call<'a> {
 pub struct Caller {
     client: Client,
     metrics: CallMetrics,
-    paused_until: Mutex<Instant>,
+    pauses: Pauses,
 }
 
 impl Caller {
-    /// A caller with a pause of its own.
+    /// A caller with pauses of its own.
     pub fn new(client: Client, metrics: CallMetrics) -> Self {
         Self {
             client,
             metrics,
-            paused_until: Mutex::new(Instant::now()),
+            pauses: Pauses::default(),
         }
     }
 
@@ -77,47 +76,50 @@ impl Caller {
             .with_jitter()
             .with_max_times(RETRIES)
             .build();
+        let deadline = Instant::now() + LONGEST_WAIT;
         loop {
-            let request = self.take_turn(call, &build).await?;
+            let request = self.take_turn(call, &build, deadline).await?;
+            let path = request.url().path().to_owned();
             let error = match self.send_once(call, request, &judge).await {
                 Ok(reply) => return Ok(reply),
                 Err(error) => error,
             };
-            let delay = delays.next();
-            let asked = error.retry_after.map(|wait| wait.min(LONGEST_PAUSE));
+            self.pauses.note(call.operation, &path, &error);
             if error.class == ErrorClass::Throttled {
                 call.quotas.iter().for_each(|quota| quota.note_throttling());
-                self.pause(asked.unwrap_or(Duration::from_secs(1)));
-                tracing::warn!(%error, "the cloud is throttling; all calls to this account wait");
+                tracing::warn!(%error, "the cloud is throttling; calls of this kind wait");
             }
-            match (error.class, delay) {
-                (ErrorClass::Throttled | ErrorClass::Transient, Some(delay)) => {
-                    sleep(delay.max(asked.unwrap_or_default())).await;
-                }
+            match (error.class, delays.next()) {
+                (ErrorClass::Throttled | ErrorClass::Transient, Some(delay)) => sleep(delay).await,
                 _ => return Err(error),
             }
         }
     }
 
-    /// Waits out the pause and the quotas, then builds the request.
+    /// Waits out the pauses and the quotas, then builds the request.
     async fn take_turn<Built>(
         &self,
         call: Call<'_>,
         build: &impl Fn() -> Built,
+        deadline: Instant,
     ) -> Result<Request, CloudError>
     where
         Built: Future<Output = Result<Request, CloudError>>,
     {
+        let mut pause = self.pauses.of(call.operation, None);
         loop {
-            while let Some(end) = self.end_of_pause() {
-                sleep_until(end).await;
+            match pause {
+                Some((end, error)) if end > deadline => return Err(error),
+                Some((end, _)) => sleep_until(end).await,
+                None => {}
             }
             for quota in call.quotas {
                 quota.take().await;
             }
             let request = build().await?;
             // Another worker may have been throttled meanwhile.
-            if self.end_of_pause().is_none() {
+            pause = self.pauses.of(call.operation, Some(request.url().path()));
+            if pause.is_none() {
                 return Ok(request);
             }
         }
@@ -168,15 +170,5 @@ impl Caller {
         self.metrics
             .record(operation, started.elapsed(), status, outcome.as_ref().err());
         outcome
-    }
-
-    fn pause(&self, length: Duration) {
-        let mut end = self.paused_until.lock();
-        *end = (*end).max(Instant::now() + length);
-    }
-
-    fn end_of_pause(&self) -> Option<Instant> {
-        let end = *self.paused_until.lock();
-        (end > Instant::now()).then_some(end)
     }
 }

@@ -1,12 +1,13 @@
 //! HTTP for metadata services and cloud APIs.
 //!
 //! Every call to a cloud goes through its account's [`Caller`], which is the only retry layer. It
-//! waits for quota, shares one pause after a throttling reply, checks the write permit and counts.
+//! waits for quota, pauses the kind of call that was throttled, checks the write permit and counts.
 
 mod caller;
 mod clients;
 mod metrics;
 mod pages;
+mod pauses;
 mod proxy;
 mod quota;
 mod reply;

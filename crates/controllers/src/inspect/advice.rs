@@ -16,7 +16,7 @@ pub(super) fn for_unknown(unknown: &Unknown) -> &'static str {
         Some(ErrorClass::NotFound | ErrorClass::Invalid) => {
             "Check the subscription, project, region and resource names in the cloud config"
         }
-        Some(ErrorClass::Throttled) => {
+        Some(ErrorClass::Throttled | ErrorClass::Busy) => {
             "The account's request quota is spent: wait, and look for another client that uses it up"
         }
         Some(ErrorClass::Transient | ErrorClass::Conflict | ErrorClass::OutcomeUnknown) => {

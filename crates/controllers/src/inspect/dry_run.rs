@@ -145,7 +145,10 @@ async fn reach(inventory: &Inventory, recorder: &Recorder) {
         account: Some(name.clone()),
         ..Unknown::cloud(name, &error)
     });
-    if matches!(error.class, ErrorClass::Transient | ErrorClass::Throttled) {
+    if matches!(
+        error.class,
+        ErrorClass::Transient | ErrorClass::Throttled | ErrorClass::Busy
+    ) {
         inventory.set_outage(Some(error));
     }
 }

@@ -71,6 +71,16 @@ pub(super) fn is_unavailable(node: &NodeRecord) -> bool {
         .is_some_and(|known| known.status == "True")
 }
 
+/// What `node` waits for, if its routes are on their way.
+pub(super) fn awaited(node: &NodeRecord, finding: &Finding) -> Option<String> {
+    let is_waiting = *finding == Finding::Pending && !Network::ROUTED.holds_for(node);
+    let cidr = node
+        .pod_cidrs
+        .first()
+        .filter(|_| is_waiting && !node.is_unmanaged())?;
+    Some(format!("the route to {cidr} has not been made yet"))
+}
+
 /// The state that `node` should be in, and what to tell the operator. `proven` says that its
 /// machine is known to be this account's.
 pub(super) fn plan(

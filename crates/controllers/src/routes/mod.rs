@@ -7,6 +7,7 @@ mod locator;
 
 use std::{
     collections::{BTreeMap, BTreeSet, HashMap},
+    hash::{BuildHasher, BuildHasherDefault, DefaultHasher},
     sync::Arc,
     time::Duration,
 };
@@ -15,10 +16,14 @@ use async_trait::async_trait;
 use futures::{StreamExt, stream};
 use ipnet::IpNet;
 use kubemoor_model::{
-    AnyReconciler, CloudError, Permit, RouteStatus, Scope, Subject,
+    AnyReconciler, CloudError, Part, Permit, RouteStatus, STUCK_AFTER, Scope, Subject,
     routes::{RouteIntent, RouteNode, Target},
 };
-use tokio::{sync::watch, task::JoinSet};
+use tokio::{
+    sync::watch,
+    task::JoinSet,
+    time::{Instant, timeout},
+};
 
 use self::{
     condition::{Finding, Network, is_stuck},
@@ -30,6 +35,7 @@ use crate::{
     cluster::{Cluster, ClusterError, Events, NodeRecord},
     run::{Context, DEFAULT_WRITERS},
     scope_worker::{Dirty, Reports, Source, Worker},
+    waits::Waits,
 };
 
 /// How the route controller runs.
@@ -122,10 +128,25 @@ impl Routes {
     /// Runs beside the worker, so that a slow API server holds up no route.
     async fn report_to_nodes(&self, cluster: Cluster) {
         let events = Events::new(cluster.clone(), "route_controller");
-        let mut findings = self.findings.subscribe();
-        while findings.changed().await.is_ok() {
+        let (mut findings, mut waits) = (self.findings.subscribe(), Waits::default());
+        // A write that hangs brings no finding, so the Nodes are also looked at by the clock.
+        while !matches!(
+            timeout(STUCK_AFTER / 3, findings.changed()).await,
+            Ok(Err(_))
+        ) {
             let mut nodes = self.context.index.snapshot();
             nodes.retain(|node| self.finding(node).is_some());
+            let waiting = nodes.iter().filter_map(|node| {
+                let what = condition::awaited(node, &self.finding(node)?)?;
+                Some((&*node.uid, what))
+            });
+            let mut stalled = waits.stalled(waiting, Instant::now());
+            for node in &nodes {
+                stalled
+                    .remove(&*node.uid)
+                    .into_iter()
+                    .for_each(|event| events.record(node, event));
+            }
             let unrouted = nodes
                 .iter()
                 .filter(|node| self.finding(node) != Some(Finding::Routed));
@@ -226,6 +247,15 @@ impl Source<RouteIntent> for Routes {
         self.locator.look_up(nodes.collect(), Duration::ZERO).await;
     }
 
+    /// A Node's pod CIDRs never change, so only a new Node of the same name asks for other routes.
+    fn version(&self, subject: &Subject, _: Part) -> u64 {
+        let uid = match subject {
+            Subject::Node(name) => self.context.index.get(name).map(|node| node.uid.clone()),
+            Subject::Service { .. } => None,
+        };
+        BuildHasherDefault::<DefaultHasher>::new().hash_one(uid)
+    }
+
     fn report(
         &self,
         scope: &Scope,
@@ -257,7 +287,7 @@ async fn release_unmanaged_nodes(context: Arc<Context>, cluster: Cluster, retry_
     let mut stuck = BTreeSet::new();
     loop {
         stuck.extend(
-            tokio::time::timeout(retry_period, changes.next())
+            timeout(retry_period, changes.next())
                 .await
                 .unwrap_or_default(),
         );

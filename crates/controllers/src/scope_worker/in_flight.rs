@@ -8,7 +8,7 @@ use std::{
 };
 
 use futures::{StreamExt, future::BoxFuture, stream::FuturesUnordered};
-use kubemoor_model::{Change, Lane};
+use kubemoor_model::{Change, Lane, Setbacks};
 use tokio::time::timeout;
 
 use super::backoff::{Ending, Sent};
@@ -38,8 +38,16 @@ impl Busy {
         self.lanes.iter().any(|running| lane.waits_for(running))
     }
 
-    pub(super) fn changes(&self) -> impl Iterator<Item = &Change> {
-        self.steps.iter().flat_map(|step| &step.changes)
+    /// The changes that are worth waiting for. Upkeep is not, nor is another try for a failing Node.
+    pub(super) fn awaited<'a>(
+        &'a self,
+        setbacks: &'a Setbacks,
+    ) -> impl Iterator<Item = &'a Change> {
+        let needed = self
+            .steps
+            .iter()
+            .filter(|step| setbacks.awaits(&step.lane, step.joining()));
+        needed.flat_map(|step| &step.changes)
     }
 }
 

@@ -4,6 +4,7 @@
 //! cluster only mark the scopes dirty.
 
 mod backoff;
+mod history;
 mod in_flight;
 mod round;
 mod source;
@@ -33,6 +34,8 @@ const PARALLEL_ROUTINE_ROUNDS: usize = 8;
 const PARALLEL_DRY_READS: usize = 16;
 const FIRST_RETRY: Duration = Duration::from_secs(1);
 const SLOWEST_RETRY: Duration = Duration::from_secs(30);
+/// A write that has been refused for long is tried with each drift pass, and as often as upstream does.
+const SLOWEST_LASTING_RETRY: Duration = Duration::from_secs(300);
 
 /// How long to wait after so many failures in a row.
 pub(crate) fn retry_delay(failures: u32) -> Duration {
@@ -119,8 +122,11 @@ impl<I: Intent> Worker<'_, I> {
 
     /// Works on `scope` until the reconciler no longer lists it.
     async fn serve(&self, scope: Scope, turns: &Turns) -> Scope {
-        let (mut marks, mut backoff) = (self.dirty.subscribe(), Backoff::default());
-        let (mut failed_reads, mut idle_polls) = (0, 0);
+        let longest_pause = self
+            .drift_period
+            .clamp(SLOWEST_RETRY, SLOWEST_LASTING_RETRY);
+        let (mut marks, mut backoff) = (self.dirty.subscribe(), Backoff::new(longest_pause));
+        let (mut failed_reads, mut idle_polls) = (FailedReads::default(), 0);
         let revision = || self.source.revision(&scope);
         let mut is_routine = self.source.can_wait(&scope);
         marks.catch_up(revision());
@@ -151,13 +157,11 @@ impl<I: Intent> Worker<'_, I> {
                 return scope;
             }
             let working = self.metrics.enqueue().start();
-            let Some(observation) = self.read(&scope).await else {
+            let Some(observation) = self.read(&scope, &mut failed_reads).await else {
                 drop((working, turn));
-                failed_reads += 1;
-                sleep(retry_delay(failed_reads).min(self.drift_period)).await;
+                sleep(failed_reads.pause().min(self.drift_period)).await;
                 continue;
             };
-            failed_reads = 0;
             let round = Round {
                 worker: self,
                 scope: &scope,
@@ -195,14 +199,38 @@ impl<I: Intent> Worker<'_, I> {
     }
 
     /// Reads `scope`, or reports why it can't.
-    async fn read(&self, scope: &Scope) -> Option<Box<dyn Observation<I>>> {
-        let intent = self.source.intent();
-        let read = self.reconciler.clone().read(scope, &intent).await;
-        let report = |error| {
-            tracing::warn!(%scope, %error, "cannot read, so nothing there is changed");
-            self.source.report(scope, &intent, Err(error));
-            self.metrics.retried();
+    async fn read(
+        &self,
+        scope: &Scope,
+        failed: &mut FailedReads,
+    ) -> Option<Box<dyn Observation<I>>> {
+        let (intent, began) = (self.source.intent(), Instant::now());
+        let error = match self.reconciler.clone().read(scope, &intent).await {
+            Ok(observation) => {
+                *failed = FailedReads::default();
+                return Some(observation);
+            }
+            Err(error) => error,
         };
-        read.map_err(report).ok()
+        tracing::warn!(%scope, %error, "cannot read, so nothing there is changed");
+        self.metrics.retried();
+        failed.count += 1;
+        if !error.is_ordinary_wait(failed.since.get_or_insert(began).elapsed()) {
+            self.source.report(scope, &intent, Err(error));
+        }
+        None
+    }
+}
+
+/// The reads of a scope that have failed in a row.
+#[derive(Default)]
+struct FailedReads {
+    count: u32,
+    since: Option<Instant>,
+}
+
+impl FailedReads {
+    fn pause(&self) -> Duration {
+        retry_delay(self.count)
     }
 }

@@ -2,22 +2,25 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use kubemoor_model::{Action, CheckedStep, ErrorClass, Intent, Observation, Part, Plan, Scope};
+use kubemoor_model::{
+    Action, CheckedStep, ErrorClass, Intent, Observation, Part, Plan, Scope, Subject,
+};
 use tokio::{
     sync::Semaphore,
     time::{Instant, timeout_at},
 };
 
 use super::{
-    Reports, Worker,
+    FailedReads, Reports, Worker,
     backoff::{Backoff, Ending},
     in_flight::{Busy, InFlight},
-    retry_delay,
     source::Marks,
 };
 
 /// Each part may have as many steps in flight as upstream has. The account's quotas set the pace.
 const PARALLEL_STEPS: usize = 200;
+/// New setbacks reorder a plan's stages, so that plan is reviewed once more.
+const REVIEWS: usize = 2;
 
 pub(super) struct Round<'a, I: Intent> {
     pub(super) worker: &'a Worker<'a, I>,
@@ -30,10 +33,10 @@ impl<I: Intent> Round<'_, I> {
     /// Returns once no step is in flight, with the time by which the scope should be read again.
     pub(super) async fn run(mut self, observation: Box<dyn Observation<I>>) -> Instant {
         let (worker, scope, began) = (self.worker, self.scope, Instant::now());
-        let turns = [Part::Access, Part::Backends, Part::Rest];
-        let turns = BTreeMap::from(turns.map(|part| (part, Semaphore::new(PARALLEL_STEPS))));
+        let turns = BTreeMap::from(Part::ALL.map(|part| (part, Semaphore::new(PARALLEL_STEPS))));
         let (mut in_flight, mut busy) = (InFlight::default(), Busy::default());
-        let (mut observation, mut locks, mut failed_reads) = (Some(observation), 0, 0);
+        let (mut observation, mut locks) = (Some(observation), 0);
+        let mut failed_reads = FailedReads::default();
         loop {
             let now = Instant::now();
             let (steps, due) = match observation.take() {
@@ -41,7 +44,7 @@ impl<I: Intent> Round<'_, I> {
                     let steps = in_flight.beside(self.due_steps(&*observation, &busy, now));
                     (steps.await, self.backoff.next_due(now))
                 }
-                None => (Vec::new(), Some(now + retry_delay(failed_reads))),
+                None => (Vec::new(), Some(now + failed_reads.pause())),
             };
             let drift_pass = now + worker.drift_period;
             let due = due.map_or(drift_pass, |due| due.min(drift_pass));
@@ -55,7 +58,8 @@ impl<I: Intent> Round<'_, I> {
                     tracing::warn!(%scope, %error, "cannot write yet");
                 }
                 for step in steps {
-                    let (sent, turns) = (self.backoff.sending(&step), turns.get(&step.lane.part()));
+                    let sent = Backoff::sending(&step, &|it, part| worker.source.version(it, part));
+                    let turns = turns.get(&step.lane.part());
                     match &lock {
                         Ok(()) => in_flight.start(sent, worker.apply(scope, step, turns)),
                         Err(error) => in_flight.fail(sent, Ending::Failed(error.clone())),
@@ -72,8 +76,9 @@ impl<I: Intent> Round<'_, I> {
                 break;
             }
             self.marks.catch_up(worker.source.revision(scope));
-            observation = in_flight.beside(worker.read(scope)).await;
-            failed_reads = observation.as_ref().map_or(failed_reads + 1, |_| 0);
+            observation = in_flight
+                .beside(worker.read(scope, &mut failed_reads))
+                .await;
         }
         for _ in 0..locks {
             worker.source.after_writes().await;
@@ -108,12 +113,21 @@ impl<I: Intent> Round<'_, I> {
     ) -> Vec<CheckedStep> {
         // The intent is taken after the read, so that nothing in the cloud is newer than it.
         let intent = self.worker.source.intent();
+        let (source, backoff) = (self.worker.source, &mut *self.backoff);
+        let versions = &|subject: &Subject, part| source.version(subject, part);
+        let mut plan = observation.plan_around(&intent, &BTreeSet::new(), &backoff.setbacks);
+        for _ in 0..REVIEWS {
+            let is_settled = |it: &Subject| plan.reports.get(it).is_none_or(I::is_settled);
+            if !backoff.review(&plan.stages, is_settled, versions, now) {
+                break;
+            }
+            plan = observation.plan_around(&intent, &BTreeSet::new(), &backoff.setbacks);
+        }
         let Plan {
             stages,
             mut reports,
-        } = observation.plan(&intent, &BTreeSet::new());
-        (self.backoff).review(stages.iter().flatten());
-        for change in busy.changes() {
+        } = plan;
+        for change in busy.awaited(&backoff.setbacks) {
             let subject = self.scope.service().unwrap_or(&change.subject);
             if let Some(report) = reports.get_mut(subject) {
                 I::await_change(report, change);
@@ -121,20 +135,24 @@ impl<I: Intent> Round<'_, I> {
         }
         let reports = Reports {
             by_subject: reports,
-            last_errors: self.backoff.last_errors(),
+            last_errors: backoff.setbacks.failures.clone(),
         };
-        self.worker.source.report(self.scope, &intent, Ok(reports));
-        let startable = |stages: Vec<Vec<CheckedStep>>| {
+        source.report(self.scope, &intent, Ok(reports));
+        let startable = |stages: Vec<Vec<CheckedStep>>, backoff: &Backoff| {
             let ready = stages.into_iter().take(1).flatten();
-            Vec::from_iter(ready.filter(|step| !busy.holds_up(&step.lane)))
+            let free = ready.filter(|step| !busy.holds_up(&step.lane));
+            Vec::from_iter(free.filter(|step| backoff.is_due(step, versions, now)))
         };
         loop {
-            let deferred = self.backoff.deferred(now);
+            let mut deferred = backoff.deferred(now);
+            // In a Service's own scope each step backs off alone, as none is shared with others.
+            deferred.retain(|it| self.scope.service().is_none() || matches!(it, Subject::Node(_)));
             if deferred.is_empty() {
-                return startable(stages);
+                return startable(stages, backoff);
             }
-            let steps = startable(observation.plan(&intent, &deferred).stages);
-            if !steps.is_empty() || !self.backoff.resume(busy) {
+            let plan = observation.plan_around(&intent, &deferred, &backoff.setbacks);
+            let steps = startable(plan.stages, backoff);
+            if !steps.is_empty() || !backoff.resume(busy) {
                 return steps;
             }
         }
@@ -155,10 +173,12 @@ impl<I: Intent> Worker<'_, I> {
             [only] => only.to_string(),
             several => format!("{} changes", several.len()),
         };
-        if error.class == ErrorClass::Conflict {
-            tracing::info!(%scope, what, %error, "someone else wrote first; planning again");
-        } else {
-            tracing::warn!(%scope, what, %error, "a write failed");
+        match error.class {
+            ErrorClass::Conflict => {
+                tracing::info!(%scope, what, %error, "someone else wrote first; planning again");
+            }
+            ErrorClass::Busy => tracing::info!(%scope, what, %error, "a write must wait"),
+            _ => tracing::warn!(%scope, what, %error, "a write failed"),
         }
         match self.reconciler.is_full(&error) {
             true => Ending::Full(error),

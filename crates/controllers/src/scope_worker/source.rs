@@ -6,7 +6,7 @@ use std::{
 };
 
 use async_trait::async_trait;
-use kubemoor_model::{CloudError, Intent, Scope, Subject};
+use kubemoor_model::{CloudError, Intent, Part, Scope, Subject};
 use tokio::{sync::watch, time::timeout};
 
 /// A round starts once changes have paused for this long...
@@ -26,6 +26,10 @@ pub(crate) trait Source<I: Intent>: Send + Sync {
     /// Renews whatever the intent has from a cache about `subjects`, before what they have in the
     /// cloud is overwritten.
     async fn renew(&self, subjects: BTreeSet<Subject>);
+
+    /// A number that changes with what `subject` asks of `part`. Writes that were given up or back
+    /// off get a new try when it does.
+    fn version(&self, subject: &Subject, part: Part) -> u64;
 
     /// Takes in what a read of `scope` showed about `intent`.
     fn report(&self, scope: &Scope, intent: &I, read: Result<Reports<I::Report>, CloudError>);
@@ -63,7 +67,7 @@ pub(crate) trait Source<I: Intent>: Send + Sync {
 /// Where the subjects of a scope stand.
 pub(crate) struct Reports<Report> {
     pub(crate) by_subject: BTreeMap<Subject, Report>,
-    /// Why the last write for a subject failed.
+    /// Why the writes for a subject fail or don't take, unless that is an ordinary wait.
     pub(crate) last_errors: BTreeMap<Subject, String>,
 }
 

@@ -17,6 +17,10 @@ impl Intent for Wanted {
     /// Whether the entry is there.
     type Report = bool;
 
+    fn is_settled(is_settled: &bool) -> bool {
+        *is_settled
+    }
+
     fn await_change(is_settled: &mut bool, _: &Change) {
         *is_settled = false;
     }
@@ -29,6 +33,8 @@ const SLOW: u32 = 10_000;
 struct State {
     entries: BTreeSet<u32>,
     rejected: BTreeSet<u32>,
+    /// The class of a rejection, if not `Invalid`.
+    rejection: Option<ErrorClass>,
     room: Option<usize>,
     /// Errors for the next writes.
     faults: Vec<ErrorClass>,
@@ -130,7 +136,10 @@ impl Reconciler for World {
         if let Some(class) = state.faults.pop() {
             return Err(CloudError::new(class, "fault"));
         } else if !edited.is_disjoint(&state.rejected) {
-            return Err(CloudError::new(ErrorClass::Invalid, "bad entry"));
+            return Err(CloudError::new(
+                state.rejection.unwrap_or(ErrorClass::Invalid),
+                "bad entry",
+            ));
         } else if state.room.is_some_and(|room| edited.len() > room) {
             return Err(CloudError::new(ErrorClass::Invalid, "full"));
         } else if !state.ignores_writes {
@@ -151,6 +160,10 @@ impl Source<Wanted> for World {
     }
 
     async fn renew(&self, _: BTreeSet<Subject>) {}
+
+    fn version(&self, _: &Subject, _: Part) -> u64 {
+        0
+    }
 
     fn report(&self, _: &Scope, _: &Wanted, report: Result<Reports<bool>, CloudError>) {
         let (report, mut state) = (report.unwrap(), self.state());
@@ -281,12 +294,54 @@ async fn a_conflict_is_replanned_at_once_and_a_failure_is_never_success() {
 }
 
 #[tokio::test(start_paused = true)]
-async fn a_write_that_never_shows_backs_off_and_is_reported() {
+async fn a_write_that_never_shows_is_reported_and_given_up() {
     let bench = Bench::new(State {
         ignores_writes: true,
         ..wanting(1)
     });
-    assert_eq!((bench.run_for(120).await, bench.counts()), (8, (0, 1)));
+    assert_eq!((bench.run_for(29).await, bench.counts()), (3, (0, 0)));
+    assert_eq!((bench.run_for(3).await, bench.counts()), (3, (0, 1)));
+    assert_eq!((bench.run_for(86_400).await, bench.counts()), (4, (0, 1)));
+
+    bench.world.state().ignores_writes = false;
+    bench.world.state().wanted.insert(2);
+    assert_eq!(
+        (bench.run_for(1).await, bench.world.state().entries.len()),
+        (5, 1)
+    );
+}
+
+#[tokio::test(start_paused = true)]
+async fn any_lasting_failure_is_traced_to_its_subject_and_reported() {
+    use ErrorClass::{Busy, Conflict, Denied, NotFound, OutcomeUnknown, Transient};
+    for class in [Busy, Conflict, Denied, NotFound, OutcomeUnknown, Transient] {
+        let bench = Bench::new(State {
+            rejected: [3].into(),
+            rejection: Some(class),
+            ..wanting(8)
+        });
+        assert!(bench.run_for(32).await < 25, "{class:?}");
+        assert_eq!(bench.counts(), (7, 1), "{class:?}");
+        assert_eq!(bench.world.state().last_errors[&subject(3)], "bad entry");
+    }
+}
+
+#[tokio::test(start_paused = true)]
+async fn an_ordinary_wait_is_not_reported_until_it_is_stuck() {
+    for class in [
+        ErrorClass::Busy,
+        ErrorClass::Conflict,
+        ErrorClass::Throttled,
+    ] {
+        let bench = Bench::new(State {
+            faults: vec![class; 100],
+            ..wanting(1)
+        });
+        bench.run_for(29).await;
+        assert_eq!(bench.counts(), (0, 0), "{class:?}");
+        bench.run_for(3).await;
+        assert_eq!(bench.counts(), (0, 1), "{class:?}");
+    }
 }
 
 #[tokio::test(start_paused = true)]

@@ -7,7 +7,7 @@ use std::{
 
 use async_trait::async_trait;
 use kubemoor_model::{
-    CloudError, ErrorClass, Scope, Subject,
+    CloudError, ErrorClass, Part, Scope, Subject,
     services::{
         BackendNode, Balancers, Service, ServiceIntent, ServiceReport, ServiceStatus, Wanted,
     },
@@ -200,6 +200,11 @@ impl AccountWorker {
         changed
     }
 
+    /// Whether any read has told of `service`, be it for an earlier spec.
+    pub(super) fn has_reported(&self, service: &Service) -> bool {
+        self.state.lock().results.contains_key(&service.subject())
+    }
+
     /// What is known of this very Service, as it is now in the intent.
     pub(super) fn result(&self, service: &Service) -> Option<Arc<SyncResult>> {
         let (subject, services) = (service.subject(), self.services());
@@ -245,7 +250,14 @@ impl State {
         let result = |(subject, mut report): (Subject, ServiceReport)| {
             self.scopes.insert(subject.clone(), scope.clone());
             // In a Service's own scope, a write that is put down to another holds it up too.
-            let any = scope.service().and(last_errors.values().next());
+            // A Node's failure holds up nothing once it is served, and its report names the Node.
+            let matters = |(it, _): &(&Subject, _)| {
+                matches!(it, Subject::Service { .. }) || !report.status.is_settled()
+            };
+            let any = scope
+                .service()
+                .and(last_errors.iter().find(matters))
+                .map(|(_, why)| why);
             let last_error = last_errors.get(&subject).or(any).cloned();
             // Only `explain` needs these, and they grow with Services times Nodes.
             (report.resources, report.backends, report.exposure) = Default::default();
@@ -263,6 +275,16 @@ impl Source<ServiceIntent> for AccountWorker {
 
     /// The intent holds nothing from a cache.
     async fn renew(&self, _: BTreeSet<Subject>) {}
+
+    fn version(&self, subject: &Subject, part: Part) -> u64 {
+        let intent = self.intent.borrow();
+        let own = intent.services.get(subject).map(|it| it.revision);
+        // Both revisions only grow, so their sum changes when either does.
+        match (own, part) {
+            (Some(own), Part::Rest | Part::Upkeep) => own,
+            _ => own.unwrap_or_default() + intent.nodes_revision,
+        }
+    }
 
     fn revision(&self, scope: &Scope) -> Option<Revision> {
         let intent = self.intent.borrow();

@@ -25,6 +25,7 @@ use crate::{
     accounts::AccountId,
     cluster::{Changes, Cluster, ClusterError, Events},
     run::DEFAULT_WRITERS,
+    waits::{FIRST_READ, Waits},
 };
 
 /// Each sync looks at every Service, so a burst of news shares one.
@@ -54,6 +55,7 @@ pub(super) struct ServiceController {
     failed_writes: HashMap<String, Instant>,
     /// When the condition for a failed write was last set, by the Service's UID.
     noted_failures: HashMap<String, Instant>,
+    waits: Waits,
 }
 
 /// One Service in one sync.
@@ -80,6 +82,7 @@ impl ServiceController {
             keys_known: 0,
             failed_writes: HashMap::new(),
             noted_failures: HashMap::new(),
+            waits: Waits::default(),
         }
     }
 
@@ -208,10 +211,19 @@ impl ServiceController {
     async fn respond_to_all(&mut self, all: &[Assigned<'_>]) {
         (self.failed_writes).retain(|_, at| at.elapsed() < RETRY_PERIOD);
         (self.noted_failures).retain(|_, at| at.elapsed() < FAILURE_RENEWAL);
+        let waiting = all
+            .iter()
+            .filter_map(|it| Some((&*it.record.service.uid, self.awaited(it)?)));
+        let mut stalled = self.waits.stalled(Vec::from_iter(waiting), Instant::now());
         let due =
             (all.iter()).filter(|it| !self.failed_writes.contains_key(&it.record.service.uid));
-        let mut responses =
-            Vec::from_iter(due.filter_map(|it| Some((it.record, self.response(it)?))));
+        let mut responses = Vec::from_iter(due.filter_map(|it| {
+            let mut response = self.response(it);
+            if let Some(event) = stalled.remove(&*it.record.service.uid) {
+                response.get_or_insert_default().events.push(event);
+            }
+            Some((it.record, response?))
+        }));
         for (record, response) in &mut responses {
             response.edits.retain(|edit| {
                 let uid = &record.service.uid;
@@ -262,6 +274,23 @@ impl ServiceController {
             false => self.events.record_all(service, &response.events),
         }
         Ok(())
+    }
+
+    /// What a Service waits for, if its worker has it in hand and no write of it is failing.
+    fn awaited(&self, it: &Assigned) -> Option<String> {
+        let (Assignment::Serve(id) | Assignment::CleanUp(id)) = it.assignment else {
+            return None;
+        };
+        let (worker, service) = (
+            self.workers.iter().find(|it| it.id == id)?,
+            &it.record.service,
+        );
+        match worker.result(service) {
+            Some(result) => result.awaited().map(str::to_owned),
+            // After a start, the Services that are served take their turns slowly on purpose.
+            None if !worker.has_reported(service) && !service.ingress.is_empty() => None,
+            None => Some(FIRST_READ.into()),
+        }
     }
 
     fn response(

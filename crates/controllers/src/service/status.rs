@@ -19,7 +19,15 @@ pub(super) struct SyncResult {
 impl SyncResult {
     /// Whether the Service waits for writes, none of which has failed.
     pub(super) fn is_under_way(&self) -> bool {
-        matches!(self.report.status, ServiceStatus::Waiting(_)) && self.last_error.is_none()
+        self.awaited().is_some()
+    }
+
+    /// What it waits for, if it is under way.
+    pub(super) fn awaited(&self) -> Option<&str> {
+        match (&self.report.status, &self.last_error) {
+            (ServiceStatus::Waiting(what), None) => Some(what),
+            _ => None,
+        }
     }
 }
 
@@ -71,7 +79,8 @@ impl Response {
         let why = "it has the other kind of load balancer now";
         response.remove_finalizers(record, &report.spare_finalizers, why);
         let is_settled = report.status.is_settled();
-        let last_error = last_error.as_deref().filter(|_| !is_settled);
+        let is_served = matches!(report.status, ServiceStatus::Served(_));
+        let last_error = last_error.as_deref().filter(|_| !is_settled || is_served);
         match (&report.status, record.wants_balancer()) {
             (ServiceStatus::Served(ingress), true) => response.publish(record, ingress),
             (ServiceStatus::Removed, false) => {
@@ -148,7 +157,12 @@ impl Response {
         is_settled: bool,
     ) {
         if let Some(error) = error {
-            let event = failure(record, error);
+            let event = match is_settled {
+                true => EventReason::UpdateLoadBalancerFailed.because(format!(
+                    "The load balancer is served, but not all as asked: {error}"
+                )),
+                false => failure(record, error),
+            };
             if record.write_failure.as_deref() != Some(error) {
                 let patch = ServicePatch::WriteFailed(Some(event.reason.because(error)));
                 self.edit(patch, "records the last failed write");

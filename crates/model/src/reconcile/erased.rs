@@ -4,7 +4,7 @@ use std::{collections::BTreeSet, sync::Arc};
 
 use async_trait::async_trait;
 
-use super::{Intent, Lane, Plan, Reconciler, Scope};
+use super::{Intent, Lane, Plan, Reconciler, Scope, Setbacks, setbacks::Described};
 use crate::{Change, CloudError, Permit, Subject};
 
 /// Any cloud's [`Reconciler`] for the intent `I`. An `Arc` of a reconciler coerces to it.
@@ -27,7 +27,17 @@ pub trait AnyReconciler<I: Intent>: Send + Sync {
 /// One read of a scope, from which any number of plans can be made without a call.
 pub trait Observation<I: Intent>: Send + Sync {
     /// Plans, and puts each step of the first stage to the checker.
-    fn plan(&self, intent: &I, held: &BTreeSet<Subject>) -> Plan<CheckedStep, I::Report>;
+    fn plan_around(
+        &self,
+        intent: &I,
+        held: &BTreeSet<Subject>,
+        setbacks: &Setbacks,
+    ) -> Plan<CheckedStep, I::Report>;
+
+    /// The plan of someone who has met no setback.
+    fn plan(&self, intent: &I, held: &BTreeSet<Subject>) -> Plan<CheckedStep, I::Report> {
+        self.plan_around(intent, held, &Setbacks::default())
+    }
 }
 
 /// A step of a plan. This is the only way from a plan to a write.
@@ -36,6 +46,8 @@ pub struct CheckedStep {
     pub changes: Vec<Change>,
     /// What it waits for.
     pub lane: Lane,
+    /// See [`Reconciler::joining`].
+    pub joining: Vec<Arc<str>>,
     /// The write, or the checker's objection. A step of a later stage has neither, since it is
     /// planned and checked again when its turn comes.
     write: Option<Result<Box<dyn Write>, String>>,
@@ -92,10 +104,11 @@ impl<R: Reconciler> AnyReconciler<R::Intent> for R {
 }
 
 impl<R: Reconciler> Observation<R::Intent> for Bound<R, R::Observed> {
-    fn plan(
+    fn plan_around(
         &self,
         intent: &R::Intent,
         held: &BTreeSet<Subject>,
+        setbacks: &Setbacks,
     ) -> Plan<CheckedStep, <R::Intent as Intent>::Report> {
         let reconciler = &self.reconciler;
         let check = |step: R::Step| -> Result<Box<dyn Write>, String> {
@@ -105,18 +118,33 @@ impl<R: Reconciler> Observation<R::Intent> for Bound<R, R::Observed> {
                 value: step,
             }))
         };
-        let checked_stage = |(index, stage): (usize, Vec<R::Step>)| {
-            let checked = |step| CheckedStep {
-                changes: reconciler.changes(&step),
-                lane: reconciler.lane(&step),
-                write: (index == 0).then(|| check(step)),
+        let describe = |step| Described {
+            changes: reconciler.changes(&step),
+            lane: reconciler.lane(&step),
+            joining: reconciler.joining(&step),
+            step,
+        };
+        let checked_stage = |(index, stage): (usize, Vec<Described<R::Step>>)| {
+            let checked = |it: Described<R::Step>| CheckedStep {
+                changes: it.changes,
+                lane: it.lane,
+                joining: it.joining,
+                write: (index == 0).then(|| check(it.step)),
             };
             stage.into_iter().map(checked).collect()
         };
-        let Plan { stages, reports } = reconciler.plan(intent, &self.value, held);
-        let stages = stages.into_iter().filter(|stage| !stage.is_empty());
+        let Plan {
+            stages,
+            mut reports,
+        } = reconciler.plan(intent, &self.value, held);
+        let stages = stages
+            .into_iter()
+            .map(|stage| stage.into_iter().map(describe).collect());
+        let stages = setbacks.arrange(stages);
+        let awaited = setbacks.awaited(&stages);
+        reconciler.conclude(intent, &self.value, &mut reports, &awaited, setbacks);
         Plan {
-            stages: stages.enumerate().map(checked_stage).collect(),
+            stages: stages.into_iter().enumerate().map(checked_stage).collect(),
             reports,
         }
     }

@@ -7,8 +7,15 @@ pub enum Part {
     Access,
     /// Which Nodes get the traffic.
     Backends,
-    /// The address, the listeners, the probes and all else.
+    /// The address, the listeners, the probes and all else that carries traffic.
     Rest,
+    /// What traffic doesn't need, such as tags. It holds up no later stage and no address.
+    Upkeep,
+}
+
+impl Part {
+    /// Every part.
+    pub const ALL: [Self; 4] = [Self::Access, Self::Backends, Self::Rest, Self::Upkeep];
 }
 
 /// What a step waits for, among the steps of *earlier* plans that are still in flight.
@@ -24,8 +31,6 @@ pub struct Lane {
     blocks: Vec<Part>,
 }
 
-const ALL_PARTS: [Part; 3] = [Part::Access, Part::Backends, Part::Rest];
-
 impl Lane {
     /// The lane of a part, which waits only for itself.
     pub fn of(part: Part) -> Self {
@@ -40,8 +45,8 @@ impl Lane {
     /// A lane that shares the scope with no other.
     pub fn exclusive() -> Self {
         Self {
-            after: ALL_PARTS.into(),
-            blocks: ALL_PARTS.into(),
+            after: Part::ALL.into(),
+            blocks: Part::ALL.into(),
             ..Self::of(Part::Rest)
         }
     }
@@ -81,6 +86,6 @@ impl Lane {
 
     /// Whether nothing at all may start beside it.
     pub fn is_exclusive(&self) -> bool {
-        ALL_PARTS.iter().all(|part| self.blocks.contains(part))
+        Part::ALL.iter().all(|part| self.blocks.contains(part))
     }
 }

@@ -6,10 +6,12 @@
 
 mod erased;
 mod lane;
+mod setbacks;
 
 use std::{
     collections::{BTreeMap, BTreeSet},
     fmt,
+    sync::Arc,
 };
 
 use async_trait::async_trait;
@@ -17,6 +19,7 @@ use async_trait::async_trait;
 pub use self::{
     erased::{AnyReconciler, CheckedStep, Observation},
     lane::{Lane, Part},
+    setbacks::Setbacks,
 };
 use crate::{Change, CloudError, Permit, Subject};
 
@@ -24,6 +27,9 @@ use crate::{Change, CloudError, Permit, Subject};
 pub trait Intent: Send + Sync + 'static {
     /// What a plan says of each subject.
     type Report: Send + Sync + 'static;
+
+    /// Whether `report` says that its subject has all that it wants.
+    fn is_settled(report: &Self::Report) -> bool;
 
     /// Amends `report` for a `change` that is still in flight, and that the read may not show.
     fn await_change(report: &mut Self::Report, change: &Change);
@@ -65,6 +71,22 @@ pub trait Reconciler: Send + Sync + 'static {
         Lane::exclusive()
     }
 
+    /// The Nodes that `step` adds to a Service's backends. Its failure may be the fault of one.
+    fn joining(&self, _step: &Self::Step) -> Vec<Arc<str>> {
+        Vec::new()
+    }
+
+    /// Finishes a plan's reports. Only the `awaited` subjects have steps that are worth waiting for.
+    fn conclude(
+        &self,
+        _intent: &Self::Intent,
+        _observed: &Self::Observed,
+        _reports: &mut BTreeMap<Subject, <Self::Intent as Intent>::Report>,
+        _awaited: &BTreeSet<Subject>,
+        _setbacks: &Setbacks,
+    ) {
+    }
+
     /// Says why `step` must not be sent, if so. It shares no logic with the planner.
     fn check(
         &self,
@@ -75,8 +97,8 @@ pub trait Reconciler: Send + Sync + 'static {
 
     /// Sends `step` and waits until the cloud has carried it out.
     ///
-    /// The error's class steers the worker. After `Conflict` it replans at once. After `Invalid`
-    /// it halves a step of several subjects to find the one at fault. Otherwise it backs off.
+    /// The error's class steers the worker. After `Conflict` it replans at once. Otherwise it
+    /// backs off. If the failure lasts, it halves a step of several subjects to find the one at fault.
     async fn apply(&self, step: &Self::Step, permit: &Permit) -> Result<(), CloudError>;
 
     /// Whether `error` says that the scope has no room, so that any other addition would fail too.

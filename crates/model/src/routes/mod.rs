@@ -206,6 +206,10 @@ pub enum RouteStatus {
 impl Intent for RouteIntent {
     type Report = RouteStatus;
 
+    fn is_settled(status: &RouteStatus) -> bool {
+        *status == RouteStatus::Routed
+    }
+
     fn await_change(status: &mut RouteStatus, change: &Change) {
         *status = RouteStatus::Waiting(format!("{} is being written", change.resource));
     }

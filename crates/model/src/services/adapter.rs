@@ -13,7 +13,9 @@ use super::{
     ServiceIntent, ServicePlan, ServiceReport, ServiceStatus, Step, Wanted, check::Checker,
     report::BackendTrouble,
 };
-use crate::{AnyReconciler, Change, CloudError, Lane, Permit, Reconciler, Scope, Subject};
+use crate::{
+    AnyReconciler, Change, CloudError, Lane, Permit, Reconciler, Scope, Setbacks, Subject,
+};
 
 const FOLLOWUP_LIMIT: usize = 4;
 
@@ -244,14 +246,38 @@ impl<P: BalancerProvider> Reconciler for Adapter<P> {
                 plan.reports.insert(own.clone(), report);
             }
             Some(_) => {
+                let intent = &intent.holding_back(held);
                 plan = self.plan_closed(intent, wanted, &read.seen, &BTreeSet::new());
-                // Every step here is this Service's, so they all wait while any subject backs off.
-                plan.stages.retain(|_| held.is_empty());
+                // Every step here is this Service's, so they all wait while it is held.
+                let only_nodes = held.iter().all(|it| matches!(it, Subject::Node(_)));
+                plan.stages.retain(|_| only_nodes);
             }
         }
-        let mut troubles = HashMap::new();
-        for (subject, report) in &mut plan.reports {
+        plan
+    }
+
+    fn conclude(
+        &self,
+        intent: &ServiceIntent,
+        read: &Option<Read<P>>,
+        reports: &mut BTreeMap<Subject, ServiceReport>,
+        awaited: &BTreeSet<Subject>,
+        setbacks: &Setbacks,
+    ) {
+        let Some(read) = read else { return };
+        let (intent, mut troubles) = (self.parse(intent), HashMap::new());
+        let is_filling = awaited.iter().any(|it| matches!(it, Subject::Node(_)));
+        for (subject, report) in reports {
             let staying = intent.services.get(subject).filter(|it| !it.leaving);
+            let must_wait = |it: &ParsedService<P>| match read.scope {
+                Scope::Service(_) => !awaited.is_empty(),
+                Scope::Shared(_) => {
+                    awaited.contains(subject) || is_filling && it.service.ingress.is_empty()
+                }
+            };
+            if staying.is_some_and(|it| !must_wait(it)) {
+                report.reach_goal();
+            }
             report.awaits_address = staying.is_some_and(|wanted| {
                 let scheme = report.exposure.as_ref().map(|exposure| exposure.scheme);
                 wanted.parsed.asks_beyond(&wanted.service.ingress, scheme)
@@ -263,14 +289,18 @@ impl<P: BalancerProvider> Reconciler for Adapter<P> {
             }
             if let Some((wanted, backends)) = staying.zip(report.backends.clone()) {
                 let trouble = troubles.entry(Arc::as_ptr(&backends));
-                (trouble.or_insert_with(|| BackendTrouble::of(&backends))).add_to(
+                let find = || BackendTrouble::of(&backends, &setbacks.failures);
+                trouble.or_insert_with(find).add_to(
                     report,
                     &wanted.service,
                     read.nodes_revision == intent.nodes_revision,
                 );
             }
         }
-        plan
+    }
+
+    fn joining(&self, step: &Self::Step) -> Vec<Arc<str>> {
+        step.joining.clone()
     }
 
     fn changes(&self, step: &Self::Step) -> Vec<Change> {

@@ -30,6 +30,8 @@ pub enum Exclusion {
     Draining,
     /// It is unmanaged, foreign, or in another of our accounts.
     Elsewhere,
+    /// A write that added it has failed, so it waits while the others join.
+    HeldBack,
 }
 
 /// Why a Node is not simply added, as a sentence about the Node.
@@ -59,6 +61,10 @@ impl Membership {
             Some(Exclusion::Draining) => match cloud_rule() {
                 Self::Remove(why) => why,
                 _ => return Self::Keep("the autoscaler is draining it".into()),
+            },
+            Some(Exclusion::HeldBack) => match cloud_rule() {
+                Self::Add => return Self::Keep("a write that added it has failed".into()),
+                other => return other,
             },
             Some(Exclusion::Labelled) => {
                 "it has the label that excludes it from load balancers".into()

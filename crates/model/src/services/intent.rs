@@ -1,8 +1,11 @@
 //! The Services and Nodes that one account's load balancers are planned from.
 
-use std::{collections::BTreeMap, sync::Arc};
+use std::{
+    collections::{BTreeMap, BTreeSet},
+    sync::Arc,
+};
 
-use super::{BackendNode, Service, ServiceReport, ServiceStatus};
+use super::{BackendNode, Exclusion, Service, ServiceReport, ServiceStatus};
 use crate::{Change, Intent, Subject};
 
 /// The Services and Nodes of one account. A provider gets each Service with what it parsed, `P`.
@@ -46,8 +49,26 @@ impl Wanted {
     }
 }
 
+impl<P: Clone> ServiceIntent<P> {
+    /// The same intent, in which the Nodes among `held` join nothing.
+    pub(super) fn holding_back(&self, held: &BTreeSet<Subject>) -> Self {
+        let mut intent = self.clone();
+        if !held.is_empty() {
+            let nodes = Arc::make_mut(&mut intent.nodes).iter_mut();
+            for node in nodes.filter(|it| held.contains(&Subject::Node(it.name.to_string()))) {
+                node.exclusion.get_or_insert(Exclusion::HeldBack);
+            }
+        }
+        intent
+    }
+}
+
 impl Intent for ServiceIntent {
     type Report = ServiceReport;
+
+    fn is_settled(report: &ServiceReport) -> bool {
+        report.status.is_settled()
+    }
 
     fn await_change(report: &mut ServiceReport, change: &Change) {
         report.spare_finalizers.clear();

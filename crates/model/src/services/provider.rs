@@ -26,13 +26,16 @@ pub struct Step<Write> {
     pub lane: Lane,
     /// What it does, for whom and why. If it fails, that is held against these subjects.
     pub changes: Vec<Change>,
+    /// The Nodes that it adds as backends, where `changes` don't name them as subjects. If it
+    /// fails, the worker searches among them for the one at fault.
+    pub joining: Vec<Arc<str>>,
 }
 
 /// One cloud's load balancers. Only the `async` methods make calls; the others are pure.
 ///
 /// Where a method takes `wanted`, that is the Service of the scope, or any one of a shared scope.
 /// In a Service's own scope the frame sees to it that `plan` gets a read that was made for the
-/// present revision, and drops the steps while the Service backs off.
+/// present revision, and that `held` is empty: Nodes that back off are marked in the intent.
 #[async_trait]
 pub trait BalancerProvider: Sized + Send + Sync + 'static {
     /// See [`Parsed::basics`].

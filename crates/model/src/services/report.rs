@@ -4,13 +4,16 @@
 use std::{collections::BTreeMap, sync::Arc};
 
 use super::{Backends, Ingress, Membership, Refusal, Scheme, Service, Sources};
-use crate::{Event, EventReason, some_of};
+use crate::{Event, EventReason, Subject, some_of};
 
 /// One Service, as one read of the cloud shows it.
 #[derive(Clone, Debug, PartialEq)]
 pub struct ServiceReport {
     /// Where it stands.
     pub status: ServiceStatus,
+    /// The addresses at which it would be served if it waited for none of its steps. The frame
+    /// publishes them once no step is left that traffic needs.
+    pub goal: Option<Vec<Ingress>>,
     /// Those of its resources that exist, by kind and name.
     pub resources: Vec<String>,
     /// Who can reach it now, if it has an address in the cloud.
@@ -69,6 +72,7 @@ impl From<ServiceStatus> for ServiceReport {
     fn from(status: ServiceStatus) -> Self {
         Self {
             status,
+            goal: None,
             resources: Vec::new(),
             exposure: None,
             backends: None,
@@ -77,6 +81,15 @@ impl From<ServiceStatus> for ServiceReport {
             events: Vec::new(),
             awaits_address: false,
             awaits_status: false,
+        }
+    }
+}
+
+impl ServiceReport {
+    /// Serves a Service that has no step left which is worth waiting for.
+    pub(super) fn reach_goal(&mut self) {
+        if let (ServiceStatus::Waiting(_), Some(goal)) = (&self.status, self.goal.take()) {
+            self.status = ServiceStatus::Served(goal);
         }
     }
 }
@@ -90,12 +103,21 @@ pub(super) struct BackendTrouble {
 }
 
 impl BackendTrouble {
-    pub(super) fn of(backends: &Backends) -> Self {
+    /// `failures` says why the writes for some Nodes fail.
+    pub(super) fn of(backends: &Backends, failures: &BTreeMap<Subject, String>) -> Self {
         let (mut blocked, mut is_empty) = (BTreeMap::<&str, Vec<&str>>::new(), true);
         for (node, place) in backends.iter() {
-            is_empty &= !place.is_member && place.membership != Membership::Add;
-            if let (Membership::Blocked(why), false) = (&place.membership, place.is_member) {
-                blocked.entry(why).or_default().push(&node.name);
+            let obstacle = match &place.membership {
+                _ if place.is_member => None,
+                Membership::Blocked(why) => Some(&**why),
+                Membership::Add if !failures.is_empty() => {
+                    (failures.get(&Subject::Node(node.name.to_string()))).map(String::as_str)
+                }
+                _ => None,
+            };
+            match obstacle {
+                Some(why) => blocked.entry(why).or_default().push(&node.name),
+                None => is_empty &= !place.is_member && place.membership != Membership::Add,
             }
         }
         let causes = (blocked.iter()).map(|(why, names)| format!("{}: {why}", some_of(names)));

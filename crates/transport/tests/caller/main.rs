@@ -30,22 +30,30 @@ async fn start() -> (Server, Caller) {
 }
 
 async fn send(server: &Server, caller: &Caller, access: Access<'_>) -> Result<(), ErrorClass> {
+    let outcome = send_to(server, caller, ("Any", "/"), access).await;
+    outcome.map_err(|error| error.class)
+}
+
+async fn send_to(
+    server: &Server,
+    caller: &Caller,
+    (operation, path): (&str, &str),
+    access: Access<'_>,
+) -> Result<(), CloudError> {
     let call = Call {
-        operation: "Any",
+        operation,
         access,
         quotas: &[],
     };
-    let build = || async { Ok(caller.client().post(server.url()).build().unwrap()) };
+    let url = format!("{}{path}", server.url());
+    let build = || async { Ok(caller.client().post(&url).build().unwrap()) };
     let judge = |reply: &Reply| match reply.status.as_u16() {
         200 => Ok(()),
+        409 => Err(CloudError::new(ErrorClass::Busy, "not now")),
         429 => Err(CloudError::new(ErrorClass::Throttled, "slow down")),
         _ => Err(CloudError::new(ErrorClass::Transient, "down")),
     };
-    caller
-        .send(call, build, judge)
-        .await
-        .map(drop)
-        .map_err(|error| error.class)
+    caller.send(call, build, judge).await.map(drop)
 }
 
 #[tokio::test]
@@ -92,4 +100,26 @@ async fn without_a_permit_no_write_leaves() {
         Err(ErrorClass::Denied)
     );
     assert_eq!(server.log().count_of("Any"), 0);
+}
+
+#[tokio::test]
+async fn a_long_pause_fails_its_own_kind_of_call_at_once_and_no_other() {
+    // The calls that go through: another resource, another operation.
+    for (status, words, spared) in [
+        (429, "slow down", [false, true]),
+        (409, "not now", [true, true]),
+    ] {
+        let (server, caller) = start().await;
+        let reply = Response::empty(status).with_header("retry-after", 1200);
+        server.inject(Fault::respond(reply).times(1));
+        let read = |call| send_to(&server, &caller, call, Access::Read);
+        for _ in 0..3 {
+            let error = read(("Get", "/a")).await.unwrap_err();
+            assert_eq!(error.message, words);
+            assert!(!error.is_ordinary_wait(Duration::ZERO));
+        }
+        assert_eq!(server.log().count_of("Any"), 1);
+        let others = [read(("Get", "/b")).await, read(("List", "/a")).await];
+        assert_eq!(others.map(|it| it.is_ok()), spared);
+    }
 }

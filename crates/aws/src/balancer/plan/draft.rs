@@ -72,7 +72,7 @@ impl DraftStep {
         let lane = Lane::of(self.part);
         match self.part {
             // A rule that is still in flight may be wider than what a new listener should get.
-            Part::Rest => lane.after(Part::Access),
+            Part::Rest | Part::Upkeep => lane.after(Part::Access),
             // A replacement that is still in flight may be undone, and then needs the old rules.
             Part::Access if self.stage >= Stage::Trim => lane.on(&self.resource).after(Part::Rest),
             Part::Access | Part::Backends => lane.on(&self.resource),
@@ -179,6 +179,7 @@ impl Draft {
             let stage = first.filter(|_| is_ready).unwrap_or(step.stage);
             stages.entry(stage).or_default().push(Step {
                 lane: step.lane(),
+                joining: Vec::new(),
                 write: Write {
                     balancer: input.name.to_owned(),
                     revision: input.wanted.revision,

@@ -46,6 +46,7 @@ pub(super) fn step(write: Write, changes: Vec<Change>) -> Option<Step> {
         write,
         lane,
         changes,
+        joining: Vec::new(),
     })
 }
 

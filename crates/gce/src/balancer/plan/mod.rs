@@ -199,6 +199,7 @@ impl<'a> Planner<'a> {
         let subject = first_user.unwrap_or_else(|| self.wanted.service.subject());
         Some(Step {
             lane: self.lane(&chain),
+            joining: Vec::new(),
             changes: chain.iter().map(|edit| edit.change(&subject)).collect(),
             write: Write {
                 balancer: self.seen.names.balancer.clone(),
