@@ -13,7 +13,7 @@ use super::Observed;
 use crate::balancer::{
     AzureBalancers, Intent, Wanted,
     names::owner,
-    resource::{FRONTENDS, Json, Ports, ResourceId, SecurityRule, canonical, holders},
+    resource::{FRONTENDS, HEIR_TAG, Json, Ports, ResourceId, SecurityRule, canonical, holders},
     spec::{Basics, FamilySpec},
 };
 
@@ -82,7 +82,7 @@ pub(super) fn serving(ip: &Value) -> Option<String> {
     owner(ip.property("ipConfiguration").key().name()).or_else(|| ip.made_for())
 }
 
-/// The IPs that are named for a Service, or that one uses whose name is in their tag.
+/// The IPs that are named for a Service or were left to one, or that one uses whose name is in their tag.
 fn used_ips(intent: &Intent, seen: &Observed) -> Vec<ResourceId> {
     let is_used = |ip: &Value, wanted: &Wanted| {
         let (service, address) = (&wanted.service, ip.address("ipAddress").unwrap_or_default());
@@ -114,6 +114,7 @@ fn used_ips(intent: &Intent, seen: &Observed) -> Vec<ResourceId> {
             .into_iter()
             .filter_map(|it| format!("service/{it}").parse().ok());
         ip.made_for().is_some_and(|base| bases.contains(&base))
+            || bases.contains(ip["tags"][HEIR_TAG].text())
             || subjects
                 .filter_map(|it| intent.services.get(&it))
                 .any(|wanted| is_used(ip, wanted))

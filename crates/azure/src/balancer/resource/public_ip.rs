@@ -14,6 +14,10 @@ pub(crate) const DNS_TAG: [&str; 2] = [
     "kubernetes-dns-label-service",
 ];
 
+/// The balancer name of a holder, on an IP that has outlived the Service that it is named for.
+/// Upstream has no such tag.
+pub(crate) const HEIR_TAG: &str = "kubemoor-heir";
+
 pub(crate) fn tag<'a>(ip: &'a Value, names: [&str; 2]) -> &'a str {
     let value = names.iter().find_map(|name| ip["tags"][name].as_str());
     value.unwrap_or_default()

@@ -28,6 +28,43 @@ async fn a_shared_address_outlives_its_first_service() {
 }
 
 #[tokio::test]
+async fn an_ip_goes_with_an_heir_that_never_had_a_frontend_or_a_status() {
+    for guests in [&["tenant/guest"][..], &["tenant/guest", "second"]] {
+        let mut azure = AzureRig::small().await;
+        azure.config["systemTags"] = "aks-".into();
+        azure.restart();
+        let before = azure.cloud.balancer_resources();
+        azure.want("owner", "TCP/80");
+        azure.settle().await;
+        let address = azure.ingress("owner").remove(0);
+        azure.delete("owner");
+        while azure.cloud.serving(&address).is_some() {
+            azure.run(1).await;
+        }
+        for (port, guest) in (80..).zip(guests) {
+            azure.want(guest, &format!("TCP/{port} ip={address}"));
+        }
+        let refusal = Fault::status(400).on_operation("LoadBalancers_CreateOrUpdate");
+        azure.cloud.server().inject(refusal);
+        azure.settle().await;
+        azure.settle().await;
+        assert_eq!(azure.report("owner").status, ServiceStatus::Removed);
+        assert_eq!(azure.ingress(guests[0]), [""; 0]);
+        assert_ne!(azure.cloud.held_for_services(), [""; 0]);
+
+        azure.cloud.server().clear_faults();
+        for guest in guests {
+            azure.restart();
+            azure.delete(guest);
+            azure.run(1).await;
+        }
+        azure.restart();
+        azure.delete_all().await;
+        azure.assert_resources(&before);
+    }
+}
+
+#[tokio::test]
 async fn what_is_not_ours_survives() {
     let mut azure = AzureRig::start(&BY_INTERFACE).await;
     azure.want("theirs", "TCP/80");

@@ -16,8 +16,9 @@ use crate::balancer::{
     Wanted,
     names::owner,
     resource::{
-        CLUSTER_TAG, DNS_TAG, FRONTENDS, Json, Progress, ResourceId, SERVICES_TAG, differences,
-        family_at, holders, ip_tags, progress, referred, retag, short_id, tag, tag_differences,
+        CLUSTER_TAG, DNS_TAG, FRONTENDS, HEIR_TAG, Json, Progress, ResourceId, SERVICES_TAG,
+        differences, family_at, holders, ip_tags, progress, referred, retag, short_id, tag,
+        tag_differences,
     },
     spec::{FamilySpec, Spec, keys},
     write::{Kind, Write},
@@ -288,8 +289,9 @@ impl<'a> Planner<'a> {
             (SERVICES_TAG, listed.as_str()),
             (CLUSTER_TAG, tag(old, CLUSTER_TAG)),
             (DNS_TAG, label_holder),
+            ([HEIR_TAG; 2], old["tags"][HEIR_TAG].text()),
         ];
-        let reserved = [SERVICES_TAG, CLUSTER_TAG, DNS_TAG].concat();
+        let reserved = marks.map(|(names, _)| names).concat();
         let asked = (spec.tags.iter())
             .filter(|(name, _)| {
                 !reserved

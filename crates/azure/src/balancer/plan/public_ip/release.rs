@@ -8,7 +8,7 @@ use serde_json::Value;
 use super::{Edits, ip_change};
 use crate::balancer::{
     plan::{Planner, ServiceState, Step},
-    resource::{DNS_TAG, FRONTENDS, Json, SERVICES_TAG, holders, tag},
+    resource::{DNS_TAG, FRONTENDS, HEIR_TAG, Json, SERVICES_TAG, holders, tag},
 };
 
 impl Planner<'_> {
@@ -45,11 +45,33 @@ impl Planner<'_> {
                 if tag(&old, DNS_TAG).eq_ignore_ascii_case(&name) {
                     tags.retain(|tag, _| !DNS_TAG.contains(&tag.as_str()));
                 }
+                match self.heir(&old, &rest) {
+                    Some(heir) => tags.insert(HEIR_TAG.to_owned(), heir.into()),
+                    None => tags.remove(HEIR_TAG),
+                };
                 let why = "the Service leaves it to its other users";
                 changes.push(ip_change(input, Action::Update, why, &old, &ip));
                 *slot = Some(ip);
             }
         }
         self.ip_steps(edits)
+    }
+
+    /// The holder whose balancer name the IP must bear, unless it is named for one. A holder may
+    /// never get a frontend or a status, and then nothing else would show that the IP is ours.
+    fn heir(&self, ip: &Value, holders: &[&str]) -> Option<String> {
+        let present = |name| {
+            self.intent
+                .services
+                .get(&format!("service/{name}").parse().ok()?)
+        };
+        let bases = Vec::from_iter(
+            holders
+                .iter()
+                .filter_map(present)
+                .map(|it| it.service.balancer_name()),
+        );
+        let is_named = ip.made_for().is_some_and(|base| bases.contains(&base));
+        bases.into_iter().next().filter(|_| !is_named)
     }
 }
