@@ -10,6 +10,7 @@ use std::{
 use anyhow::{Context, Result, ensure};
 use futures::{StreamExt, TryStreamExt, stream};
 use kubemoor_lab::{Port, Program, Scratch, Tools};
+use kubemoor_sim::TRANSCRIPTS_VARIABLE;
 
 use crate::{script::Script, stage::CREDENTIALS_VARIABLE};
 
@@ -71,11 +72,11 @@ impl Campaign {
     /// The seconds until the last write, or `None` if the seed failed.
     async fn run_seed(&self, program: &Program, seed: u64) -> Result<Option<f64>> {
         let (port, folder) = (Port::reserve()?, Scratch::new()?);
-        // A client won't start with no root at all. A run with Azure puts that cloud's CA here.
-        let roots = rcgen::generate_simple_self_signed([])?.cert.pem();
+        let transcripts = env::var_os(TRANSCRIPTS_VARIABLE).unwrap_or_default();
         let run = (program.clone().arg(format!("--seed={seed}")))
             .env(CREDENTIALS_VARIABLE, port.url("http"))
-            .env("SSL_CERT_FILE", folder.write("ca.pem", roots)?)
+            .env("SSL_CERT_FILE", folder.path().join("ca.pem"))
+            .env(TRANSCRIPTS_VARIABLE, transcripts)
             .spawn()?;
         let _ = tokio::time::timeout(LONGEST_RUN, run.exited()).await;
         let said = run.stdout();

@@ -1,6 +1,6 @@
 //! The simulated clouds of a run, and how a controller signs in to them.
 
-use std::{env, fs, path::Path, sync::Arc, time::Duration};
+use std::{env, fs::File, io::Write, path::Path, sync::Arc, time::Duration};
 
 use anyhow::{Context, Result};
 use kubemoor_sim::{
@@ -72,6 +72,8 @@ pub(super) async fn start(
     folder: &Path,
 ) -> Result<(Vec<Account>, Vec<String>)> {
     let (mut accounts, mut flags) = (Vec::new(), Vec::new());
+    // A client won't start with no root at all.
+    let mut roots = rcgen::generate_simple_self_signed([])?.cert.pem();
     let friends = network_of(&FRIEND).parse()?;
     for provider in providers {
         let (mut credentials, mut round) = (None, ROUND_OVERHEAD + WRITE_TIME + OPERATION_TIME);
@@ -81,8 +83,7 @@ pub(super) async fn start(
                 let azure = AzureCloud::start().await?;
                 estate = azure.settle(friends)?;
                 azure.set_operation_time(pace.of(OPERATION_TIME));
-                let ca = azure.server().ca_pem().context("Azure has no CA")?;
-                fs::write(env::var("SSL_CERT_FILE")?, ca)?;
+                roots += azure.server().ca_pem().context("Azure has no CA")?;
                 Arc::new(azure)
             }
             "aws" => {
@@ -110,6 +111,10 @@ pub(super) async fn start(
             _credentials: credentials,
         });
     }
+    // Outside a campaign the variable may name the machine's own roots, so the file must be new.
+    let path = env::var("SSL_CERT_FILE")?;
+    let written = File::create_new(&path).and_then(|mut file| file.write_all(roots.as_bytes()));
+    written.with_context(|| format!("cannot create {path}, which SSL_CERT_FILE names"))?;
     Ok((accounts, flags))
 }
 
