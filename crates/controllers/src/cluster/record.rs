@@ -28,6 +28,8 @@ pub(crate) struct NodeRecord {
     pub(crate) addresses: Vec<Address>,
     /// `Ready` is `True`.
     pub(crate) ready: bool,
+    /// `Ready` is `True` or `False`. Only a kubelet says either; silence turns it to `Unknown`.
+    pub(crate) kubelet_reports: bool,
     /// All but the kubelet's own.
     pub(crate) conditions: Vec<Condition>,
 }

@@ -71,10 +71,9 @@ impl From<Node> for WireNode {
             mut status,
         }: Node,
     ) -> Self {
-        let ready = status
-            .conditions
-            .iter()
-            .any(|c| c.kind == "Ready" && c.status == "True");
+        let says =
+            |answer| (status.conditions.iter()).any(|c| c.kind == "Ready" && c.status == answer);
+        let (ready, kubelet_reports) = (says("True"), says("True") || says("False"));
         status
             .conditions
             .retain(|condition| !KUBELET_CONDITIONS.contains(&&*condition.kind));
@@ -105,6 +104,7 @@ impl From<Node> for WireNode {
             taints,
             addresses: status.addresses,
             ready,
+            kubelet_reports,
             conditions: status.conditions,
         };
         let resource_version = Some(metadata.resource_version);

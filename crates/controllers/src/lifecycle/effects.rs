@@ -2,7 +2,7 @@
 
 use std::{sync::Arc, time::Duration};
 
-use kubemoor_model::{Detail, Event, EventReason};
+use kubemoor_model::{CloudError, Detail, Event, EventReason};
 
 use super::{
     LifecycleSettings,
@@ -97,22 +97,31 @@ impl Lifecycle {
             .amend(node, |node| plan::mark_stopped(node, out_of_service))
             .await
         {
-            let message = "The machine is stopped, so the Node is tainted until it is Ready again";
+            let message =
+                "The machine is stopped, so the Node is tainted until its kubelet is back";
             self.events
                 .record(node, EventReason::MachineStopped.because(message));
         }
     }
 
-    pub(super) async fn unmark_stopped(&self, node: &NodeRecord, out_of_service: bool) {
+    pub(super) async fn unmark_stopped(&self, node: &NodeRecord, out_of_service: bool, runs: bool) {
         if self
-            .amend(node, |node| plan::unmark_stopped(node, out_of_service))
+            .amend(node, |node| {
+                plan::unmark_stopped(node, out_of_service, runs)
+            })
             .await
         {
             tracing::info!(
                 node = &*node.name,
-                "lifted the shutdown taint: the Node is Ready"
+                "lifted the shutdown taint: the kubelet is back"
             );
         }
+    }
+
+    /// A Node that isn't Ready can be neither tainted nor deleted while its machine can't be read.
+    pub(super) fn report_unreadable(&self, node: &NodeRecord, error: &CloudError) {
+        let message = format!("Cannot tell whether the machine runs, so the Node is kept: {error}");
+        (self.events).record(node, EventReason::MachineUnreadable.because(message));
     }
 
     /// Returns whether there was something to write, and it was written.

@@ -3,7 +3,9 @@
 use std::{collections::HashMap, sync::Arc, time::Duration};
 
 use futures::{StreamExt, stream};
-use kubemoor_model::{CloudError, Detail, ErrorClass, Evidence, Power, ProviderId, Verdict};
+use kubemoor_model::{
+    CloudError, Detail, ErrorClass, Evidence, Power, ProviderId, STUCK_AFTER, Verdict,
+};
 use tokio::time::Instant;
 
 use super::{
@@ -33,6 +35,8 @@ pub(crate) struct Monitor {
     suspects: HashMap<Arc<str>, Suspicion>,
     /// By UID, when this account last failed to show the machine of an unproven, Ready Node.
     unplaced: HashMap<Arc<str>, Instant>,
+    /// By UID, since when the machine of a Node that is not Ready could not be read.
+    unreadable: HashMap<Arc<str>, Instant>,
     failure_logged: Option<Instant>,
 }
 
@@ -48,13 +52,14 @@ impl Monitor {
         account_id: AccountId,
         inventory: Arc<Inventory>,
     ) -> Self {
-        let (suspects, unplaced) = Default::default();
+        let (suspects, unplaced, unreadable) = Default::default();
         Self {
             lifecycle,
             account_id,
             inventory,
             suspects,
             unplaced,
+            unreadable,
             failure_logged: None,
         }
     }
@@ -82,7 +87,9 @@ impl Monitor {
                 continue;
             }
             if node.ready {
-                lifecycle.unmark_stopped(&node, self.out_of_service()).await;
+                lifecycle
+                    .unmark_stopped(&node, self.out_of_service(), false)
+                    .await;
             } else if !node.deleting {
                 unready.push(node.clone());
             }
@@ -91,6 +98,7 @@ impl Monitor {
             }
         }
         self.suspects = carry_over(std::mem::take(&mut self.suspects), &unready);
+        self.unreadable = carry_over(std::mem::take(&mut self.unreadable), &unready);
         self.unplaced = carry_over(std::mem::take(&mut self.unplaced), &unproven);
         self.place(unproven).await;
 
@@ -128,18 +136,25 @@ impl Monitor {
         }
     }
 
-    /// Taints the Nodes whose machine is stopped, and returns those whose machine did not show.
+    /// Taints the Nodes whose machine is stopped. Returns those that call for a direct read: their
+    /// machine did not show, or seems to have started again.
     async fn survey(&mut self, nodes: Nodes) -> Nodes {
         let period = self.lifecycle.settings.monitor_period;
         let out_of_service = self.out_of_service();
         let max_age = plan::tolerated_age(period, nodes.len());
         let (mut stopped, mut missing) = (Nodes::new(), Nodes::new());
+        let has_started =
+            |node: &NodeRecord| plan::unmark_stopped(node, out_of_service, true).is_some();
         for (node, answer) in self.look_up(nodes, max_age).await {
+            if matches!(answer, Answer::Seen(_)) {
+                self.unreadable.remove(&node.uid);
+            }
             match answer {
                 Answer::Seen(sighting) if sighting.power == Power::Stopped => stopped.push(node),
+                Answer::Seen(_) if has_started(&node) => missing.push(node),
                 Answer::Seen(_) => {}
                 Answer::Failed(error) if error.class != ErrorClass::NotFound => {
-                    self.log_failure(&error)
+                    self.note_failure(&node, &error)
                 }
                 Answer::Missing | Answer::Failed(_) => missing.push(node),
             }
@@ -218,6 +233,9 @@ impl Monitor {
         let verdicts = self.inventory.verify(&provider_ids(nodes)).await;
         let mut confirmed = Vec::new();
         for (node, verdict) in nodes.iter().zip(verdicts) {
+            if !matches!(verdict, Verdict::Unknown(_)) {
+                self.unreadable.remove(&node.uid);
+            }
             match (verdict, self.suspects.get(&node.uid)) {
                 (Verdict::Gone(evidence), Some(first)) => {
                     confirmed.push((node.clone(), evidence, first.since.elapsed()));
@@ -238,14 +256,20 @@ impl Monitor {
                         },
                     );
                 }
-                (Verdict::Running, _) => drop(self.suspects.remove(&node.uid)),
+                (Verdict::Running, _) => {
+                    self.suspects.remove(&node.uid);
+                    (self
+                        .lifecycle
+                        .unmark_stopped(node, self.out_of_service(), true))
+                    .await;
+                }
                 (Verdict::Stopped, _) => {
                     self.suspects.remove(&node.uid);
                     self.lifecycle
                         .mark_stopped(node, self.out_of_service())
                         .await;
                 }
-                (Verdict::Unknown(error), _) => self.log_failure(&error),
+                (Verdict::Unknown(error), _) => self.note_failure(node, &error),
             }
         }
         let Some(mut check) = check.filter(|_| !confirmed.is_empty()) else {
@@ -308,7 +332,14 @@ impl Monitor {
         }
     }
 
-    fn log_failure(&mut self, error: &CloudError) {
+    fn note_failure(&mut self, node: &NodeRecord, error: &CloudError) {
+        let since = self
+            .unreadable
+            .entry(node.uid.clone())
+            .or_insert_with(Instant::now);
+        if since.elapsed() >= STUCK_AFTER {
+            self.lifecycle.report_unreadable(node, error);
+        }
         if self
             .failure_logged
             .is_none_or(|at| at.elapsed() > LOG_FAILURE_EVERY)

@@ -131,9 +131,14 @@ pub(super) fn mark_stopped(node: &NodeRecord, out_of_service: bool) -> Option<No
     })
 }
 
-/// Undoes [`mark_stopped`] once the Node is Ready. An out-of-service taint is ours only if it has
-/// no value and stands beside the shutdown taint: any other is an operator's.
-pub(super) fn unmark_stopped(node: &NodeRecord, out_of_service: bool) -> Option<NodeEdit> {
+/// Undoes [`mark_stopped`] once the Node is Ready, or its machine `runs` and its kubelet reports:
+/// the taints may keep off the very pods that would make it Ready. An out-of-service taint is ours
+/// only if it has no value and stands beside the shutdown taint. Any other is an operator's.
+pub(super) fn unmark_stopped(
+    node: &NodeRecord,
+    out_of_service: bool,
+    runs: bool,
+) -> Option<NodeEdit> {
     let is_ours = |taint: &Taint| {
         let valueless = taint.value.as_deref().unwrap_or_default().is_empty();
         taint.key == keys::SHUTDOWN_TAINT
@@ -142,9 +147,14 @@ pub(super) fn unmark_stopped(node: &NodeRecord, out_of_service: bool) -> Option<
                 && taint.effect == "NoExecute"
                 && valueless)
     };
-    (node.ready && node.has_taint(keys::SHUTDOWN_TAINT)).then(|| {
+    let why = match node.ready {
+        true => "it is Ready again",
+        false if runs && node.kubelet_reports => "its machine runs again, and its kubelet reports",
+        false => return None,
+    };
+    node.has_taint(keys::SHUTDOWN_TAINT).then(|| {
         let others = node.taints.iter().filter(|taint| !is_ours(taint));
-        NodePatch::Taints(others.cloned().collect()).because("it is Ready again")
+        NodePatch::Taints(others.cloned().collect()).because(why)
     })
 }
 
@@ -251,6 +261,14 @@ mod tests {
     }
 
     #[test]
+    fn the_taints_of_an_unready_node_go_only_if_both_machine_and_kubelet_are_back() {
+        let taints = json!([{"key": keys::SHUTDOWN_TAINT, "effect": "NoSchedule"}]);
+        let goes = |ready, runs| unmark_stopped(&node(ready, taints.clone()), true, runs).is_some();
+        assert!(goes("False", true));
+        assert!(!goes("False", false) && !goes("Unknown", true));
+    }
+
+    #[test]
     fn an_operators_out_of_service_taint_stays() {
         let shutdown = json!({"key": keys::SHUTDOWN_TAINT, "effect": "NoSchedule"});
         let bare = json!({"key": keys::OUT_OF_SERVICE_TAINT, "effect": "NoExecute"});
@@ -261,7 +279,7 @@ mod tests {
             )])
         };
         let unmark = |taints, out_of_service| {
-            unmark_stopped(&node("True", taints), out_of_service).map(|edit| edit.patch)
+            unmark_stopped(&node("True", taints), out_of_service, false).map(|edit| edit.patch)
         };
         assert_eq!(unmark(json!([shutdown, bare]), true), leaves(json!([])));
         assert_eq!(

@@ -6,7 +6,7 @@
 use std::{collections::HashMap, sync::Arc, time::Duration};
 
 use futures::future::join_all;
-use kubemoor_model::{Detail, Event, EventReason, Power};
+use kubemoor_model::{Detail, Event, EventReason, Power, STUCK_AFTER};
 use tokio::time::Instant;
 
 use super::{Lifecycle, monitor::carry_over};
@@ -24,6 +24,8 @@ struct Searched {
     at: Instant,
     /// Since when every search has come back empty.
     unmatched_since: Option<Instant>,
+    /// Since when every search has failed.
+    failing_since: Option<Instant>,
 }
 
 pub(crate) async fn run(lifecycle: Arc<Lifecycle>) {
@@ -50,7 +52,11 @@ async fn pass(lifecycle: &Lifecycle, searched: &mut HashMap<Arc<str>, Searched>)
     let (ready, mut unready): (Vec<_>, Vec<_>) = nodes.into_iter().partition(|node| node.ready);
     for node in ready {
         lifecycle
-            .unmark_stopped(&node, context.accounts.any(|it| it.out_of_service_taint))
+            .unmark_stopped(
+                &node,
+                context.accounts.any(|it| it.out_of_service_taint),
+                false,
+            )
             .await;
     }
     *searched = carry_over(std::mem::take(searched), &unready);
@@ -75,10 +81,14 @@ async fn pass(lifecycle: &Lifecycle, searched: &mut HashMap<Arc<str>, Searched>)
             .and_then(|last| last.unmatched_since);
         let at = Instant::now();
         let unmatched_since = matches!(answer, Answer::Missing).then(|| before.unwrap_or(at));
+        let failed_before = searched.get(&node.uid).and_then(|last| last.failing_since);
+        let failing_since =
+            matches!(answer, Answer::Failed(_)).then(|| failed_before.unwrap_or(at));
         searched.insert(
             node.uid.clone(),
             Searched {
                 at,
+                failing_since,
                 unmatched_since,
             },
         );
@@ -89,9 +99,15 @@ async fn pass(lifecycle: &Lifecycle, searched: &mut HashMap<Arc<str>, Searched>)
                     .mark_stopped(node, policy.out_of_service_taint)
                     .await;
             }
-            (Answer::Seen(_), _) => {}
+            (Answer::Seen(sighting), _) => {
+                let policy = sighting.machine.provider_id.policy();
+                (lifecycle.unmark_stopped(node, policy.out_of_service_taint, true)).await;
+            }
             (Answer::Failed(error), _) => {
                 tracing::warn!(node = &*node.name, %error, "cannot search for the machine; the Node is kept");
+                if failing_since.is_some_and(|since| since.elapsed() >= STUCK_AFTER) {
+                    lifecycle.report_unreadable(node, &error);
+                }
             }
             (Answer::Missing, Some(limit))
                 if before.is_some_and(|since| since.elapsed() >= limit)

@@ -110,16 +110,13 @@ impl History {
         } else {
             MEMORY
         };
+        let remade = self.applied.values().filter(|it| it.was_undone);
+        let is_on_probation = remade.map(|it| it.last + PROBATION).any(|end| now < end);
         self.applied.retain(|digest, it| {
             let want = wants.iter().find(|want| want.digest == *digest);
             it.is_wanted = want.is_some();
             it.has_shown |= want.is_none();
-            let probation = if it.was_undone {
-                PROBATION
-            } else {
-                Duration::ZERO
-            };
-            want.map_or(now < it.last + memory.max(probation), |want| {
+            want.map_or(is_on_probation || now < it.last + memory, |want| {
                 want.version == it.want.version
             })
         });

@@ -205,6 +205,11 @@ impl AccountWorker {
         self.state.lock().results.contains_key(&service.subject())
     }
 
+    /// Whether any plan has been made for `service`. Until then nothing is written for it.
+    pub(super) fn has_planned(&self, service: &Service) -> bool {
+        self.state.lock().scopes.contains_key(&service.subject())
+    }
+
     /// What is known of this very Service, as it is now in the intent.
     pub(super) fn result(&self, service: &Service) -> Option<Arc<SyncResult>> {
         let (subject, services) = (service.subject(), self.services());
@@ -307,7 +312,8 @@ impl Source<ServiceIntent> for AccountWorker {
             let result = state.results.get(subject);
             state.scopes.get(subject) == Some(scope)
                 && result.is_some_and(|(_, result)| {
-                    !result.report.status.is_settled() || result.report.awaits_status
+                    let report = &result.report;
+                    !report.status.is_settled() || report.awaits_status || report.awaits_cloud
                 })
         };
         match scope.service() {

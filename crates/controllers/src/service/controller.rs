@@ -1,14 +1,14 @@
 //! Between the cluster and the accounts' workers: who serves each Service, and what it is told.
 
 use std::{
-    collections::{BTreeMap, HashMap},
+    collections::{BTreeMap, HashMap, HashSet},
     future::{pending, ready},
     sync::Arc,
     time::Duration,
 };
 
 use futures::{FutureExt, StreamExt, stream};
-use kubemoor_model::services::Service;
+use kubemoor_model::services::{Service, ServiceStatus};
 use tokio::time::{Instant, sleep, sleep_until};
 
 use super::{
@@ -19,7 +19,7 @@ use super::{
     edit::{self, ServicePatch},
     index::{Records, ServiceIndex},
     record::ServiceRecord,
-    status::Response,
+    status::{Response, SyncResult},
 };
 use crate::{
     accounts::AccountId,
@@ -56,6 +56,8 @@ pub(super) struct ServiceController {
     /// When the condition for a failed write was last set, by the Service's UID.
     noted_failures: HashMap<String, Instant>,
     waits: Waits,
+    /// The UIDs of the Services that we first saw with neither a finalizer nor an address.
+    newcomers: HashSet<String>,
 }
 
 /// One Service in one sync.
@@ -83,6 +85,7 @@ impl ServiceController {
             failed_writes: HashMap::new(),
             noted_failures: HashMap::new(),
             waits: Waits::default(),
+            newcomers: HashSet::new(),
         }
     }
 
@@ -121,6 +124,7 @@ impl ServiceController {
             self.shared.needed.send_replace(true);
             self.follow_nodes();
         }
+        self.note_newcomers(&all);
         self.hand_out_nodes();
         self.hand_out_services(&records, &all);
         self.respond_to_all(&all).await;
@@ -152,6 +156,20 @@ impl ServiceController {
             }
         };
         records.values().map(assign).collect()
+    }
+
+    fn note_newcomers(&mut self, all: &[Assigned<'_>]) {
+        let is_new = |it: &&Assigned| {
+            let service = &it.record.service;
+            let is_bare = !it.record.has_finalizer(assign::FINALIZER) && service.ingress.is_empty();
+            match it.assignment {
+                Assignment::Claim { .. } => is_bare && it.former.is_none(),
+                _ => service.ingress.is_empty() && self.newcomers.contains(&service.uid),
+            }
+        };
+        self.newcomers = (all.iter().filter(is_new))
+            .map(|it| it.record.service.uid.clone())
+            .collect();
     }
 
     fn hand_out_nodes(&mut self) {
@@ -312,7 +330,19 @@ impl ServiceController {
             }
             Assignment::Serve(id) | Assignment::CleanUp(id) => {
                 let worker = self.workers.iter().find(|worker| worker.id == *id)?;
-                let result = worker.result(&record.service)?;
+                let mut result = worker.result(&record.service)?;
+                // Nothing can have been built for it, so a cloud that can't be read need not say so.
+                if matches!(result.report.status, ServiceStatus::Unknown(_))
+                    && !record.wants_balancer()
+                    && self.newcomers.contains(&record.service.uid)
+                    && !worker.has_planned(&record.service)
+                {
+                    let report = ServiceStatus::Removed.into();
+                    result = Arc::new(SyncResult {
+                        report,
+                        last_error: None,
+                    });
+                }
                 Some(Response::to(record, &result, worker.balancers.finalizers))
             }
         }

@@ -30,6 +30,8 @@ pub struct ServiceReport {
     pub awaits_address: bool,
     /// More is to be written once its status has been, so it must be planned for again soon.
     pub awaits_status: bool,
+    /// The cloud should change with no word from the cluster, so it must be read again soon.
+    pub awaits_cloud: bool,
 }
 
 /// Where a Service stands.
@@ -81,6 +83,7 @@ impl From<ServiceStatus> for ServiceReport {
             events: Vec::new(),
             awaits_address: false,
             awaits_status: false,
+            awaits_cloud: false,
         }
     }
 }
