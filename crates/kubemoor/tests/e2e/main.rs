@@ -21,6 +21,7 @@ mod notices;
 mod packages;
 mod real_kubelet;
 mod render;
+mod rude;
 mod services;
 mod static_pods;
 mod units;
