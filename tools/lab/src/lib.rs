@@ -41,7 +41,7 @@ pub use program::Program;
 pub use proxy::Proxy;
 pub use rights::{Rights, User};
 pub use services::{CLEANUP_FINALIZER, ServiceFixture, ingress_addresses};
-pub use tools::Tools;
+pub use tools::{Python, Tools};
 pub use usage::Usage;
 pub use wait::{consistently, eventually, until};
 pub use watchdog::Scratch;

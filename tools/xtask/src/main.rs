@@ -1,9 +1,10 @@
-//! The project's tasks: `cargo xtask demo`, `test`, `bench`, `chaos` and `package`.
+//! The project's tasks: `cargo xtask demo`, `test`, `judge`, `bench`, `chaos` and `package`.
 
 mod bench;
 mod cargo;
 mod chaos;
 mod demo;
+mod judge;
 mod package;
 mod table;
 mod test;
@@ -19,6 +20,9 @@ enum Task {
     Demo(demo::Options),
     /// Installs what the tests need, then runs them
     Test(test::Options),
+    /// Checks the calls to the simulated clouds against the vendors' models
+    #[command(subcommand)]
+    Judge(judge::Task),
     /// Measures the release binary and, if given, upstream's programs, in one run
     #[command(subcommand)]
     Bench(bench::Benchmark),
@@ -34,6 +38,7 @@ async fn main() -> Result<()> {
         Task::Demo(options) => demo::run(options).await,
         Task::Bench(benchmark) => benchmark.run().await,
         Task::Chaos(options) => chaos::run(options),
+        Task::Judge(task) => task.run().await,
         Task::Package(options) => package::run(options),
         Task::Test(options) => test::run(options).await,
     }

@@ -3,9 +3,11 @@
 use std::process::{Command, Stdio};
 
 use anyhow::{Result, ensure};
-use kubemoor_lab::{Kubelet, Tools};
+use kubemoor_lab::{Kubelet, Scratch, Tools};
+use kubemoor_sim::TRANSCRIPTS_VARIABLE;
 
 use crate::cargo;
+use crate::judge::{Coverage, Judge};
 
 const LOOPBACK_UP: [&str; 4] = ["sh", "-c", r#"ip link set lo up && exec "$@""#, "sh"];
 
@@ -31,6 +33,14 @@ pub(crate) async fn run(options: Options) -> Result<()> {
         );
         eprintln!("The tests that need these programs will show as ignored: {missing}");
     }
+    let judge = Judge::find_or_install().await?;
+    if judge.is_none() {
+        ensure!(
+            std::env::var_os("CI").is_none(),
+            "CI must judge the calls to the clouds, which needs Python 3.10 or later"
+        );
+        eprintln!("Without Python 3.10 or later, the calls to the clouds will not be judged.");
+    }
     if options.kubelet {
         Kubelet::prepare().await?;
     }
@@ -48,9 +58,15 @@ pub(crate) async fn run(options: Options) -> Result<()> {
         );
         eprintln!("This machine offers no network namespace, so the tests run without one.");
     }
-    cargo::run(
+    let coverage = match (&options.filter, options.kubelet) {
+        (None, false) => Coverage::Whole,
+        _ => Coverage::Partial,
+    };
+    let transcripts = Scratch::new()?;
+    let tested = cargo::run(
         cargo::command_under(&isolation)
             .envs(missing)
+            .env(TRANSCRIPTS_VARIABLE, transcripts.path())
             .args(test)
             .args(["--offline", "--no-fail-fast"])
             .args(options.filter)
@@ -63,7 +79,15 @@ pub(crate) async fn run(options: Options) -> Result<()> {
                     .flatten(),
             )
             .args(options.harness),
-    )
+    );
+    // A finding may explain a failed test, so the judge speaks either way.
+    let judged = judge.map_or(Ok(()), |judge| {
+        if coverage == Coverage::Whole {
+            judge.test()?;
+        }
+        judge.judge(transcripts.path(), coverage)
+    });
+    tested.and(judged)
 }
 
 /// A wrapper that leaves a command no network but loopback, or nothing if none works here. It is a

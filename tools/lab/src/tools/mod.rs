@@ -3,6 +3,7 @@
 mod cache;
 mod envtest;
 mod optional;
+mod python;
 
 use std::env::{split_paths, var_os};
 use std::path::{Path, PathBuf};
@@ -12,6 +13,7 @@ use tokio::process::Command;
 
 pub(crate) use cache::Cache;
 use envtest::Archive;
+pub use python::Python;
 
 const CONDA_ENTRY: &str = "conda-kubernetes-1.34";
 const CONDA_PACKAGES: [&str; 3] = ["kubernetes-server=1.34", "kubernetes-client=1.34", "etcd"];

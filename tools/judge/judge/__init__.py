@@ -1,0 +1,1 @@
+"""Checks the simulated clouds' transcripts against the vendors' published models."""
