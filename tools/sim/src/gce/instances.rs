@@ -60,6 +60,8 @@ pub struct Settings {
     pub alias_range: bool,
     /// Its network tags. At first it has one, which the names of numbered instances start with.
     pub tags: Vec<String>,
+    /// The subnet of its interface: `nodes` at first, or `balancers`. Its address stays the same.
+    pub subnet: &'static str,
 }
 
 impl Instance {
@@ -77,6 +79,7 @@ impl Instance {
                 dual_stack: false,
                 alias_range: true,
                 tags: vec![format!("{}-node", layout.project)],
+                subnet: "nodes",
             },
             rendered: RefCell::default(),
         }
@@ -109,6 +112,11 @@ impl Instance {
 
     pub(super) fn link(&self) -> String {
         format!("{}/instances/{}", self.zone_link(), self.name)
+    }
+
+    pub(super) fn subnet_link(&self) -> String {
+        let (host, name) = (self.layout.network_project, self.settings.subnet);
+        format!("{LINK_BASE}projects/{host}/regions/{REGION}/subnetworks/{name}")
     }
 
     fn zone_link(&self) -> String {
@@ -149,12 +157,11 @@ impl Instance {
     }
 
     fn interface(&self) -> Value {
-        let host = self.layout.network_project;
         let alias = Ipv4Addr::from_bits(Ipv4Addr::new(10, 64, 0, 0).to_bits() + (self.serial << 8));
         let mut nic = json!({
             "name": "nic0",
             "network": self.layout.network_link(),
-            "subnetwork": format!("{LINK_BASE}projects/{host}/regions/{REGION}/subnetworks/nodes"),
+            "subnetwork": self.subnet_link(),
             "networkIP": self.address().to_string(),
             "accessConfigs": [{"name": "external-nat", "type": "ONE_TO_ONE_NAT"}],
         });

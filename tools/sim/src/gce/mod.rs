@@ -13,6 +13,7 @@ mod listing;
 mod mask;
 mod operations;
 mod routes;
+mod temper;
 mod tokens;
 mod world;
 
@@ -127,14 +128,24 @@ impl Gce {
         self.api.world().balancers.set(path, resource);
     }
 
+    /// Puts an instance into a group that a backend service of someone else's leads to, as an
+    /// installer does with the control plane.
+    pub fn balance_elsewhere(&self, instance: &str, group: &str) -> Result<()> {
+        let (mut world, project) = (self.api.world(), self.api.layout.project);
+        let instance = world.named(instance)?;
+        let (zone, link) = (instance.zone, instance.link());
+        let path = format!("projects/{project}/zones/{zone}/instanceGroups/{group}");
+        let service = json!({"name": group, "backends": [{"group": format!("{LINK_BASE}{path}")}]});
+        let store = &mut world.balancers;
+        store.set(&path, Some(json!({"name": group, "instances": [link]})));
+        let path = format!("projects/{project}/regions/{REGION}/backendServices/{group}");
+        store.set(&path, Some(service));
+        Ok(())
+    }
+
     /// Keeps an instance out of listings for this long after it is made. It can still be read.
     pub fn set_listing_lag(&self, lag: Duration) {
         self.api.world().listing_lag = lag;
-    }
-
-    /// Makes each operation take this long. Even without that, a write answers `RUNNING`.
-    pub fn set_operation_time(&self, time: Duration) {
-        self.api.world().operation_time = time;
     }
 
     /// Sets how long new tokens last.

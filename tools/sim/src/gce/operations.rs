@@ -14,6 +14,18 @@ pub(super) enum Work {
     Edit(Edit),
 }
 
+impl Work {
+    /// Its name in the API's reference.
+    pub(super) fn method(&self) -> String {
+        match self {
+            Self::InsertRoute(_) => "routes.insert".to_owned(),
+            Self::DeleteRoute(_) => "routes.delete".to_owned(),
+            Self::Edit(edit) => edit.method(),
+        }
+    }
+}
+
+#[derive(Clone)]
 pub(super) struct Failure {
     pub(super) status: u16,
     pub(super) code: &'static str,
@@ -35,6 +47,11 @@ impl Failure {
             "RESOURCE_NOT_FOUND",
             format!("The resource '{path}' was not found"),
         )
+    }
+
+    pub(super) fn not_ready(path: &str) -> Self {
+        let message = format!("The resource '{path}' is not ready");
+        Self::new(400, "RESOURCE_NOT_READY", message)
     }
 
     pub(super) fn exists(path: &str) -> Self {
@@ -61,6 +78,12 @@ impl Failure {
             "RESOURCE_IN_USE_BY_ANOTHER_RESOURCE" => "resourceInUseByAnotherResource",
             "CONDITION_NOT_MET" => "conditionNotMet",
             "MEMBER_ALREADY_EXISTS" => "memberAlreadyExists",
+            "FORBIDDEN" => "forbidden",
+            "MEMBER_NOT_FOUND" => "memberNotFound",
+            "RESOURCE_NOT_READY" => "resourceNotReady",
+            "QUOTA_EXCEEDED" => "quotaExceeded",
+            "WRONG_SUBNETWORK" => "wrongSubnetwork",
+            "INSTANCE_IN_MULTIPLE_LOAD_BALANCED_IGS" => "instanceInMultipleLoadBalancedIgs",
             _ => "invalid",
         };
         error(self.status, reason, &self.message)

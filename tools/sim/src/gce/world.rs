@@ -1,7 +1,7 @@
 //! All that the project holds, and how writes change it.
 
 use std::{
-    collections::{BTreeMap, BTreeSet, HashMap, VecDeque},
+    collections::{BTreeMap, BTreeSet, HashMap},
     time::Duration,
 };
 
@@ -12,10 +12,11 @@ use tokio::time::Instant;
 use super::{
     Layout,
     balancers::Store,
-    errors::{Answer, error, invalid, not_found},
+    errors::{Answer, invalid, not_found},
     instances::Instance,
     operations::{Failure, Operation, Progress, Work},
     routes,
+    temper::Temper,
 };
 
 pub(super) struct World {
@@ -28,9 +29,10 @@ pub(super) struct World {
     pub(super) neighbours: BTreeSet<String>,
     pub(super) route_limit: usize,
     pub(super) listing_lag: Duration,
-    pub(super) operation_time: Duration,
+    pub(super) temper: Temper,
     pub(super) operations: Vec<Operation>,
-    pending: VecDeque<(usize, Work)>,
+    /// By the time at which it is due, and the number of its operation.
+    pending: BTreeMap<(Instant, usize), Work>,
     by_request_id: HashMap<String, usize>,
     serials: u32,
 }
@@ -45,9 +47,9 @@ impl World {
             neighbours: BTreeSet::new(),
             route_limit: usize::MAX,
             listing_lag: Duration::ZERO,
-            operation_time: Duration::ZERO,
+            temper: Temper::new(),
             operations: Vec::new(),
-            pending: VecDeque::new(),
+            pending: BTreeMap::new(),
             by_request_id: HashMap::new(),
             serials: 0,
         }
@@ -107,25 +109,31 @@ impl World {
         }
         let (kind, target) = self.accept(&work)?;
         let number = self.operations.len();
+        let due = Instant::now() + self.temper.time_of(&work.method());
         self.operations.push(Operation {
             kind,
             target,
-            due: Instant::now() + self.operation_time,
+            due,
             progress: Progress::Running,
         });
-        self.pending.push_back((number, work));
+        self.pending.insert((due, number), work);
         self.by_request_id.extend(request_id.map(|id| (id, number)));
         Ok(number)
     }
 
-    /// Carries out the operations that are due, in the order in which they began.
+    /// Carries out the operations that are due, in that order.
     pub(super) fn advance(&mut self) {
         let now = Instant::now();
-        while let Some((number, work)) =
-            (self.pending).pop_front_if(|(number, _)| self.operations[*number].due <= now)
-        {
+        while let Some(next) = self.pending.first_entry().filter(|it| it.key().0 <= now) {
+            let ((_, number), work) = next.remove_entry();
             self.operations[number].progress = Progress::Done(self.carry_out(work));
         }
+    }
+
+    /// The kind of the operation that is under way on a resource.
+    pub(super) fn running_on(&self, path: &str) -> Option<&'static str> {
+        let mut running = self.pending.keys().map(|(_, n)| &self.operations[*n]);
+        Some(running.find(|operation| operation.target == path)?.kind)
     }
 
     /// The kind and target of the operation, unless the write is refused at once.
@@ -134,10 +142,8 @@ impl World {
             Work::InsertRoute(route) => ("insert", route["name"].as_str().unwrap_or_default()),
             Work::DeleteRoute(name) => ("delete", name.as_str()),
             Work::Edit(edit) => {
-                let mut running = self.pending.iter().map(|(n, _)| &self.operations[*n]);
-                if running.any(|operation| operation.target == edit.path) {
-                    let message = format!("The resource '{}' is not ready", edit.path);
-                    return Err(error(400, "resourceNotReady", &message));
+                if self.running_on(&edit.path).is_some() {
+                    return Err(Failure::not_ready(&edit.path).refusal());
                 }
                 edit.outcome(self).map_err(Failure::refusal)?;
                 return Ok((edit.verb, edit.path.clone()));
@@ -152,9 +158,13 @@ impl World {
     }
 
     fn carry_out(&mut self, work: Work) -> Result<(), Failure> {
+        self.temper.failure_of(&work.method())?;
         match work {
             Work::Edit(edit) => {
                 let outcome = edit.outcome(self)?;
+                if outcome.is_none() {
+                    self.balancers.linger(&edit.path, self.temper.release_lag);
+                }
                 self.balancers.set(&edit.path, outcome);
             }
             Work::DeleteRoute(name) => drop(self.routes.remove(&name)),

@@ -31,10 +31,7 @@ pub(super) fn reserve(store: &Store, address: &mut Value) -> Result<(), Failure>
         return Ok(());
     };
     match (reservation(store, ip), subnet) {
-        (Some(_), Some(_)) => {
-            let message = format!("IP '{ip}' is already being used by another resource.");
-            Err(Failure::new(409, "IP_IN_USE_BY_ANOTHER_RESOURCE", message))
-        }
+        (Some(_), Some(_)) => Err(in_use(ip)),
         (Some(_), None) => Err(Failure::invalid("address")),
         (None, Some(subnet)) => require(holds(subnet, ip), "address"),
         (None, None) => {
@@ -52,7 +49,14 @@ pub(super) fn assign(store: &Store, rule: &mut Value) -> Result<(), Failure> {
         return Ok(());
     };
     let usable = match subnet {
-        Some(subnet) => holds(subnet, ip),
+        Some(subnet) => {
+            let is_shared = |address: &Value| address["purpose"] == "SHARED_LOADBALANCER_VIP";
+            if store.rules_at(ip).next().is_some() && !reservation(store, ip).is_some_and(is_shared)
+            {
+                return Err(in_use(ip));
+            }
+            holds(subnet, ip)
+        }
         None => reservation(store, ip).is_some_and(|address| {
             address["addressType"] == "EXTERNAL" && address["networkTier"] == rule["networkTier"]
         }),
@@ -64,6 +68,11 @@ pub(super) fn assign(store: &Store, rule: &mut Value) -> Result<(), Failure> {
     require(usable && !store.rules_at(ip).any(clashes), "IPAddress")
 }
 
+fn in_use(ip: &str) -> Failure {
+    let message = format!("IP '{ip}' is already being used by another resource.");
+    Failure::new(409, "IP_IN_USE_BY_ANOTHER_RESOURCE", message)
+}
+
 /// The range of the subnet that `document` names, or else of its legacy network.
 fn subnet_of(store: &Store, document: &Value) -> Result<Ipv4Net, Failure> {
     let range = |link, field| {
@@ -71,7 +80,9 @@ fn subnet_of(store: &Store, document: &Value) -> Result<Ipv4Net, Failure> {
         text(holder, field).parse().ok()
     };
     let found = range("subnetwork", "ipCidrRange").or_else(|| range("network", "IPv4Range"));
-    found.ok_or_else(|| Failure::invalid("subnetwork"))
+    let message = "Invalid value for field 'resource.subnetwork': ''. Network interface must \
+                   specify a subnet if the network resource is in custom subnet mode.";
+    found.ok_or_else(|| Failure::new(400, "INVALID_USAGE", message))
 }
 
 fn holds(subnet: Ipv4Net, ip: &str) -> bool {

@@ -9,6 +9,7 @@ use super::{Edit, addresses, items, path_of, text};
 use crate::gce::{LINK_BASE, is_name, operations::Failure, world::World};
 
 const RANGES_IN_A_FIREWALL: usize = 5000;
+const PORT_RUNS_IN_A_FIREWALL: usize = 100;
 const OUTPUT_ONLY: [&str; 7] = [
     "kind",
     "id",
@@ -55,7 +56,10 @@ impl Edit {
                 );
             }
             "targetPools" => fill(&mut document, json!({"sessionAffinity": "NONE"})),
-            "backendServices" => backend_service(&mut document)?,
+            "backendServices" => {
+                backend_service(&mut document)?;
+                self.admit_groups(world, &document)?;
+            }
             _ => {}
         }
         Ok(document)
@@ -74,6 +78,9 @@ impl Edit {
         let resolve = |value: &mut Value| {
             let link = self.expand(value.as_str().unwrap_or_default());
             let path = path_of(&link);
+            if matches!(world.running_on(path), Some("insert" | "delete")) {
+                return Err(Failure::not_ready(path));
+            }
             if !world.balancers.documents.contains_key(path) && !world.has_instance(&link) {
                 return Err(Failure::missing(path));
             }
@@ -118,11 +125,10 @@ fn firewall(firewall: &mut Value) -> Result<(), Failure> {
     let alike = families.is_some_and(|all| all.windows(2).all(|pair| pair[0] == pair[1]));
     let fits = items(firewall, "sourceRanges").count() <= RANGES_IN_A_FIREWALL;
     require(alike && fits, "sourceRanges")?;
-    let mut runs = items(firewall, "allowed").flat_map(|entry| items(entry, "ports"));
-    require(
-        runs.all(|r| r.as_str().and_then(port_range).is_some()),
-        "ports",
-    )?;
+    let runs = Vec::from_iter(items(firewall, "allowed").flat_map(|entry| items(entry, "ports")));
+    let is_run = |run: &&Value| run.as_str().and_then(port_range).is_some();
+    let fits = runs.len() <= PORT_RUNS_IN_A_FIREWALL;
+    require(fits && runs.iter().all(is_run), "ports")?;
     let mut tags = items(firewall, "targetTags");
     require(
         tags.all(|tag| tag.as_str().is_some_and(is_name)),
@@ -135,6 +141,10 @@ fn backend_service(service: &mut Value) -> Result<(), Failure> {
     let defaults =
         json!({"sessionAffinity": "NONE", "timeoutSec": 30, "connectionDraining": draining});
     fill(service, defaults);
+    let implied = super::shown::proxy_defaults();
+    if let Some(fields) = service.as_object_mut() {
+        fields.retain(|field, value| implied[field] != *value);
+    }
     require(
         matches!(text(service, "protocol"), "TCP" | "UDP"),
         "protocol",
@@ -149,7 +159,9 @@ fn forwarding_rule(world: &World, rule: &mut Value) -> Result<(), Failure> {
     if rule["loadBalancingScheme"] == "EXTERNAL" {
         let has_target = rule["target"].is_string() != rule["backendService"].is_string();
         require(has_target, "target")?;
-        return require(port_range(text(rule, "portRange")).is_some(), "portRange");
+        let ports = port_range(text(rule, "portRange")).ok_or(Failure::invalid("portRange"))?;
+        rule["portRange"] = format!("{}-{}", ports.start(), ports.end()).into();
+        return Ok(());
     }
     let ports = items(rule, "ports").count();
     require(

@@ -68,7 +68,7 @@ pub(super) static COLLECTIONS: [Collection; 10] = [
         name: "backendServices",
         verbs: "get list insert update delete",
         fields: "backends,healthChecks,protocol,loadBalancingScheme,sessionAffinity,timeoutSec,\
-            connectionDraining,logConfig,fingerprint",
+            connectionDraining,logConfig,fingerprint,port,portName,enableCDN,affinityCookieTtlSec",
     },
     Collection {
         scope: "regions",

@@ -4,7 +4,10 @@ mod addresses;
 mod admit;
 mod collections;
 mod filtering;
+mod limits;
+mod members;
 mod neighbour;
+mod shown;
 mod store;
 
 use serde_json::{Value, json};
@@ -86,11 +89,12 @@ impl Call {
         let path = format!("projects/{}/{in_project}", self.holder(world.layout));
         let path = (path.strip_suffix(&format!("/{}", self.verb))).unwrap_or(&path);
         let (store, schema) = (&world.balancers, self.collection.schema());
-        let found = || store.shown(path).ok_or_else(|| not_found(path));
+        let found = || world.shown(path).ok_or_else(|| not_found(path));
         match self.verb {
             "get" => listing::get(request, &schema, &found()?),
             "list" => {
-                let items = store.list(path);
+                let items = store.inside(path).filter_map(|(path, _)| world.shown(path));
+                let items = Vec::from_iter(items);
                 listing::list(request, "compute#list", &schema, items.iter())
             }
             "listInstances" => {

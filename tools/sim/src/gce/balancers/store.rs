@@ -1,8 +1,9 @@
 //! The documents, and what a write does to them.
 
-use std::collections::{BTreeMap, BTreeSet};
+use std::{collections::BTreeMap, time::Duration};
 
 use serde_json::{Value, json};
+use tokio::time::Instant;
 
 use super::{collections::Collection, items, last_segment, path_of, text};
 use crate::{
@@ -11,8 +12,7 @@ use crate::{
 };
 
 /// Where a group keeps its members. Only `listInstances` shows them.
-const MEMBERS: &str = "instances";
-const MEMBERS_IN_A_CALL: usize = 1000;
+pub(super) const MEMBERS: &str = "instances";
 
 pub(in crate::gce) struct Store {
     /// By path, from `projects/` on, and without the fields that differ from run to run.
@@ -20,6 +20,8 @@ pub(in crate::gce) struct Store {
     /// Counts the writes. It picks new addresses, so that a lost one never comes back by luck.
     pub(super) clock: u32,
     written_at: BTreeMap<String, u32>,
+    /// Deleted documents that still count as users, each with its path and the end of that.
+    lingering: Vec<(String, Value, Instant)>,
 }
 
 /// A write.
@@ -49,11 +51,19 @@ impl Edit {
         }
     }
 
+    /// Its name in the API's reference.
+    pub(in crate::gce) fn method(&self) -> String {
+        format!("{}.{}", self.collection.service(), self.verb)
+    }
+
     /// The document as this write would leave it.
     pub(in crate::gce) fn outcome(&self, world: &World) -> Result<Option<Value>, Failure> {
         let (store, path) = (&world.balancers, &self.path);
         let old = match (store.documents.get(path), self.verb) {
-            (None, "insert") => return self.admit(world, self.body.clone()).map(Some),
+            (None, "insert") => {
+                let new = self.admit(world, self.body.clone())?;
+                return self.check_limits(world, &new).map(|()| Some(new));
+            }
             (Some(_), "insert") => return Err(Failure::exists(path)),
             (None, _) => return Err(Failure::missing(path)),
             (Some(old), _) => old,
@@ -88,31 +98,6 @@ impl Edit {
         self.collection.takes("fingerprint")
             && text(&self.body, "fingerprint") != store.fingerprint(&self.path)
     }
-
-    fn change_members(&self, world: &World, mut holder: Value) -> Result<Value, Failure> {
-        let named: Vec<_> = items(&self.body, "instances").collect();
-        if named.is_empty() || named.len() > MEMBERS_IN_A_CALL {
-            return Err(Failure::invalid("instances"));
-        }
-        let members = world.balancers.members(&self.path);
-        let mut members: BTreeSet<_> = members.map(str::to_owned).collect();
-        let zone = self.path.split_once("/instanceGroups/").map(|(z, _)| z);
-        for entry in named {
-            let link = self.expand(text(entry, "instance"));
-            if self.verb.starts_with("remove") {
-                members.remove(&link);
-            } else if zone.is_some_and(|zone| !path_of(&link).starts_with(zone)) {
-                return Err(Failure::invalid("instances"));
-            } else if !world.has_instance(&link) {
-                return Err(Failure::missing(path_of(&link)));
-            } else if !members.insert(link) && zone.is_some() {
-                let message = "The instance is already a member of the group.";
-                return Err(Failure::new(400, "MEMBER_ALREADY_EXISTS", message));
-            }
-        }
-        holder[MEMBERS] = json!(members);
-        Ok(super::admit::without_empty_fields(holder))
-    }
 }
 
 impl Store {
@@ -135,6 +120,7 @@ impl Store {
             ]),
             clock: 0,
             written_at: BTreeMap::new(),
+            lingering: Vec::new(),
         }
     }
 
@@ -147,37 +133,18 @@ impl Store {
         };
     }
 
-    /// A document as a read shows it.
-    pub(super) fn shown(&self, path: &str) -> Option<Value> {
-        let mut shown = self.documents.get(path)?.clone();
-        shown["selfLink"] = format!("{LINK_BASE}{path}").into();
-        shown["creationTimestamp"] = "2026-01-01T00:00:00.000-08:00".into();
-        if path.contains("/backendServices/") {
-            shown["fingerprint"] = self.fingerprint(path).into();
-        } else if path.contains("/instanceGroups/") {
-            shown["size"] = self.members(path).count().into();
-            shown.as_object_mut()?.remove(MEMBERS);
-        } else if path.contains("/addresses/") {
-            let rules = (self.documents.iter()).filter(|(_, it)| {
-                it["IPAddress"].is_string() && it["IPAddress"] == shown["address"]
-            });
-            let rules = rules.map(|(path, _)| format!("{LINK_BASE}{path}").into());
-            let users = Vec::from_iter(items(&shown, "users").cloned().chain(rules));
-            let in_use = !users.is_empty();
-            if in_use {
-                shown["users"] = users.into();
-            }
-            shown["status"] = if in_use { "IN_USE" } else { "RESERVED" }.into();
-        }
-        Some(shown)
+    /// Has the document at `path`, which is about to be deleted, count as a user for `lag`.
+    pub(in crate::gce) fn linger(&mut self, path: &str, lag: Duration) {
+        let now = Instant::now();
+        self.lingering.retain(|(.., end)| now < *end);
+        let gone = self.documents.get(path).filter(|_| !lag.is_zero());
+        (self.lingering).extend(gone.map(|it| (path.to_owned(), it.clone(), now + lag)));
     }
 
-    pub(super) fn list(&self, collection: &str) -> Vec<Value> {
-        let paths = self.inside(collection).map(|(path, _)| path);
-        paths.filter_map(|path| self.shown(path)).collect()
-    }
-
-    pub(super) fn inside(&self, collection: &str) -> impl Iterator<Item = (&String, &Value)> {
+    pub(super) fn inside(
+        &self,
+        collection: &str,
+    ) -> impl Iterator<Item = (&String, &Value)> + use<'_> {
         let prefix = format!("{collection}/");
         let from_here = self.documents.range(prefix.clone()..);
         from_here.take_while(move |(path, _)| path.starts_with(&prefix))
@@ -231,7 +198,7 @@ impl Store {
         })
     }
 
-    fn fingerprint(&self, path: &str) -> String {
+    pub(super) fn fingerprint(&self, path: &str) -> String {
         format!("{:012}", self.written_at.get(path).unwrap_or(&0))
     }
 
@@ -243,7 +210,9 @@ impl Store {
                 .chain([&user["target"], &user["backendService"]]);
             links.any(|used| *used == link)
         };
-        let (user, _) = self.documents.iter().find(|(_, user)| uses(user))?;
+        let lingering = (self.lingering.iter()).filter(|(.., end)| Instant::now() < *end);
+        let mut all = (self.documents.iter()).chain(lingering.map(|(path, it, _)| (path, it)));
+        let (user, _) = all.find(|(_, user)| uses(user))?;
         Some(user)
     }
 }

@@ -1,0 +1,82 @@
+//! What a read adds to a stored document.
+
+use std::hash::{DefaultHasher, Hash, Hasher};
+
+use serde_json::{Value, json};
+
+use super::{admit::fill, items, store::MEMBERS};
+use crate::gce::{LINK_BASE, world::World};
+
+/// The fingerprint of no labels.
+const NO_LABELS: &str = "42WmSpB8rSM=";
+
+/// What a backend service shows though only a proxy has a use for it.
+pub(super) fn proxy_defaults() -> Value {
+    json!({"port": 80, "portName": "http", "enableCDN": false, "affinityCookieTtlSec": 0})
+}
+
+impl World {
+    /// A document as a read shows it.
+    pub(super) fn shown(&self, path: &str) -> Option<Value> {
+        let store = &self.balancers;
+        let mut shown = store.documents.get(path)?.clone();
+        let mut segments = path.rsplitn(3, '/').skip(1);
+        let (collection, scope) = (segments.next()?, segments.next()?);
+        let singular = match collection {
+            "addresses" => "address",
+            plural => plural.trim_end_matches('s'),
+        };
+        let mut id = DefaultHasher::new();
+        path.hash(&mut id);
+        shown["kind"] = format!("compute#{singular}").into();
+        shown["id"] = (id.finish() >> 1).to_string().into();
+        shown["selfLink"] = format!("{LINK_BASE}{path}").into();
+        shown["creationTimestamp"] = "2026-01-01T00:00:00.000-08:00".into();
+        for (field, mark) in [("region", "/regions/"), ("zone", "/zones/")] {
+            if scope.contains(mark) {
+                shown[field] = format!("{LINK_BASE}{scope}").into();
+            }
+        }
+        fill(&mut shown, json!({"description": ""}));
+        let defaults = match collection {
+            "addresses" => self.use_of(&mut shown),
+            "backendServices" => {
+                shown["fingerprint"] = store.fingerprint(path).into();
+                proxy_defaults()
+            }
+            "firewalls" => json!({"logConfig": {"enable": false}}),
+            "forwardingRules" => {
+                json!({"fingerprint": store.fingerprint(path), "labelFingerprint": NO_LABELS})
+            }
+            "httpHealthChecks" => json!({"host": ""}),
+            "instanceGroups" => {
+                shown.as_object_mut()?.remove(MEMBERS);
+                let mut added = json!({"size": store.members(path).count()});
+                if let Some(subnet) = self.subnet_of_group(path) {
+                    added["network"] = self.layout.network_link().into();
+                    added["subnetwork"] = subnet.into();
+                }
+                added
+            }
+            _ => Value::Null,
+        };
+        fill(&mut shown, defaults);
+        Some(shown)
+    }
+
+    /// Names the rules that have an address among its users, and returns its other defaults.
+    fn use_of(&self, address: &mut Value) -> Value {
+        let rules = (self.balancers.documents.iter())
+            .filter(|(_, it)| it["IPAddress"].is_string() && it["IPAddress"] == address["address"]);
+        let rules = rules.map(|(path, _)| format!("{LINK_BASE}{path}").into());
+        let users = Vec::from_iter(items(address, "users").cloned().chain(rules));
+        let mut defaults = json!({"status": "RESERVED", "labelFingerprint": NO_LABELS});
+        if !users.is_empty() {
+            (address["users"], defaults["status"]) = (users.into(), "IN_USE".into());
+        }
+        if address["addressType"] == "INTERNAL" {
+            defaults["purpose"] = "GCE_ENDPOINT".into();
+        }
+        defaults
+    }
+}
