@@ -49,9 +49,12 @@ pub(super) fn failure(method: Method, status: u16, code: &str, message: &str) ->
     let class = match status {
         429 => ErrorClass::Throttled,
         _ if is("rateLimitExceeded") || is("userRateLimitExceeded") => ErrorClass::Throttled,
-        _ if is("resourceOperationRateExceeded") => ErrorClass::Throttled,
+        _ if is("resourceOperationRateExceeded") || is("resourceNotReady") => ErrorClass::Busy,
+        400 if message.contains("operation in progress on the local or peer") => ErrorClass::Busy,
         _ if is("quotaExceeded") => ErrorClass::Invalid,
-        _ if is("resourceNotReady") => ErrorClass::Transient,
+        _ if is("memberAlreadyExists") || is("memberNotFound") => ErrorClass::Conflict,
+        // An organisation policy has the status and the code of a stale fingerprint.
+        412 if message.contains("constraints/") => ErrorClass::Invalid,
         401 | 403 => ErrorClass::Denied,
         404 => ErrorClass::NotFound,
         409 | 412 => ErrorClass::Conflict,
@@ -98,5 +101,37 @@ mod tests {
         assert_eq!(class("RATE_LIMIT_EXCEEDED"), ErrorClass::Throttled);
         assert_eq!(class("QUOTA_EXCEEDED"), ErrorClass::Invalid);
         assert_eq!(class("forbidden"), ErrorClass::Denied);
+    }
+
+    #[test]
+    fn what_passes_is_told_from_what_lasts() {
+        let method = Method::new("routes.insert", "routes_create");
+        let peering = "There is a peering operation in progress on the local or peer network.";
+        let policy = "Constraint constraints/compute.restrictLoadBalancerCreationForTypes violated";
+        for (status, code, message, class) in [
+            (400, "badRequest", peering, ErrorClass::Busy),
+            (400, "badRequest", "", ErrorClass::Invalid),
+            (400, "RESOURCE_NOT_READY", "", ErrorClass::Busy),
+            (
+                403,
+                "RESOURCE_OPERATION_RATE_EXCEEDED",
+                "",
+                ErrorClass::Busy,
+            ),
+            (400, "memberAlreadyExists", "", ErrorClass::Conflict),
+            (400, "memberNotFound", "", ErrorClass::Conflict),
+            (
+                412,
+                "conditionNotMet",
+                "Invalid fingerprint.",
+                ErrorClass::Conflict,
+            ),
+            (412, "conditionNotMet", policy, ErrorClass::Invalid),
+            (503, "INTERNAL_ERROR", "", ErrorClass::Transient),
+        ] {
+            let error = failure(method, status, code, message);
+            assert_eq!(error.class, class, "{error}");
+            assert!(error.message.contains(code));
+        }
     }
 }

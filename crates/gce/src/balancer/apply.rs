@@ -1,4 +1,4 @@
-//! Sends writes, and notes those that will not succeed and need not.
+//! Sends writes, in turn where they are shared.
 
 use http::Method as Http;
 use kubemoor_model::{CloudError, ErrorClass, Permit};
@@ -11,7 +11,7 @@ use super::{
     resource::Kind,
     write::{Call, Verb, Write},
 };
-use crate::api::{Method, is_code, is_forbidden};
+use crate::api::Method;
 
 const ADD_TO_POOL: Method = Method::new("targetPools.addInstance", "targetpool_add_instances");
 const REMOVE_FROM_POOL: Method =
@@ -27,7 +27,16 @@ const MEMBERS_IN_A_CALL: usize = 1000;
 impl GceBalancers {
     pub(super) async fn send_all(&self, write: &Write, permit: &Permit) -> Result<(), CloudError> {
         self.cache.frontends.note_write(&write.balancer);
+        let _remake = write.remakes_rule().then(|| self.cache.remakes.begin());
         for call in &write.calls {
+            // A rule that is made again leaves its place in the quota free for a moment.
+            if call.resource.kind == Kind::ForwardingRule
+                && !write.remakes_rule()
+                && matches!(call.verb, Verb::Insert(_))
+                && (self.cache.skipped.of(&write.balancer)).contains(&SkippedWrite::RuleOverQuota)
+            {
+                self.cache.remakes.outlast().await;
+            }
             let outcome = self.send_in_turn(write, call, permit).await;
             let is_unknown = matches!(&outcome, Err(e) if e.class == ErrorClass::OutcomeUnknown);
             if is_unknown {
@@ -38,6 +47,9 @@ impl GceBalancers {
             }
             if let Err(error) = outcome {
                 return Err(self.interpret(write, call, error).await);
+            }
+            if matches!(call.verb, Verb::Delete) {
+                (self.cache.frontends).note_deletion(&write.balancer, &call.resource);
             }
         }
         Ok(())
@@ -101,47 +113,5 @@ impl GceBalancers {
             api.edit(method, Http::POST, &path, &body, permit).await?;
         }
         Ok(())
-    }
-
-    /// Learns from a refusal. One that is no failure becomes a conflict, which has the Service
-    /// planned again at once.
-    async fn interpret(&self, write: &Write, call: &Call, mut error: CloudError) -> CloudError {
-        let resource = &call.resource;
-        let is_in_use = is_code(&error.code, "resourceInUseByAnotherResource")
-            || (error.class == ErrorClass::Invalid && error.message.contains("being used by"));
-        let skip = match (&call.verb, resource.kind) {
-            (Verb::Delete, _) if resource.shared && is_in_use => {
-                SkippedWrite::InUse(resource.clone())
-            }
-            (_, Kind::Firewall) if is_forbidden(&error) && self.networking.host.is_some() => {
-                let command = call.gcloud_command();
-                tracing::warn!(
-                    command,
-                    "the host project's administrator must change a firewall"
-                );
-                SkippedWrite::Manual(command)
-            }
-            (Verb::Add(_), _) | (Verb::Insert(_), Kind::TargetPool)
-                if matches!(error.class, ErrorClass::NotFound | ErrorClass::Invalid) =>
-            {
-                self.cache.hosts.forget().await;
-                return error;
-            }
-            (Verb::Insert(body), Kind::Address | Kind::ForwardingRule)
-                if matches!(error.class, ErrorClass::Conflict | ErrorClass::Invalid)
-                    && !is_code(&error.code, "quotaExceeded")
-                    && (resource.kind == Kind::Address || error.message.contains("IPAddress")) =>
-            {
-                let ip = body.text_or("address", body.text("IPAddress"));
-                self.cache
-                    .skipped
-                    .add(&write.balancer, SkippedWrite::Taken(ip.to_owned()));
-                return error;
-            }
-            _ => return error,
-        };
-        self.cache.skipped.add(&write.balancer, skip);
-        error.class = ErrorClass::Conflict;
-        error
     }
 }

@@ -1,14 +1,21 @@
 //! What is kept between rounds. A restart loses it, and none of it ever justifies a deletion.
 
-use std::{collections::HashMap, sync::Arc, time::Duration};
+use std::{
+    collections::{BTreeMap, HashMap},
+    sync::Arc,
+    time::Duration,
+};
 
 use kubemoor_transport::SharedRead;
 use parking_lot::Mutex;
-use tokio::{sync::OnceCell, time::Instant};
+use tokio::{
+    sync::{OnceCell, watch},
+    time::Instant,
+};
 
 use super::{
     Intent, Wanted,
-    observe::{Found, HostCache, Observed, PendingOperations},
+    observe::{Found, HostCache, HostKey, Observed, PendingOperations},
     resource::{Document, Kind, Resource},
 };
 
@@ -18,6 +25,8 @@ const FRONTEND_LIFETIME: Duration = Duration::from_secs(300);
 const SKIP_LIFETIME: Duration = Duration::from_secs(3600);
 /// Each edit of a Service may add a skipped write, and a plan can meet only a few of them.
 const SKIPS_FOR_A_SERVICE: usize = 32;
+/// After this long an instance that someone else's group had is offered to ours again.
+const REJECTION_LIFETIME: Duration = Duration::from_secs(600);
 const BACKENDS: [Kind; 3] = [Kind::TargetPool, Kind::BackendService, Kind::InstanceGroup];
 
 #[derive(Default)]
@@ -27,6 +36,8 @@ pub(super) struct Cache {
     pub(super) frontends: FrontendCache,
     pub(super) operations: PendingOperations,
     pub(super) skipped: SkippedWrites,
+    pub(super) balanced_elsewhere: BalancedElsewhere,
+    pub(super) remakes: Remakes,
     /// The turns to read and to write each shared resource, by its path. There are only a few.
     shared: Mutex<HashMap<String, Arc<SharedResource>>>,
 }
@@ -90,6 +101,12 @@ impl FrontendCache {
         }
     }
 
+    pub(super) fn note_deletion(&self, balancer: &str, resource: &Resource) {
+        if let Some(cached) = self.0.lock().get_mut(balancer) {
+            cached.found.remove(resource);
+        }
+    }
+
     /// Also forgets what has expired, as a Service may go without a last read.
     pub(super) fn forget(&self, balancer: &str) {
         let is_fresh = |cached: &CachedFrontend| cached.read.elapsed() < FRONTEND_LIFETIME;
@@ -106,6 +123,12 @@ pub(super) enum SkippedWrite {
     Manual(String),
     /// GCE would not give it this IP.
     Taken(String),
+    /// One of its writes was refused, so it holds no IP that it has not published.
+    Reservation,
+    /// GCE would not make its pool with one of the instances, so they are added afterwards.
+    FirstMembers,
+    /// The quota has no room for its forwarding rule, so it lets others remake theirs first.
+    RuleOverQuota,
 }
 
 /// The skipped writes, by balancer name. After a restart each is learnt again from the refusal.
@@ -134,5 +157,37 @@ impl SkippedWrites {
     pub(super) fn forget_uses(&self, balancer: &str) {
         let is_use = |skip: &SkippedWrite| matches!(skip, SkippedWrite::InUse(_));
         (self.0.lock()).retain(|(name, _, skip)| name != balancer || !is_use(skip));
+    }
+}
+
+/// The instances that GCE says are in another load-balanced group, and when it said so.
+#[derive(Default)]
+pub(super) struct BalancedElsewhere(Mutex<BTreeMap<HostKey, Instant>>);
+
+impl BalancedElsewhere {
+    pub(super) fn all(&self) -> Vec<HostKey> {
+        let mut all = self.0.lock();
+        all.retain(|_, since| since.elapsed() < REJECTION_LIFETIME);
+        all.keys().cloned().collect()
+    }
+
+    /// Returns since when it has been known.
+    pub(super) fn add(&self, host: HostKey) -> Instant {
+        *self.0.lock().entry(host).or_insert_with(Instant::now)
+    }
+}
+
+/// The steps in flight that delete a forwarding rule and make it again. Each holds a receiver.
+#[derive(Default)]
+pub(super) struct Remakes(watch::Sender<()>);
+
+impl Remakes {
+    /// The remake lasts until the result is dropped.
+    pub(super) fn begin(&self) -> watch::Receiver<()> {
+        self.0.subscribe()
+    }
+
+    pub(super) async fn outlast(&self) {
+        self.0.closed().await;
     }
 }

@@ -51,9 +51,7 @@ fn lost_address(resource: &Resource, write: &Write, seen: &Observed) -> Option<H
             reserved.any(|address| address.text("address") == ip)
                 || (seen.subnet == Subnet::Legacy && gets_rule)
         }
-        Kind::Address => {
-            gets_rule || (!write.touches(&rule) && seen.get(&rule).is_some_and(has_ip))
-        }
+        Kind::Address => !write.touches(&rule) && seen.get(&rule).is_some_and(has_ip),
         _ => true,
     };
     let subnet = last_segment(holder.text("subnetwork"));
@@ -89,10 +87,11 @@ fn lost_backends(Call { resource, verb }: &Call, write: &Write, seen: &Observed)
     let hosts = |links: &[String]| BTreeSet::from_iter(links.iter().map(|link| host_at(link)));
     let before = || seen.members_of(seen.get(resource));
     let lost: Vec<HostKey> = match (verb, resource.kind) {
-        // An instance that has moved to someone else's group is reached through that one.
+        // An instance in someone else's balanced group can be reached only through that one.
         (Verb::Remove(links), Kind::InstanceGroup) => {
             let others = seen.external_groups.values().map(|group| &**group);
-            Vec::from_iter(&hosts(links) - &seen.members_of(others))
+            let moved = &seen.members_of(others) | &seen.balanced_elsewhere;
+            Vec::from_iter(&hosts(links) - &moved)
         }
         (Verb::Remove(links), _) => Vec::from_iter(hosts(links)),
         (Verb::Put(new), Kind::BackendService) => {

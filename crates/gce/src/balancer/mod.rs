@@ -7,7 +7,8 @@
 //!
 //!  Access     narrow the firewall, or delete it if nobody is admitted
 //!  Backends   fill the pool or the groups ─► give the backend service the groups in use
-//!  Rest       reserve the IP, make the check ─► target, then rule ─► release the IP
+//!  Rest       reserve the IP, make the check ─► target, then rule
+//!  Upkeep     release the IP, and delete what an earlier spec needed
 //!  Removal    firewall ─► rule ─► target ─► check ─► whatever no other Service shares
 //! ```
 //!
@@ -21,6 +22,7 @@ mod leftovers;
 mod names;
 mod observe;
 mod plan;
+mod refusals;
 mod resource;
 mod settings;
 mod spec;

@@ -3,7 +3,7 @@
 use serde_json::Value;
 use tokio::time::Instant;
 
-use super::resource::{Document, Resource};
+use super::resource::{Document, Kind, Resource};
 use crate::names::{last_segment, segment_after};
 
 /// Calls that are sent one after the other, up to the first that fails.
@@ -34,6 +34,12 @@ pub(super) enum Verb {
 impl Write {
     pub(super) fn touches(&self, resource: &Resource) -> bool {
         self.calls.iter().any(|call| call.resource == *resource)
+    }
+
+    /// Whether it deletes a forwarding rule and makes it again.
+    pub(super) fn remakes_rule(&self) -> bool {
+        let is_on_rule = |call: &&Call| call.resource.kind == Kind::ForwardingRule;
+        self.calls.iter().filter(is_on_rule).count() > 1
     }
 
     /// The body with which it makes `resource`, if it does.

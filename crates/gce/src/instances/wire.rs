@@ -4,7 +4,7 @@ use serde::Deserialize;
 
 /// Without a mask, an instance brings up to half a megabyte of metadata, secrets included.
 pub(super) const FIELDS: &str = "id,name,status,machineType,creationTimestamp,tags(items),\
-    networkInterfaces(name,networkIP,accessConfigs(natIP),aliasIpRanges(ipCidrRange),\
+    networkInterfaces(name,subnetwork,networkIP,accessConfigs(natIP),aliasIpRanges(ipCidrRange),\
     ipv6Address,ipv6AccessType,ipv6AccessConfigs(externalIpv6))";
 
 #[derive(Default, Deserialize)]
@@ -42,6 +42,7 @@ pub(crate) enum Id {
 #[serde(default, rename_all = "camelCase")]
 pub(crate) struct Nic {
     pub(crate) name: String,
+    pub(crate) subnetwork: String,
     #[serde(rename = "networkIP")]
     pub(crate) network_ip: String,
     pub(crate) access_configs: Vec<AccessConfig>,

@@ -76,7 +76,7 @@ impl GceBalancers {
                 .hosts
                 .read(&self.project, &intent.nodes, true)
                 .await?;
-            survey.tags = hosts.values().flatten().cloned().collect();
+            survey.tags = hosts.values().filter_map(|it| it.tag.clone()).collect();
         }
         Ok(survey.leftovers())
     }

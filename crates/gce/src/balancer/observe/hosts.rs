@@ -1,4 +1,4 @@
-//! The instances behind the Nodes: whether they exist, and the tags that firewalls aim at.
+//! The instances behind the Nodes: whether they exist, their subnets, and their network tags.
 
 use std::{
     collections::{BTreeMap, BTreeSet},
@@ -18,8 +18,16 @@ const LIFETIME_OF_A_LACK: Duration = Duration::from_secs(5);
 /// An instance's zone and name.
 pub(in crate::balancer) type HostKey = (String, String);
 
-/// The backends that were seen to exist, each with its longest tag that its name starts with.
-pub(in crate::balancer) type Hosts = BTreeMap<HostKey, Option<String>>;
+/// The backends that were seen to exist.
+pub(in crate::balancer) type Hosts = BTreeMap<HostKey, Host>;
+
+#[derive(Clone)]
+pub(in crate::balancer) struct Host {
+    /// Its longest network tag that its name starts with.
+    pub(in crate::balancer) tag: Option<String>,
+    /// The link to its first interface's subnet. A legacy network has none.
+    pub(in crate::balancer) subnet: String,
+}
 
 /// Only additions rest on this cache: a member leaves because of its Node.
 #[derive(Default)]
@@ -57,7 +65,7 @@ impl HostCache {
         let mut known = self.0.lock().await;
         let is_fresh = |host: &HostKey| {
             let lifetime = match known.hosts.get(host) {
-                Some(tag) if tag.is_some() || !needs_tags => LIFETIME,
+                Some(host) if host.tag.is_some() || !needs_tags => LIFETIME,
                 _ => LIFETIME_OF_A_LACK,
             };
             (known.asked.get(host)).is_some_and(|asked| asked.elapsed() < lifetime)
@@ -122,7 +130,12 @@ pub(in crate::balancer) async fn look_up(
         let tags = instance.tags.items.into_iter();
         let prefixes =
             tags.filter(|tag| !tag.is_empty() && instance.name.starts_with(tag.as_str()));
-        Some((host_key(&id)?, prefixes.max_by_key(String::len)))
+        let first = instance.network_interfaces.into_iter().next();
+        let host = Host {
+            tag: prefixes.max_by_key(String::len),
+            subnet: first.unwrap_or_default().subnetwork,
+        };
+        Some((host_key(&id)?, host))
     });
     Ok(hosts.collect())
 }

@@ -37,6 +37,8 @@ pub(crate) enum Followup {
     },
     /// The frontend is sound, and need not be read again for a change of Nodes.
     CacheFrontend,
+    /// Nothing can be done without the part of the read that failed.
+    Fail(CloudError),
 }
 
 impl GceBalancers {
@@ -50,6 +52,8 @@ impl GceBalancers {
             .await?;
         self.await_operations(wanted, &names).await?;
         let mut seen = Observed::new(self.cache.skipped.of(&names.balancer), names);
+        seen.balanced_elsewhere
+            .extend(self.cache.balanced_elsewhere.all());
         match (
             self.cache.frontends.recall(intent, wanted),
             &wanted.parsed.spec,
@@ -85,6 +89,7 @@ impl GceBalancers {
                 outcome => outcome?,
             },
             Followup::CacheFrontend => self.cache.frontends.remember(intent, wanted, seen),
+            Followup::Fail(error) => return Err(error),
         }
         Ok(())
     }
@@ -160,13 +165,16 @@ impl GceBalancers {
             self.skip_unbuilt(spec, seen).await?;
         }
         if stays {
-            self.read_backends(intent, spec, seen).await?;
+            match self.read_backends(intent, spec, seen).await {
+                Err(error) if seen.live_kind().is_some() => seen.unread_backends = Some(error),
+                outcome => outcome?,
+            }
         }
         match (spec, seen.live_kind()) {
             (Some(spec), _) => self.read_frontend(spec, seen).await,
             (None, None) if stays && !basics.claimed.is_empty() => {
-                self.read_into(seen, vec![seen.names.traffic_firewall()])
-                    .await
+                let parts = vec![seen.names.traffic_firewall(), seen.names.address()];
+                self.read_into(seen, parts).await
             }
             (None, Some(kind)) if stays => self.read_into(seen, seen.names.firewalls(kind)).await,
             (None, _) => Ok(()),
@@ -194,6 +202,7 @@ impl GceBalancers {
         let is_internal = spec.kind == BalancerKind::InternalService;
         if seen.rule(spec.kind).is_some()
             || spec.requested_ip.is_some()
+            || seen.does_without_reservation()
             || (is_internal && self.networking.subnet().await? == Subnet::Legacy)
         {
             return Ok(());

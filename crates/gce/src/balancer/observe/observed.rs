@@ -5,6 +5,7 @@ use std::{
     sync::Arc,
 };
 
+use kubemoor_model::CloudError;
 use tokio::time::Instant;
 
 use super::{
@@ -46,6 +47,10 @@ pub(crate) struct Observed {
     pub(in crate::balancer) to_delete: Vec<BalancerKind>,
     pub(in crate::balancer) subnet: Subnet,
     pub(in crate::balancer) hosts: Arc<Hosts>,
+    /// The instances that GCE has refused, as they are in another load-balanced group.
+    pub(in crate::balancer) balanced_elsewhere: BTreeSet<HostKey>,
+    /// Why the instances, the target or the groups could not be read. Sources are still shut out.
+    pub(in crate::balancer) unread_backends: Option<CloudError>,
     /// Others' reservations of the IPs that it has or wants. Read only if a rule is to be made.
     pub(in crate::balancer) reservations: Vec<Document>,
     pub(in crate::balancer) neighbours: Neighbours,
@@ -67,6 +72,8 @@ impl Observed {
             to_delete: Vec::new(),
             subnet: Subnet::Unknown,
             hosts: Arc::default(),
+            balanced_elsewhere: BTreeSet::new(),
+            unread_backends: None,
             reservations: Vec::new(),
             neighbours: Neighbours::default(),
             unread_ips: None,
@@ -116,6 +123,11 @@ impl Observed {
         all.flat_map(|it| it.texts("instances"))
             .map(host_at)
             .collect()
+    }
+
+    /// Whether a new rule picks its own IP, since a reservation might be held for long or not be had.
+    pub(in crate::balancer) fn does_without_reservation(&self) -> bool {
+        self.skipped.contains(&SkippedWrite::Reservation) && self.live_kind().is_none()
     }
 
     /// The reservation that we make while a rule is built.

@@ -5,7 +5,7 @@ use std::collections::BTreeSet;
 use serde_json::{Value, json};
 
 use super::{BalancerKind, Builder, Chain, Document, Edit, Planner, Resource, Stage, same_set};
-use crate::{balancer::names::PROBE_RANGES, network::Subnet};
+use crate::balancer::names::PROBE_RANGES;
 
 const PRIORITY: u64 = 1000;
 /// Where upstream puts a rule that must beat its optional deny rule, which may still be there.
@@ -42,6 +42,7 @@ impl Builder<'_> {
         self,
         ip: Option<&str>,
         is_new_rule: bool,
+        is_unreserved: bool,
     ) -> Result<Firewalls, String> {
         let Self {
             seen, spec, names, ..
@@ -56,7 +57,7 @@ impl Builder<'_> {
             && (spec.requested_ip.is_some()
                 || spec.subnet.is_some()
                 || is_shareable
-                || (ip.is_none() && seen.subnet == Subnet::Legacy));
+                || is_unreserved);
         let protocol = spec.protocol.to_string();
         let sure_ports = match rule.filter(|_| is_new_rule && is_shareable) {
             Some(rule) => &spec.ports & &rule.forwarded_ports(&protocol),
@@ -220,14 +221,14 @@ impl Planner<'_> {
             return Ok(self.settings.node_tags.clone());
         }
         let hosts = &self.seen.hosts;
-        let mut tags = BTreeSet::from_iter(hosts.values().flatten().map(String::as_str));
+        let mut tags = BTreeSet::from_iter(hosts.values().filter_map(|it| it.tag.as_deref()));
         if tags.is_empty() {
             return Err(format!(
                 "{NO_NODE_TAGS}, and no Node has a network tag that its name starts with"
             ));
         }
         // An instance without such a tag may be reached by one that was added by hand.
-        if hosts.values().any(Option::is_none) {
+        if hosts.values().any(|it| it.tag.is_none()) {
             tags.extend(old.into_iter().flat_map(|it| it.texts("targetTags")));
         }
         Ok(tags.into_iter().map(str::to_owned).collect())

@@ -1,26 +1,53 @@
-//! The IP. It is reserved before a rule is made or deleted, and released only once a rule has it.
+//! The IP. It is reserved before a rule is made or deleted, and released once a rule has it.
+//!
+//! Static addresses have a small quota, and served Services need one for each edit. So a Service
+//! that can't be built holds none that it has not published, and lets its rule pick the IP.
 
 use kubemoor_model::services::{Ingress, Scheme};
 
-use super::{Builder, Chain, Document, Edit, SkippedWrite};
+use super::{Builder, Chain, Document, Edit, Planner, SkippedWrite, subnets::commonest};
 use crate::{names::last_segment, network::Subnet};
 
 pub(super) struct AddressPlan<'a> {
     /// `None` until GCE has picked one.
     pub(super) ip: Option<&'a str>,
     pub(super) tier: &'a str,
+    /// The new rule is to pick its own IP.
+    pub(super) is_unreserved: bool,
+    /// Gives back a reservation, once no firewall opens its IP.
+    pub(super) given_back: Chain,
     pub(super) before: Chain,
     pub(super) after: Chain,
 }
 
+impl Planner<'_> {
+    /// Releases a reservation that no rule has, and that the Service has never been served at.
+    pub(super) fn release_unpublished(self) -> Option<Edit> {
+        let (seen, service) = (self.seen, &self.wanted.service);
+        let own = seen.own_address().filter(|_| seen.live_kind().is_none())?;
+        let ip = own.text("address");
+        let is_published = service.ingress.iter().any(|it| it.as_str() == ip);
+        // An external IP that the Service names can't be had again.
+        let is_pinned = service.load_balancer_ip.as_deref() == Some(ip)
+            && own.text("addressType") != "INTERNAL";
+        let reason = "its IP was never published, and the load balancer can't be built for now";
+        (!is_published && !is_pinned).then(|| Edit::delete(seen.names.address(), reason))
+    }
+}
+
 impl<'a> Builder<'a> {
     pub(super) fn address(self, rebuild: bool) -> Result<AddressPlan<'a>, String> {
-        let (own, requested) = (self.seen.own_address(), self.spec.requested_ip.as_deref());
+        let does_without = self.seen.does_without_reservation();
+        let given_back = (self.planner.release_unpublished()).filter(|_| does_without);
+        let own = self.seen.own_address().filter(|_| given_back.is_none());
+        let requested = self.spec.requested_ip.as_deref();
         let rule = self.rule().filter(|rule| self.is_placed_well(rule));
         let held = rule.map(|rule| rule.text("IPAddress"));
         let own_ip = own
             .filter(|own| self.suits(own))
-            .map(|own| own.text("address"));
+            .map(|own| own.text("address"))
+            // An address that is still being made has no IP.
+            .filter(|ip| !ip.is_empty());
         let is_legacy = self.seen.subnet == Subnet::Legacy;
         let recoverable = self.recoverable_ip();
         // A reservation may be left from a request for an IP that another rule turned out to have.
@@ -36,18 +63,20 @@ impl<'a> Builder<'a> {
         let mut plan = AddressPlan {
             ip,
             tier,
+            is_unreserved: false,
+            given_back: Chain::from_iter(given_back),
             before: Chain::new(),
             after: Chain::new(),
         };
         let release = |why| Edit::delete(self.names.address(), why);
+        let release_spare = || release("the forwarding rule holds the IP").for_upkeep();
         // An external IP that the Service names must outlast the rule, and only we reserve it.
         let keeps = |reserved| {
             self.spec.scheme() == Scheme::Public && requested.is_some() && reserved == requested
         };
         if !rebuild {
             let is_spare = own.is_some() && !keeps(own_ip);
-            plan.after
-                .extend(is_spare.then(|| release("the forwarding rule holds the IP")));
+            plan.after.extend(is_spare.then(release_spare));
             return Ok(plan);
         }
         if let Some(requested) = requested {
@@ -59,12 +88,19 @@ impl<'a> Builder<'a> {
         // If the user holds the new IP, the old one is kept in case the new rule fails.
         let to_reserve = match users {
             _ if is_legacy => None,
+            None if does_without
+                && own.is_none()
+                && (ip.is_none() || ip != self.published_ip()) =>
+            {
+                None
+            }
             None => Some(ip),
             Some(_) if held.is_some_and(|old| self.reservation(old).is_none()) => Some(held),
             Some(_) => None,
         };
+        plan.is_unreserved = ip.is_none() && to_reserve.is_none();
         if let Some(wanted) = to_reserve.filter(|wanted| wanted.is_none() || *wanted != own_ip) {
-            if own.is_none() && self.seen.get(&self.names.address()).is_some() {
+            if self.seen.own_address().is_none() && self.seen.get(&self.names.address()).is_some() {
                 let name = &self.names.balancer;
                 return Err(format!("someone else's address is named {name}"));
             }
@@ -73,8 +109,10 @@ impl<'a> Builder<'a> {
             let tier = rule.filter(|_| wanted == held).map_or(tier, tier_of);
             plan.before.push(self.reserve(wanted, tier));
         }
-        if to_reserve.map_or(own.is_some(), |reserved| !keeps(reserved)) {
-            plan.after.push(release("the forwarding rule holds the IP"));
+        // The only holder of a published IP goes on the strength of a read that shows the rule.
+        let is_sole_holder = held.is_none() && own_ip.is_some() && own_ip == self.published_ip();
+        if !is_sole_holder && to_reserve.map_or(own.is_some(), |reserved| !keeps(reserved)) {
+            plan.after.push(release_spare());
         }
         Ok(plan)
     }
@@ -112,15 +150,25 @@ impl<'a> Builder<'a> {
         }
     }
 
-    /// The same as a link, or where none is known, that of what exists.
-    pub(super) fn subnet_link(self) -> String {
-        let existing = self.rule().or(self.seen.own_address());
-        match self.subnet() {
-            Some(subnet) => self.names.subnet_link(subnet),
-            None => existing
-                .map_or("", |holder| holder.text("subnetwork"))
-                .to_owned(),
+    /// The same as a link. Where none is named, it is that of whatever holds `ip`, else that of the
+    /// Service's present IP, else that of most Nodes.
+    pub(super) fn subnet_link(self, ip: Option<&str>) -> String {
+        if let Some(subnet) = self.subnet() {
+            return self.names.subnet_link(subnet);
         }
+        let own = [self.rule(), self.seen.own_address()].into_iter().flatten();
+        let has_ip = |it: &&Document| Some(it.text_or("IPAddress", it.text("address"))) == ip;
+        let holders = (own.clone().filter(has_ip))
+            .chain(ip.and_then(|ip| self.reservation(ip)))
+            .chain(own);
+        let of_nodes = || commonest(self.seen.hosts.values().map(|it| &*it.subnet));
+        let found = holders
+            .map(|it| it.text("subnetwork"))
+            .find(|it| !it.is_empty());
+        let link = found
+            .or_else(of_nodes)
+            .filter(|_| self.seen.subnet != Subnet::Legacy);
+        link.unwrap_or_default().to_owned()
     }
 
     /// Whether a rule or a reservation is in the tier or the subnet that the Service wants.
@@ -170,7 +218,7 @@ impl<'a> Builder<'a> {
         let address = match self.spec.scheme() {
             Scheme::Public => address.with("networkTier", tier),
             Scheme::Internal => (address.with("addressType", "INTERNAL"))
-                .with_text("subnetwork", &self.subnet_link()),
+                .with_text("subnetwork", &self.subnet_link(ip)),
         };
         let reason = "it holds the IP until the forwarding rule is made";
         Edit::insert(self.names.address(), address, reason)

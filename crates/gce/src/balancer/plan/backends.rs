@@ -2,7 +2,7 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use kubemoor_model::services::{BackendNode, Backends, Membership};
+use kubemoor_model::services::{BackendNode, Backends, Membership, Reason};
 
 use super::{BalancerKind, Chain, Document, Edit, Observed, Planner, Resource, Stage};
 use crate::{
@@ -16,6 +16,10 @@ use crate::{
 };
 
 const GROUP_SIZE: usize = 1000;
+const GROUP_IS_FULL: &str = "its zone's instance group is full, with 1,000 instances";
+const IN_NO_GROUP: &str = "no instance group has it, and SkipIGsManagement leaves those to others";
+const IN_ANOTHER_GROUP: &str = "GCE answers instanceInMultipleLoadBalancedIgs, as another \
+    load-balanced instance group has it; see external-instance-groups-prefix";
 
 /// GCE's own rule for a Node in a load balancer of this kind.
 pub(in crate::balancer) fn membership(
@@ -45,8 +49,8 @@ pub(super) struct Members<'a> {
     to_add: BTreeSet<HostKey>,
     /// These instances stay where they are. Those of Nodes with no provider ID have an empty zone.
     to_keep: BTreeSet<HostKey>,
-    /// The instances for which no group has room.
-    left_over: BTreeSet<HostKey>,
+    /// The instances that no group takes, and why.
+    left_over: BTreeMap<HostKey, Reason>,
 }
 
 /// What becomes of the instance groups.
@@ -55,6 +59,10 @@ pub(super) struct Groups {
     pub(super) chains: Stage,
     /// The groups that will have members.
     pub(super) serving: Vec<Resource>,
+    /// The instances for whose sake an empty group is among those.
+    pub(super) founders: Vec<HostKey>,
+    /// An instance moves to an external group, which GCE takes only once it has left ours.
+    pub(super) hands_over: bool,
 }
 
 fn key_of(node: &BackendNode) -> HostKey {
@@ -79,7 +87,7 @@ impl<'a> Members<'a> {
         Self {
             to_add: hosts(|membership| *membership == Membership::Add),
             to_keep: hosts(Membership::stays),
-            left_over: BTreeSet::new(),
+            left_over: BTreeMap::new(),
             planner,
             backends,
         }
@@ -107,7 +115,7 @@ impl<'a> Members<'a> {
     pub(super) fn groups(&mut self) -> Groups {
         let Planner { seen, settings, .. } = self.planner;
         let (mut groups, covered) = self.external_groups();
-        let mut unplaced = &self.to_add - &covered;
+        let unplaced = &self.to_add - &covered;
         if !settings.manages_groups {
             let is_in_use = |group: &&Resource| {
                 unplaced.iter().any(|(zone, _)| zone == group.zone())
@@ -118,20 +126,23 @@ impl<'a> Members<'a> {
                 .extend(seen.groups().filter(is_in_use).cloned());
             groups.serving.sort();
             groups.serving.dedup();
-            self.left_over =
-                &unplaced - &seen.members_of(seen.groups().flat_map(|it| seen.get(it)));
+            let members = seen.members_of(seen.groups().flat_map(|it| seen.get(it)));
+            let outside = unplaced.difference(&members);
+            self.left_over = outside.map(|it| (it.clone(), IN_NO_GROUP.into())).collect();
             return groups;
         }
         let zones = (seen.hosts.keys().map(|(zone, _)| zone.as_str()))
             .chain(seen.groups().map(Resource::zone));
         for zone in BTreeSet::from_iter(zones) {
             let group = seen.names.group(zone, &group_name(&seen.names.cluster_id));
-            let mut wanted = &self.staying_in(&group) - &covered;
-            unplaced.retain(|host| {
-                let fits = host.0 == zone && (wanted.len() < GROUP_SIZE || wanted.contains(host));
-                wanted.extend(fits.then(|| host.clone()));
-                !fits
-            });
+            let staying = self.staying_in(&group);
+            groups.hands_over |= !staying.is_disjoint(&covered);
+            let mut wanted = &(&staying - &covered) - &seen.balanced_elsewhere;
+            let is_empty = wanted.is_empty();
+            self.fill(&group, &mut wanted, &unplaced);
+            groups
+                .founders
+                .extend(wanted.iter().filter(|_| is_empty).cloned());
             let mut chain = Chain::new();
             if !wanted.is_empty() {
                 groups.serving.push(group.clone());
@@ -144,8 +155,38 @@ impl<'a> Members<'a> {
             chain.extend(self.edits(&group, wanted).into_iter().rev().flatten());
             groups.chains.push(chain);
         }
-        self.left_over = unplaced;
         groups
+    }
+
+    /// Adds to `members` those of the zone's `candidates` that `group` takes, and notes the rest.
+    fn fill(
+        &mut self,
+        group: &Resource,
+        members: &mut BTreeSet<HostKey>,
+        candidates: &BTreeSet<HostKey>,
+    ) {
+        let planner = self.planner;
+        let in_zone = candidates
+            .difference(members)
+            .filter(|it| it.0 == group.zone());
+        let (taken, newcomers): (Vec<_>, Vec<_>) =
+            (in_zone.cloned()).partition(|it| planner.seen.balanced_elsewhere.contains(it));
+        (self.left_over).extend(taken.into_iter().map(|it| (it, IN_ANOTHER_GROUP.into())));
+        let subnet = planner.subnet_for(group, members, &newcomers);
+        for host in newcomers {
+            let own = planner.subnet_of(&host);
+            if !subnet.is_empty() && own != subnet {
+                let why = format!(
+                    "it is in the subnet {own}, and its zone's instance group takes only instances \
+                     of {subnet} (wrongSubnetwork)"
+                );
+                self.left_over.insert(host, why.into());
+            } else if members.len() < GROUP_SIZE {
+                members.insert(host);
+            } else {
+                self.left_over.insert(host, GROUP_IS_FULL.into());
+            }
+        }
     }
 
     /// Others' groups that hold backends and nothing else, and the instances in them.
@@ -168,21 +209,17 @@ impl<'a> Members<'a> {
 
     /// The decision, with what the read shows of the target that the forwarding rule leads to.
     pub(super) fn into_backends(mut self) -> Backends {
-        let Planner { seen, settings, .. } = self.planner;
+        let seen = self.planner.seen;
         let members = seen.members_of(seen.live_target().and_then(|it| seen.get(&it)));
         let by_name = BTreeMap::from_iter(members.iter().map(|(zone, name)| (name, zone)));
-        let no_room = match settings.manages_groups {
-            true => "its zone's instance group is full, with 1,000 instances",
-            false => "no instance group has it, and SkipIGsManagement leaves those to others",
-        };
         for (node, place) in self.backends.iter_mut() {
             let host = key_of(node);
             let is_gone = matches!(place.membership, Membership::Blocked(_));
             let zone = by_name.get(&host.1);
             place.is_member =
                 !is_gone && zone.is_some_and(|it| host.0.is_empty() || **it == host.0);
-            if self.left_over.contains(&host) {
-                place.membership = Membership::Blocked(no_room.into());
+            if let Some(why) = self.left_over.get(&host) {
+                place.membership = Membership::Blocked(why.clone());
             }
         }
         self.backends

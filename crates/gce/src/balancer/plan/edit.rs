@@ -4,12 +4,20 @@ use kubemoor_model::{Action, Change, Difference, Part, Subject, excerpt};
 use serde_json::Value;
 
 use super::{Document, Resource, Verb};
-use crate::{balancer::write::Call, names::last_segment};
+use crate::{
+    balancer::{
+        observe::{HostKey, host_at},
+        write::Call,
+    },
+    names::last_segment,
+};
 
 pub(super) struct Edit {
     pub(super) call: Call,
     pub(super) part: Part,
     pub(super) reason: String,
+    /// The instances that it makes backends.
+    pub(super) joining: Vec<HostKey>,
     differences: Vec<Difference>,
 }
 
@@ -19,6 +27,7 @@ impl Edit {
             call: Call { resource, verb },
             part: Part::Rest,
             reason: reason.into(),
+            joining: Vec::new(),
             differences,
         }
     }
@@ -62,7 +71,9 @@ impl Edit {
     pub(super) fn add(resource: Resource, links: Vec<String>) -> Self {
         let reason = format!("it lacks {} of the Nodes", links.len());
         let differences = Vec::from_iter(Difference::of("instances", None, Some(listed(&links))));
-        Self::new(resource, Verb::Add(links), &reason, differences).for_backends()
+        let hosts = links.iter().map(|link| host_at(link)).collect();
+        let edit = Self::new(resource, Verb::Add(links), &reason, differences);
+        edit.for_backends().admitting(hosts)
     }
 
     pub(super) fn remove(resource: Resource, links: Vec<String>) -> Self {
@@ -73,6 +84,16 @@ impl Edit {
 
     pub(super) fn for_backends(mut self) -> Self {
         self.part = Part::Backends;
+        self
+    }
+
+    pub(super) fn for_upkeep(mut self) -> Self {
+        self.part = Part::Upkeep;
+        self
+    }
+
+    pub(super) fn admitting(mut self, joining: Vec<HostKey>) -> Self {
+        self.joining = joining;
         self
     }
 

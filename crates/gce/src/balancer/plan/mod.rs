@@ -11,9 +11,10 @@ mod neighbours;
 mod pool;
 mod report;
 mod rule;
+mod subnets;
 mod teardown;
 
-use std::collections::BTreeSet;
+use std::{collections::BTreeSet, sync::Arc};
 
 use kubemoor_model::{
     Lane, Part, Subject,
@@ -29,7 +30,7 @@ use super::{
     Intent, Settings, Wanted,
     cache::SkippedWrite,
     names::Names,
-    observe::{Followup, Observed, Progress},
+    observe::{Followup, Observed, Progress, host_key},
     resource::{Document, Kind, Resource},
     spec::{BalancerKind, Spec},
     write::{Verb, Write},
@@ -74,10 +75,16 @@ impl<'a> Planner<'a> {
     }
 
     pub(super) fn followup(self) -> Option<Followup> {
+        if let Some(error) = &self.seen.unread_backends {
+            return (!self.must_narrow()).then(|| Followup::Fail(error.clone()));
+        }
         let builder = self.builder().ok()?;
         match self.seen.progress {
             Progress::Complete => None,
-            Progress::Cached => (!builder.has_sound_frontend()).then_some(Followup::ReadAfresh),
+            Progress::Cached => {
+                let releases = builder.address(false).is_ok_and(|it| !it.after.is_empty());
+                (releases || !builder.has_sound_frontend()).then_some(Followup::ReadAfresh)
+            }
             Progress::Frontend if builder.reason_for_new_rule().is_some() => {
                 let held = builder.rule().map(|rule| rule.text("IPAddress"));
                 let parse = |ip: Option<&str>| ip?.parse().ok();
@@ -129,6 +136,14 @@ impl<'a> Planner<'a> {
     /// Whatever becomes of the rest, what exists goes on following the sources and the Nodes.
     fn plan_staying(self) -> (Vec<Stage>, ServiceStatus, Option<Backends>) {
         let (live, asked) = (self.seen.live_kind(), self.wanted.parsed.basics.kind);
+        if let Some((error, kind)) = self.seen.unread_backends.as_ref().zip(live) {
+            let narrowing = self.follow_sources(kind, self.builder().is_err() || kind != asked);
+            return (
+                vec![narrowing],
+                ServiceStatus::Waiting(error.to_string()),
+                None,
+            );
+        }
         let built = self.builder().and_then(|builder| {
             let mut members = Members::of(self, asked);
             let (stages, ingress) = builder.build(&mut members)?;
@@ -154,7 +169,9 @@ impl<'a> Planner<'a> {
             stages[0].extend(now);
             stages.push(later);
         } else if is_refused {
-            stages.push(vec![self.close_idle_firewall()]);
+            let mut chain = self.close_idle_firewall();
+            chain.extend(self.release_unpublished());
+            stages.push(vec![chain]);
         }
         let has_read_nodes = live.is_some() || self.wanted.parsed.spec.is_ok();
         (
@@ -179,11 +196,15 @@ impl<'a> Planner<'a> {
         let Groups {
             mut chains,
             serving,
+            founders,
+            hands_over,
         } = members.groups();
-        let zones = Chain::from_iter(self.zones_of(target, &serving));
-        if serving
-            .iter()
-            .all(|group| self.seen.group(&group.path).is_some())
+        let zones = self.zones_of(target, &serving);
+        let zones = Chain::from_iter(zones.map(|edit| edit.admitting(founders)));
+        if !hands_over
+            && serving
+                .iter()
+                .all(|group| self.seen.group(&group.path).is_some())
         {
             chains.push(zones);
             return [chains, Stage::new()];
@@ -199,7 +220,7 @@ impl<'a> Planner<'a> {
         let subject = first_user.unwrap_or_else(|| self.wanted.service.subject());
         Some(Step {
             lane: self.lane(&chain),
-            joining: Vec::new(),
+            joining: self.joining(&chain),
             changes: chain.iter().map(|edit| edit.change(&subject)).collect(),
             write: Write {
                 balancer: self.seen.names.balancer.clone(),
@@ -209,8 +230,34 @@ impl<'a> Planner<'a> {
         })
     }
 
+    /// The Nodes that a chain adds before it does anything else, and that may so be why it fails.
+    fn joining(self, chain: &Chain) -> Vec<Arc<str>> {
+        let first = chain.iter().take_while(|edit| edit.part == Part::Backends);
+        let hosts = BTreeSet::from_iter(first.flat_map(|edit| &edit.joining));
+        if hosts.is_empty() {
+            return Vec::new();
+        }
+        let nodes = self.intent.nodes.iter().filter(|node| {
+            let host = node.provider_id.as_ref().and_then(host_key);
+            node.exclusion.is_none() && host.is_some_and(|it| hosts.contains(&it))
+        });
+        nodes.map(|node| node.name.clone()).collect()
+    }
+
     /// The rest never overtakes a narrowing, nor writes a resource that another part is writing.
     fn lane(self, chain: &Chain) -> Lane {
+        if chain.iter().all(|edit| edit.part == Part::Upkeep) {
+            // A rule that is made again relies on the reservation, which must not go meanwhile.
+            let lane = Lane::of(Part::Upkeep).after(Part::Rest);
+            let releases = chain
+                .iter()
+                .any(|it| it.call.resource.kind == Kind::Address);
+            return if releases {
+                lane.blocking(Part::Rest)
+            } else {
+                lane
+            };
+        }
         if let [first, others @ ..] = &chain[..]
             && first.part != Part::Rest
             && others.iter().all(|edit| edit.part == first.part)
@@ -269,10 +316,14 @@ impl<'a> Builder<'a> {
         if let Some(ip) = address.ip.filter(|_| rebuild.is_some()) {
             self.require_free_ports(ip)?;
         }
-        let firewalls = self.firewalls(address.ip, rebuild.is_some())?;
-        let mut first = vec![address.before, self.check()];
+        let firewalls = self.firewalls(address.ip, rebuild.is_some(), address.is_unreserved)?;
+        let (mut chain, mut reserving) = (firewalls.before_rule, Chain::new());
+        if !address.given_back.is_empty() {
+            reserving.extend(chain.drain(..).chain(address.given_back));
+        }
+        reserving.extend(address.before);
+        let mut first = vec![reserving, self.check()];
         first.extend(firewalls.first);
-        let mut chain = firewalls.before_rule;
         if let (Some(why), Some(_)) = (&rebuild, self.rule()) {
             chain.push(Edit::delete(self.names.rule(), why));
         }
@@ -288,11 +339,10 @@ impl<'a> Builder<'a> {
             }
         }
         chain.extend(rebuild.map(|why| self.new_rule(address.ip, address.tier, &why)));
-        chain.extend(address.after);
         chain.extend(self.superseded_shared());
         let (mut second, mut last) = (firewalls.beside_rule, firewalls.last);
         second.push(chain);
-        last.push(self.superseded_own());
+        last.extend([address.after, self.superseded_own()]);
         let mut stages = self.planner.teardown(false);
         stages.extend([first, second, last]);
         let ingress = Vec::from_iter(address.ip.map(|ip| Ingress::Ip(ip.to_owned())));
@@ -303,12 +353,12 @@ impl<'a> Builder<'a> {
         self.seen.rule(self.spec.kind)
     }
 
-    /// Whether a plan would write to nothing but the pool, the backend service and the groups.
+    /// Whether a plan would write to nothing but the target, the groups and a spare reservation.
     fn has_sound_frontend(self) -> bool {
         let is_whole = self.seen.to_delete.is_empty() && self.reason_for_new_rule().is_none();
         let chains = self.address(false).and_then(|address| {
-            let mut chains = self.firewalls(address.ip, false)?.first;
-            chains.extend([address.after, self.check()]);
+            let mut chains = self.firewalls(address.ip, false, false)?.first;
+            chains.push(self.check());
             chains.extend([self.superseded_shared(), self.superseded_own()]);
             Ok(chains)
         });

@@ -1,6 +1,6 @@
 //! The target pool of an external load balancer.
 
-use super::{BalancerKind, Builder, Chain, Document, Edit, Members};
+use super::{BalancerKind, Builder, Chain, Document, Edit, Members, SkippedWrite};
 use crate::names::last_segment;
 
 /// The rest are added afterwards, as the API limits the size of a request.
@@ -40,7 +40,10 @@ impl Builder<'_> {
                 .map_or_else(|| members.of_pool(), |_| Chain::new());
         };
         let mut first = members.for_new_pool();
-        let rest = first.split_off(first.len().min(MEMBERS_AT_CREATION));
+        let rest = first.split_off(match seen.skipped.contains(&SkippedWrite::FirstMembers) {
+            true => 0,
+            false => first.len().min(MEMBERS_AT_CREATION),
+        });
         let pool = Document::default()
             .with("description", names.description())
             .with("instances", first)

@@ -26,6 +26,13 @@ impl Planner<'_> {
             .iter()
             .filter(|kind| basics.claimed.contains(kind));
         let is_built = next.is_none() && matches!(goal, ServiceStatus::Served(_));
+        let has_rule = self
+            .builder()
+            .is_ok_and(|it| it.reason_for_new_rule().is_none());
+        let addresses = match &goal {
+            ServiceStatus::Served(ingress) if has_rule => Some(ingress.clone()),
+            _ => None,
+        };
         let status = match (goal, next) {
             (refused @ ServiceStatus::Refused(_), _) => refused,
             (_, Some(edit)) => {
@@ -34,6 +41,7 @@ impl Planner<'_> {
             (goal, None) => goal,
         };
         ServiceReport {
+            goal: addresses.filter(|_| next.is_some()),
             resources: self.resources(),
             exposure: seen.live_kind().map(|kind| self.exposure(kind)),
             backends: backends.map(Arc::new),
@@ -100,7 +108,7 @@ impl Planner<'_> {
             .seen
             .hosts
             .iter()
-            .filter(|(_, tag)| needs_tags && tag.is_none());
+            .filter(|(_, host)| needs_tags && host.tag.is_none());
         let untagged = Vec::from_iter(untagged.map(|((_, name), _)| name.as_str()));
         let tags = (!untagged.is_empty()).then(|| {
             EventReason::UpdateLoadBalancerFailed.because(format!(

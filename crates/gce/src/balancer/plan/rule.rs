@@ -23,6 +23,11 @@ impl Builder<'_> {
         let same_ports = rule.text("portRange") == wanted.text("portRange")
             && same_set(rule.texts("ports"), wanted.texts("ports"))
             && is_set(rule, "allPorts") == is_set(&wanted, "allPorts");
+        // Some versions of upstream list an external rule's ports too.
+        let lists_them = same_set(
+            rule.texts("ports").map(str::to_owned),
+            self.spec.ports.iter().map(u16::to_string),
+        );
         let global = |rule: &Document| is_set(rule, "allowGlobalAccess");
         let differences = [
             (requested.is_some_and(|wanted| wanted != ip), "IP"),
@@ -31,7 +36,7 @@ impl Builder<'_> {
                 rule.text_or("IPProtocol", "TCP") != wanted.text("IPProtocol"),
                 "protocol",
             ),
-            (!same_ports, "ports"),
+            (!same_ports && !lists_them, "ports"),
             (global(rule) != global(&wanted), "global access"),
             (target(rule) != target(&wanted), "target"),
             (self.reason_for_new_pool().is_some(), "target pool"),
@@ -46,7 +51,7 @@ impl Builder<'_> {
             .with_text("IPAddress", ip.unwrap_or_default());
         let rule = match self.spec.scheme() {
             Scheme::Public => rule.with("networkTier", tier),
-            Scheme::Internal => rule.with_text("subnetwork", &self.subnet_link()),
+            Scheme::Internal => rule.with_text("subnetwork", &self.subnet_link(ip)),
         };
         Edit::insert(self.names.rule(), rule, reason)
     }

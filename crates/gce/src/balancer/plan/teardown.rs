@@ -41,7 +41,25 @@ impl Planner<'_> {
                 );
             }
         }
-        vec![vec![self.existing(own, why)], backends, shared]
+        let stages = vec![vec![self.existing(own, why)], backends, shared];
+        if whole || seen.has_rule_to_delete() {
+            return stages;
+        }
+        // The old rule has gone, so the new kind need not wait. Upkeep keeps its order only in a chain.
+        let remains = stages.into_iter().flatten().flatten();
+        vec![vec![remains.map(|edit| self.tidying(edit)).collect()]]
+    }
+
+    /// A deletion is upkeep, unless it is of a firewall that admits clients.
+    fn tidying(self, edit: Edit) -> Edit {
+        let for_clients = self
+            .seen
+            .names
+            .client_firewalls(BalancerKind::InternalService);
+        match for_clients.contains(&edit.call.resource) {
+            true => edit,
+            false => edit.for_upkeep(),
+        }
     }
 
     /// The firewall goes only once the check has gone, which proves that nothing used it.
@@ -88,7 +106,8 @@ impl Builder<'_> {
         {
             parts.push(names.inherited_firewall(kind));
         }
-        self.planner.existing(parts, UNNEEDED)
+        let edits = self.planner.existing(parts, UNNEEDED).into_iter();
+        edits.map(|edit| self.planner.tidying(edit)).collect()
     }
 
     /// What the Service shared under its last spec. Only what is about to be replaced shows that,

@@ -25,13 +25,13 @@ fn add_node(project: &mut Project) -> Machine {
 }
 
 #[tokio::test]
-async fn a_hundred_services_are_built_with_about_twelve_reads_each() {
+async fn a_hundred_services_are_built_with_about_thirteen_reads_each() {
     let mut project = Project::new().await;
     (0..100).for_each(|number| project.put(service(number)));
     project.settle().await.unwrap();
     let count = reads(&project).len();
     println!("{count} reads");
-    assert!(count < 1300, "{count}");
+    assert!(count < 1400, "{count}");
 }
 
 #[tokio::test]

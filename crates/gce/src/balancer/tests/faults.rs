@@ -12,7 +12,7 @@ use serde_json::json;
 
 use super::*;
 
-fn refusal(status: u16, reason: &str) -> Fault {
+pub(super) fn refusal(status: u16, reason: &str) -> Fault {
     let error = json!({"code": status, "message": "No.", "errors": [{"reason": reason}]});
     Fault::respond(Response::json(status, &json!({"error": error})))
 }

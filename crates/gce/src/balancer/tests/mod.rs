@@ -8,12 +8,14 @@ mod corpus;
 mod faults;
 mod leftovers;
 mod lifecycle;
+mod limits;
 mod openshift;
 mod oracle;
 mod peer;
 mod sharing;
 mod snapshots;
 mod sources;
+mod subnets;
 mod tenants;
 
 use std::{
@@ -68,6 +70,8 @@ impl Project {
     }
 
     async fn on(gce: Gce, config: &str) -> Self {
+        // These tests make thousands of writes in turn. Those about operations set a time again.
+        gce.set_operation_time(std::time::Duration::ZERO);
         let machines = gce.add_machines(4);
         let intent = ServiceIntent {
             cluster_id: CLUSTER_ID.into(),
