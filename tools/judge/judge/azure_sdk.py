@@ -29,6 +29,16 @@ _SCALARS: dict[str, tuple[Kind, str]] = {
     "bool": ("boolean", ""),
     "object": ("any", ""),
 }
+# Where the SDK flattens an object, it forgets which of its fields the specification requires.
+_REQUIRED = {
+    "InboundNatPool.properties": "backendPort frontendPortRangeEnd frontendPortRangeStart protocol",
+    "LoadBalancingRule.properties": "frontendPort protocol",
+    "OutboundRule.properties": "backendAddressPool frontendIPConfigurations protocol",
+    "Probe.properties": "port protocol",
+    "Route.properties": "nextHopType",
+    "SecurityRule.properties": "access direction protocol",
+    "VirtualMachineScaleSetNetworkConfiguration.properties": "ipConfigurations",
+}
 # A package with several API versions has a folder for each.
 _OPERATIONS = regex.compile(
     r"(?P<package>azure/mgmt/(?:compute|network|resource/resources)(?:/v(?P<version>\w+))?)"
@@ -181,6 +191,7 @@ def _unflatten(name: str, attributes: list[_Attribute]) -> Shape:
     for it in attributes:
         if len(it.key) > 1:
             nested.setdefault(it.key[0], []).append(it._replace(key=it.key[1:]))
+    required = [key for key, it in own.items() if it.is_required]
     return Shape(
         "object",
         name=name,
@@ -188,7 +199,7 @@ def _unflatten(name: str, attributes: list[_Attribute]) -> Shape:
             **{key: it.find_shape() for key, it in own.items()},
             **{key: _unflatten(f"{name}.{key}", below) for key, below in nested.items()},
         },
-        required=frozenset(key for key, it in own.items() if it.is_required),
+        required=frozenset([*required, *_REQUIRED.get(name, "").split()]),
     )
 
 

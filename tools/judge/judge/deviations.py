@@ -12,17 +12,18 @@ class Deviation:
     # Must match all of a finding's first line. `*` stands for any text.
     finding: str
     evidence: str
-    # For a bad request that a test sends on purpose: the end of its name. The cloud must refuse it.
+    # For what one test does on purpose: the end of its name.
     test: str = ""
 
     def covers(self, finding: str, call: Call) -> bool:
-        if self.test and not (call.test.endswith(self.test) and (call.status or 0) >= 400):
+        if not call.test.endswith(self.test):
             return False
         pattern = ".*".join(map(regex.escape, self.finding.split("*")))
         return bool(regex.fullmatch(pattern, finding))
 
 
 _RECORDED = "cloud-provider-azure's recordings of the public and Chinese clouds have it"
+_PLANTED = "The test plants a field of a later API version, to see that a write keeps it."
 
 DEVIATIONS = [
     Deviation(
@@ -33,4 +34,19 @@ DEVIATIONS = [
     Deviation("azure NetworkInterfaces_*: reply*.properties.allowPort25Out is unknown", _RECORDED),
     Deviation("azure PrivateLinkServices_*: reply*.properties.resourceGuid is unknown", _RECORDED),
     Deviation("azure Providers_Get@*: reply.authorizations is unknown", _RECORDED),
+    Deviation(
+        "azure LoadBalancers_*.properties.novelty is unknown",
+        _PLANTED,
+        test="::what_is_not_ours_survives",
+    ),
+    Deviation(
+        "azure RouteTables_*.properties.future* is unknown",
+        _PLANTED,
+        test="::one_write_adds_repairs_and_removes_and_keeps_all_that_is_not_ours",
+    ),
+    Deviation(
+        "azure GET /progress@: request calls no operation",
+        "The test makes up the URL at which an operation is polled.",
+        test="::a_write_is_followed_to_its_end_however_azure_reports_progress",
+    ),
 ]

@@ -13,13 +13,14 @@ PROBE = "request.properties.probes[].properties"
 
 
 def put(probe: dict[str, Any]) -> Call:
+    probe = {"protocol": "Tcp", "port": 80} | probe
     balancer = {"tags": {"a": "b"}, "properties": {"probes": [{"properties": probe}]}}
     return replace(GET, method="PUT", body=encoded(balancer))
 
 
 class Requests(Case):
     def test_a_right_one_passes(self) -> None:
-        self.expect(put({"protocol": "Tcp", "port": 80, "probeThreshold": 2}))
+        self.expect(put({"probeThreshold": 2}))
 
     def test_paths_methods_and_versions(self) -> None:
         self.expect(replace(GET, method="POST"), "request calls no operation")
@@ -29,7 +30,7 @@ class Requests(Case):
 
     def test_each_version_has_its_own_model(self) -> None:
         old = replace(
-            put({"protocol": "Tcp", "port": 80, "probeThreshold": 2}),
+            put({"probeThreshold": 2}),
             query="api-version=2018-11-01",
         )
         self.expect(old, f"{PROBE}.probeThreshold is unknown")
@@ -62,6 +63,8 @@ class Requests(Case):
         )
 
     def test_required_fields_and_limits(self) -> None:
+        probes = encoded({"properties": {"probes": [{"properties": {"port": 80}}]}})
+        self.expect(replace(put({}), body=probes), f"{PROBE}.protocol is missing")
         vm = Call(
             "azure",
             "PUT",

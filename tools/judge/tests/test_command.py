@@ -62,9 +62,8 @@ class Deviations(unittest.TestCase):
         self.assertTrue(deviation.covers("gce routes.get: reply.a[] is unknown", call))
         self.assertFalse(deviation.covers("gce routes.get: reply.a[] is no string", call))
 
-    def test_a_bad_request_is_covered_only_in_its_test_and_if_refused(self) -> None:
-        deviation = Deviation("*", "", test="sends_junk")
-        call = Call("gce", "GET", "/", status=400, test="routes::sends_junk")
+    def test_one_for_a_test_covers_no_other(self) -> None:
+        deviation = Deviation("*", "", test="::sends_junk")
+        call = Call("gce", "GET", "/", test="routes::sends_junk")
         self.assertTrue(deviation.covers("any", call))
-        self.assertFalse(deviation.covers("any", replace(call, status=200)))
         self.assertFalse(deviation.covers("any", replace(call, test="routes::lists")))
