@@ -18,7 +18,7 @@ mod quota;
 mod server;
 
 pub use aws::{AwsCloud, AwsKey, Ec2Instance, Ec2Interface};
-pub use azure::{AzureCloud, Placement, Pool};
+pub use azure::{AzureCloud, Placement, Pool, Restriction};
 pub use balancing::{Balancing, Serving};
 pub use cloud::{Cloud, ControllerSetup, Machine, NextHop, Route, Trouble};
 pub use filtering::{Destination, Filtering, Packet, Probe, Protocol};

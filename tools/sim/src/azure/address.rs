@@ -28,6 +28,7 @@ const fn kind(path: &'static str, name: &'static str, versions: &'static [&'stat
 const KINDS: &[Kind] = &[
     kind("microsoft.compute", "Providers", &["2021-04-01"]),
     kind("microsoft.compute/availabilitysets", "AvailabilitySets", COMPUTE),
+    kind("microsoft.compute/locations/operations", "ComputeOperations", COMPUTE),
     kind("microsoft.compute/virtualmachines", "VirtualMachines", COMPUTE),
     kind("microsoft.compute/virtualmachinescalesets", "VirtualMachineScaleSets", COMPUTE),
     kind("microsoft.compute/virtualmachinescalesets/virtualmachines", "VirtualMachineScaleSetVMs", COMPUTE),
@@ -118,7 +119,7 @@ pub(super) fn operation(request: &Request) -> Operation {
     };
     let name = address.kind.name;
     Operation::new(
-        if name == "Operations" {
+        if name.ends_with("Operations") {
             CallKind::Poll
         } else {
             kind

@@ -54,7 +54,7 @@ impl State {
         link_probes(id, &mut balancer);
         let (before, after) = (public_ips(id, &old), public_ips(id, &balancer));
         for ip in before.keys().filter(|ip| !after.contains_key(*ip)) {
-            self.link_public_ip(ip, None);
+            self.release_public_ip(ip);
         }
         for (ip, frontend) in after
             .iter()
@@ -62,16 +62,47 @@ impl State {
         {
             self.link_public_ip(ip, Some(frontend));
         }
+        self.forget_pools(&old, &balancer);
         self.mirror_into(id, &mut balancer);
         Ok(self.accept(request, balancer, CHILDREN))
+    }
+
+    /// A new frontend needs an IP whose last write has succeeded.
+    pub(super) fn check_ips_provisioned(&self, request: &Request) -> Result<(), Response> {
+        let old = self
+            .store
+            .get(&request.path)
+            .map(|it| public_ips(&request.path, it.json()));
+        let (old, new) = (
+            old.unwrap_or_default(),
+            public_ips(&request.path, &body(request)?),
+        );
+        for ip in new
+            .keys()
+            .filter(|ip| !old.contains_key(*ip))
+            .filter_map(|id| self.store.get(id))
+        {
+            let is_ready = ip.json()["properties"]["provisioningState"] == "Succeeded";
+            require(is_ready, "ReferencedResourceNotProvisioned", &ip.id)?;
+        }
+        Ok(())
+    }
+
+    fn forget_pools(&mut self, old: &Value, new: &Value) {
+        for pool in items(&old["properties"][POOLS]) {
+            if child(new, POOLS, text(&pool["name"])).is_none() {
+                self.forget_pool(text(&pool["id"]));
+            }
+        }
     }
 
     pub(super) fn delete_balancer(&mut self, request: &Request) -> Result<Response, Response> {
         let old = self.read_json(&request.path).unwrap_or_default();
         self.check_pools_kept(&old, &Value::Null)?;
         let response = self.accept_deletion(request)?;
+        self.forget_pools(&old, &Value::Null);
         for ip in public_ips(&request.path, &old).keys() {
-            self.link_public_ip(ip, None);
+            self.release_public_ip(ip);
         }
         Ok(response)
     }
@@ -112,6 +143,7 @@ impl State {
             )?;
         }
         let mut balancer = self.read_json(parent).unwrap_or_default();
+        let is_new = child(&balancer, POOLS, name).is_none();
         if let Some(pools) = balancer["properties"][POOLS].as_array_mut() {
             match pools
                 .iter_mut()
@@ -124,6 +156,7 @@ impl State {
         self.mirror_into(parent, &mut balancer);
         let accepted = self.accept(&whole, balancer, CHILDREN);
         Ok(Response {
+            status: if is_new { 201 } else { 200 },
             body: self.get_pool(&request.path, parent)?.body,
             ..accepted
         })

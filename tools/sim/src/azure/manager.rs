@@ -11,10 +11,14 @@ const PAGE_SIZE: usize = 100;
 const JSON: &str = "application/json; charset=utf-8";
 
 impl State {
-    pub(super) fn answer(&mut self, request: &Request) -> Result<Response, Response> {
+    pub(super) fn answer(&mut self, request: &mut Request) -> Result<Response, Response> {
         self.authority.admit(request)?;
         self.check_trouble()?;
         let remaining = self.take_quota(request)?;
+        self.restrictions
+            .iter()
+            .try_for_each(|it| it.apply(request))?;
+        let request = &*request;
         let address = Address::parse(&request.path).ok_or_else(|| {
             error(
                 400,
@@ -23,6 +27,7 @@ impl State {
             )
         })?;
         self.check_address(request, &address)?;
+        self.take_compute_tokens(request, &address)?;
         self.finish_operations();
         if address.kind.name.starts_with("LoadBalancer") {
             self.mirror_members();
@@ -30,7 +35,7 @@ impl State {
         let parent = address.parent.as_deref().unwrap_or_default();
         let response = match (request.method.as_str(), address.kind.name, address.name) {
             ("GET", "Providers", _) => compute_provider(),
-            ("GET", "Operations", Some(name)) => self.poll(name),
+            ("GET", "Operations" | "ComputeOperations", Some(name)) => self.poll(name),
             ("GET", "LoadBalancerBackendAddressPools", Some(_)) => {
                 self.get_pool(&request.path, parent)?
             }
@@ -41,7 +46,10 @@ impl State {
             ("GET", _, Some(_)) => self.get(request, &address)?,
             ("GET", _, None) => self.list(request, &address)?,
             ("PUT", "RouteTables", Some(_)) => self.put_route_table(request)?,
-            ("PUT", "LoadBalancers", Some(_)) => self.put_balancer(request)?,
+            ("PUT", "LoadBalancers", Some(_)) => {
+                self.check_ips_provisioned(request)?;
+                self.put_balancer(request)?
+            }
             ("PUT", "LoadBalancerBackendAddressPools", Some(_)) => {
                 self.put_pool(request, parent)?
             }

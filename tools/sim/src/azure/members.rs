@@ -7,17 +7,23 @@ use serde_json::{Value, json};
 
 use super::balancer::POOLS;
 use super::network::{body, items, located_body, require, target, text};
+use super::operations::Work;
 use super::vm::{Placement, Vm};
 use super::{State, error};
 use crate::{Request, Response};
 
 const LINKS: &str = "loadBalancerBackendAddressPools";
 
+/// The tag of a scale set that takes writes of several instances at once.
+const COORDINATION_TAG: &str = "aks-managed-coordination";
+
 /// The pools of a primary interface.
 #[derive(Clone, Default)]
 pub(super) struct Membership {
     /// Their IDs, for the IPv4 and the IPv6 configuration.
     pools: [Vec<String>; 2],
+    /// What a write that has not succeeded asks for, and its state. Reads show these pools already.
+    written: Option<([Vec<String>; 2], &'static str)>,
     /// Counts the writes.
     revision: u32,
 }
@@ -28,7 +34,7 @@ impl Membership {
     }
 
     pub(super) fn links(&self, ipv6: bool) -> Value {
-        self.pools[usize::from(ipv6)]
+        self.shown()[usize::from(ipv6)]
             .iter()
             .map(|id| json!({"id": id}))
             .collect()
@@ -53,10 +59,52 @@ impl Membership {
             .map(|ids| ids.iter().any(|id| id.eq_ignore_ascii_case(pool)))
     }
 
-    fn set(&mut self, pools: &Value) {
-        self.pools = serde_json::from_value(pools.clone()).unwrap_or_default();
-        self.pools.iter_mut().for_each(|ids| ids.sort());
+    fn shown(&self) -> &[Vec<String>; 2] {
+        self.written
+            .as_ref()
+            .map_or(&self.pools, |(pools, _)| pools)
+    }
+
+    /// The `provisioningState` that the last write has left.
+    pub(super) fn state(&self) -> &'static str {
+        self.written
+            .as_ref()
+            .map_or("Succeeded", |(_, state)| state)
+    }
+
+    /// What a new VM takes from this model.
+    pub(super) fn inherited(mut self) -> Self {
+        self.conclude("Succeeded");
+        self
+    }
+
+    /// Moves the ETag.
+    pub(super) fn touch(&mut self) {
         self.revision += 1;
+    }
+
+    fn write(&mut self, pools: &Value) {
+        let mut pools: [Vec<String>; 2] = serde_json::from_value(pools.clone()).unwrap_or_default();
+        pools.iter_mut().for_each(|ids| ids.sort());
+        self.written = Some((pools, "Updating"));
+        self.touch();
+    }
+
+    pub(super) fn conclude(&mut self, state: &'static str) {
+        match self.written.take() {
+            Some((pools, _)) if state == "Succeeded" => self.pools = pools,
+            written => self.written = written.map(|(pools, _)| (pools, state)),
+        }
+    }
+
+    pub(super) fn set(&mut self, pools: &Value) {
+        self.write(pools);
+        self.conclude("Succeeded");
+    }
+
+    fn holds(&self, pool: &str) -> bool {
+        let mut ids = self.pools.iter().chain(self.shown()).flatten();
+        ids.any(|id| id.eq_ignore_ascii_case(pool))
     }
 }
 
@@ -69,18 +117,44 @@ impl State {
             .values()
             .find(|vm| is(vm.id()) || is(vm.interface_id("nic")));
         let vm = vm.ok_or_else(|| error(404, "NotFound", "No such machine or interface."))?;
-        let node = vm.node_name();
+        let (node, is_instance) = (vm.node_name(), vm.pool.placement == Placement::Uniform);
+        if is_instance && vm.provisioning == "Deleting" {
+            let message = format!(
+                "The provided instanceId {} is not an active Virtual Machine Scale Set VM instanceId.",
+                vm.index
+            );
+            return Err(error(400, "InvalidParameter", &message));
+        }
         let interface = match vm.pool.placement {
             Placement::Uniform => body(request)?["properties"]["networkProfileConfiguration"]["networkInterfaceConfigurations"][0].clone(),
             _ => located_body(request)?,
         };
         self.check_preconditions(request)?;
         let pools = self.checked_pools(&interface, vm.pool.ipv6)?;
-        self.set_machine_pools(&node, &pools);
-        Ok(Response::json(
-            200,
-            &self.read_json(&request.path).unwrap_or_default(),
-        ))
+        if let Some(vm) = self
+            .vms
+            .get_mut(&node)
+            .filter(|vm| is_instance && vm.power == "deallocated")
+        {
+            vm.power = "running";
+        }
+        self.edit_machine(&node, |it| it.write(&pools));
+        Ok(self.accept_pools(request, Work::Machine(node)))
+    }
+
+    fn accept_pools(&mut self, request: &Request, work: Work) -> Response {
+        let monitor = self.begin(request, request.path.clone(), work);
+        Response::json(200, &self.read_json(&request.path).unwrap_or_default())
+            .with_header("azure-asyncoperation", monitor)
+    }
+
+    /// The scale set, in lower case, if `request` writes an instance of one that takes such writes singly.
+    pub(super) fn exclusive_set(&self, request: &Request) -> Option<String> {
+        let path = (request.method == "PUT").then(|| request.path.to_lowercase())?;
+        let (set, _) = path.split_once("/virtualmachines/")?;
+        self.store.get(set)?.json()["tags"][COORDINATION_TAG]
+            .is_null()
+            .then(|| set.to_owned())
     }
 
     pub(super) fn put_model(&mut self, request: &Request) -> Result<Response, Response> {
@@ -95,13 +169,18 @@ impl State {
         let pool = pool
             .cloned()
             .ok_or_else(|| error(404, "ResourceNotFound", "No such scale set."))?;
+        let is_in_place = set["extendedLocation"]["name"].as_str() == pool.edge_zone.as_deref();
+        if !is_in_place {
+            return Err(error(
+                409,
+                "InvalidExtendedLocation",
+                "The scale set exists in another extended location.",
+            ));
+        }
         let profile = &set["properties"]["virtualMachineProfile"]["networkProfile"];
         let pools = self.checked_pools(&profile["networkInterfaceConfigurations"][0], pool.ipv6)?;
-        self.set_model_pools(&pool.name, &pools);
-        Ok(Response::json(
-            200,
-            &self.read_json(&request.path).unwrap_or_default(),
-        ))
+        self.edit_model(&pool.name, |it| it.write(&pools));
+        Ok(self.accept_pools(request, Work::Model(pool.name)))
     }
 
     fn checked_pools(&self, interface: &Value, has_ipv6: bool) -> Result<Value, Response> {
@@ -135,16 +214,16 @@ impl State {
         Ok(json!(pools))
     }
 
-    pub(super) fn set_machine_pools(&mut self, node: &str, pools: &Value) {
+    pub(super) fn edit_machine(&mut self, node: &str, edit: impl FnOnce(&mut Membership)) {
         if let Ok(mut vm) = self.vm(node) {
-            vm.membership.set(pools);
+            edit(&mut vm.membership);
             self.publish(vm);
         }
     }
 
-    pub(super) fn set_model_pools(&mut self, set: &str, pools: &Value) {
+    pub(super) fn edit_model(&mut self, set: &str, edit: impl FnOnce(&mut Membership)) {
         if let Some((pool, membership)) = self.models.get_mut(set) {
-            membership.set(pools);
+            edit(membership);
             let pool = pool.clone();
             self.publish_set(&pool);
         }
@@ -167,10 +246,26 @@ impl State {
             .collect()
     }
 
+    /// Takes a pool that goes from the deallocated instances, which don't keep it in use.
+    pub(super) fn forget_pool(&mut self, pool: &str) {
+        let holders = self.vms.iter().filter(|(_, vm)| vm.membership.holds(pool));
+        for node in Vec::from_iter(holders.map(|(node, _)| node.clone())) {
+            self.edit_machine(&node, |it| {
+                let mut pools = it.shown().clone();
+                pools
+                    .iter_mut()
+                    .for_each(|ids| ids.retain(|id| !id.eq_ignore_ascii_case(pool)));
+                it.set(&json!(pools));
+            });
+        }
+    }
+
     pub(super) fn is_pool_in_use(&self, pool: &str) -> bool {
-        let machines = self.vms.values().map(|vm| &vm.membership);
+        let is_active =
+            |vm: &&Vm| vm.pool.placement != Placement::Uniform || vm.power != "deallocated";
+        let machines = self.vms.values().filter(is_active).map(|vm| &vm.membership);
         let mut all = machines.chain(self.models.values().map(|(_, membership)| membership));
-        all.any(|membership| membership.has(pool).contains(&true))
+        all.any(|membership| membership.holds(pool))
     }
 
     /// Brings the pools up to date with the machines, which moves their balancers' ETags.

@@ -7,6 +7,7 @@
 mod address;
 mod balancer;
 mod estate;
+mod governance;
 mod manager;
 mod members;
 mod neighbour;
@@ -18,6 +19,7 @@ mod security_group;
 mod sign_in;
 mod state;
 mod store;
+mod throttling;
 mod traffic;
 mod vm;
 
@@ -34,6 +36,7 @@ use crate::{
     Balancing, Cloud, ControllerSetup, Listen, Machine, Operation, Request, Response, Route,
     Server, Service, Serving, Trouble, lock,
 };
+pub use governance::Restriction;
 use state::{Quotas, State};
 use vm::Vm;
 pub use vm::{Placement, Pool};
@@ -44,6 +47,8 @@ const LOCATION: &str = "eastus";
 const ROUTE_TABLE: &str = "routes";
 const SECURITY_GROUP: &str = "nsg";
 const SCALE_SET_SIZE: usize = 1000;
+/// How long Compute takes to accept a write of an instance. Its set takes no other meanwhile.
+const ADMISSION_TIME: Duration = Duration::from_millis(5);
 
 struct Api(Mutex<State>);
 
@@ -52,11 +57,28 @@ impl Service for Api {
         sign_in::operation(request).unwrap_or_else(|| address::operation(request))
     }
 
-    async fn handle(&self, request: Request) -> Response {
+    async fn handle(&self, mut request: Request) -> Response {
+        let set = lock(&self.0).exclusive_set(&request);
+        let is_alone = set
+            .as_ref()
+            .is_none_or(|set| lock(&self.0).admitting.insert(set.clone()));
+        if set.is_some() && is_alone {
+            tokio::time::sleep(ADMISSION_TIME).await;
+        }
         let mut state = lock(&self.0);
+        if !is_alone {
+            return error(
+                409,
+                "Conflict",
+                "The request conflicts with a concurrent request.",
+            );
+        }
+        if let Some(set) = set {
+            state.admitting.remove(&set);
+        }
         match sign_in::operation(&request) {
             Some(_) => state.authority.answer(&request),
-            None => state.answer(&request).unwrap_or_else(|refusal| refusal),
+            None => state.answer(&mut request).unwrap_or_else(|refusal| refusal),
         }
     }
 
@@ -141,7 +163,8 @@ impl AzureCloud {
         power: &'static str,
     ) -> Result<()> {
         let mut state = self.state();
-        let vm = state.vm(node_name)?;
+        let mut vm = state.vm(node_name)?;
+        vm.membership.touch();
         state.publish(Vm {
             provisioning,
             power,
@@ -203,6 +226,36 @@ impl AzureCloud {
     /// Makes the operations of later writes take this long.
     pub fn set_operation_time(&self, time: Duration) {
         self.state().operation_time = time;
+    }
+
+    /// Makes the operations of later writes of scale sets and their instances take this long instead.
+    pub fn set_compute_time(&self, time: Duration) {
+        self.state().compute_time = Some(time);
+    }
+
+    /// Keeps a public IP in use for this long after the operation that frees it has ended.
+    pub fn set_release_time(&self, time: Duration) {
+        self.state().release_time = time;
+    }
+
+    /// Ends the caps on resources, for more of them than one load balancer or table takes.
+    pub fn lift_limits(&self) {
+        self.state().lifts_limits = true;
+    }
+
+    /// Sets the subscription's quota of public IPs.
+    pub fn cap_public_ips(&self, limit: usize) {
+        self.state().ip_limit = Some(limit);
+    }
+
+    /// What Compute answers once a bucket is spent, such as `HighCostGetVMScaleSet30Min`.
+    pub fn compute_throttling(bucket: &str, retry_after: Duration) -> Response {
+        throttling::throttled(bucket, retry_after.as_secs())
+    }
+
+    /// A VM's power state, such as `running`.
+    pub fn power(&self, node_name: &str) -> Result<&'static str> {
+        Ok(self.state().vm(node_name)?.power)
     }
 
     /// Makes the next write be accepted, and its operation then fail with this code.

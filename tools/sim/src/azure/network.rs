@@ -88,13 +88,16 @@ fn children_of(id: &str) -> &'static [&'static str] {
     }
 }
 
-/// Drops what changes with every write, and what follows from a resource's place.
+/// Drops what changes with every write, what follows from a resource's place, and the default tier.
 fn strip(resource: &mut Value, children: &[&str]) {
     if let Some(fields) = resource.as_object_mut() {
-        fields.retain(|name, _| name != "id" && name != "etag");
+        fields.retain(|name, _| !["id", "etag", "type"].contains(&name.as_str()));
+    }
+    if let Some(Value::Object(sku)) = resource.get_mut("sku") {
+        sku.retain(|_, value| value != "Regional");
     }
     if let Some(properties) = resource["properties"].as_object_mut() {
-        properties.remove("provisioningState");
+        properties.retain(|name, _| name != "provisioningState" && name != "resourceGuid");
         for (_, list) in
             (properties.iter_mut()).filter(|(name, _)| children.contains(&name.as_str()))
         {
@@ -204,8 +207,8 @@ impl State {
 
     pub(super) fn set_resource(&mut self, short: &str, resource: Value) {
         match short.split_once('/') {
-            Some(("machine", node)) => self.set_machine_pools(node, &resource),
-            Some(("model", set)) => self.set_model_pools(set, &resource),
+            Some(("machine", node)) => self.edit_machine(node, |it| it.set(&resource)),
+            Some(("model", set)) => self.edit_model(set, |it| it.set(&resource)),
             Some((group, _)) => {
                 self.groups.insert(group.to_lowercase());
                 let id = self.network_id(short);

@@ -3,10 +3,13 @@
 use std::net::{Ipv4Addr, Ipv6Addr};
 
 use serde_json::{Value, json};
+use tokio::time::Instant;
 
 use super::network::{fill_defaults, located_body, require, text};
 use super::{LOCATION, State};
 use crate::{Request, Response};
+
+const IP_LIMIT: usize = 1000;
 
 impl State {
     pub(super) fn put_public_ip(&mut self, request: &Request) -> Result<Response, Response> {
@@ -19,6 +22,14 @@ impl State {
         require(is_static, "StandardSkuPublicIPAddressesMustBeStatic", id)?;
         self.check_label(id, &mut ip)?;
         let old = self.read_json(id);
+        let limit = self.ip_limit.unwrap_or(self.cap(IP_LIMIT));
+        let fits = old.is_some()
+            || self
+                .store
+                .list(&self.listing_path("publicIPAddresses"), "")
+                .count()
+                < limit;
+        require(fits, "PublicIPCountLimitReached", id)?;
         if let Some(old) = &old {
             require(
                 old["zones"] == ip["zones"],
@@ -112,8 +123,25 @@ impl State {
         address
     }
 
+    /// An IP stays in use until the operation that takes its frontend away has ended.
+    pub(super) fn release_public_ip(&mut self, id: &str) {
+        let due = Instant::now() + self.operation_time + self.release_time;
+        self.releases.insert(id.to_lowercase(), due);
+    }
+
+    pub(super) fn finish_releases(&mut self) {
+        let due = self
+            .releases
+            .iter()
+            .filter(|(_, due)| **due <= Instant::now());
+        for id in Vec::from_iter(due.map(|(id, _)| id.clone())) {
+            self.link_public_ip(&id, None);
+        }
+    }
+
     /// Records which frontend, if any, uses an IP.
     pub(super) fn link_public_ip(&mut self, id: &str, frontend: Option<&str>) {
+        self.releases.remove(&id.to_lowercase());
         if let Some(mut ip) = self.read_json(id) {
             link(&mut ip, frontend);
             self.restate(ip);

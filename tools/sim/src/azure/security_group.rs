@@ -12,6 +12,8 @@ use crate::{Request, Response};
 
 pub(super) const CHILDREN: &[&str] = &["securityRules"];
 const RULE_LIMIT: usize = 1000;
+/// Of all rules together, as sources and again as destinations.
+const PREFIX_LIMIT: usize = 4000;
 const SERVICE_TAGS: [&str; 7] = [
     "*",
     "Internet",
@@ -34,6 +36,17 @@ impl State {
             "SecurityRuleCountLimitReached",
             &request.path,
         )?;
+        for list in ["sourceAddressPrefixes", "destinationAddressPrefixes"] {
+            let count: usize = items(rules)
+                .iter()
+                .map(|rule| items(&rule["properties"][list]).len())
+                .sum();
+            require(
+                count <= self.cap(PREFIX_LIMIT),
+                "SecurityRuleAddressesOrPortsPerSecurityGroupLimitReached",
+                &request.path,
+            )?;
+        }
         let mut priorities = HashSet::new();
         for rule in rules.as_array_mut().into_iter().flatten() {
             let name = text(&rule["name"]).to_owned();

@@ -4,12 +4,15 @@ use std::collections::{BTreeMap, BTreeSet, HashMap};
 use std::time::Duration;
 
 use anyhow::{Context, Result};
+use tokio::time::Instant;
 
 use super::GROUP;
+use super::governance::Restriction;
 use super::members::Membership;
 use super::operations::LongOperation;
 use super::sign_in::Authority;
 use super::store::Store;
+use super::throttling::Buckets;
 use super::vm::{Pool, Vm};
 use crate::{Machine, TokenBucket, Trouble};
 
@@ -19,6 +22,12 @@ pub(super) struct State {
     pub(super) authority: Authority,
     pub(super) trouble: Option<Trouble>,
     pub(super) quotas: Option<Quotas>,
+    pub(super) buckets: Buckets,
+    /// The documented caps on resources don't hold.
+    pub(super) lifts_limits: bool,
+    pub(super) restrictions: Vec<Restriction>,
+    /// The scale sets, in lower case, that are accepting a write of an instance.
+    pub(super) admitting: BTreeSet<String>,
     /// In lower case.
     pub(super) groups: BTreeSet<String>,
     pub(super) store: Store,
@@ -31,9 +40,14 @@ pub(super) struct State {
     pub(super) writes: u64,
     pub(super) operations: Vec<LongOperation>,
     pub(super) operation_time: Duration,
+    pub(super) compute_time: Option<Duration>,
+    pub(super) release_time: Duration,
+    /// When each public IP that has lost its frontend becomes free, by its lower-case ID.
+    pub(super) releases: BTreeMap<String, Instant>,
     pub(super) next_failure: Option<String>,
     /// In place of the documented one.
     pub(super) route_limit: Option<usize>,
+    pub(super) ip_limit: Option<usize>,
     /// What new VMs of each pool start with, by the pool's name.
     pub(super) models: BTreeMap<String, (Pool, Membership)>,
     /// Backend pools may no longer mirror the VMs.
@@ -70,9 +84,13 @@ impl State {
         state
     }
 
-    /// A documented cap on resources, which holds only while quotas do.
+    /// A documented cap on resources.
     pub(super) fn cap(&self, documented: usize) -> usize {
-        self.quotas.as_ref().map_or(usize::MAX, |_| documented)
+        if self.lifts_limits {
+            usize::MAX
+        } else {
+            documented
+        }
     }
 
     pub(super) fn made_in(&self, pool: &str) -> u32 {
@@ -100,7 +118,7 @@ impl State {
             created: jiff::Timestamp::now().to_string(),
             power: "running",
             provisioning: "Succeeded",
-            membership: self.model(pool),
+            membership: self.model(pool).inherited(),
         };
         self.made += 1;
         let machine = vm.machine();

@@ -43,6 +43,8 @@ pub struct Pool {
     pub second_interface: bool,
     /// The tags of the set.
     pub tags: Vec<(String, String)>,
+    /// The edge zone of the set.
+    pub edge_zone: Option<String>,
 }
 
 impl Pool {
@@ -57,6 +59,7 @@ impl Pool {
             ipv6: false,
             second_interface: false,
             tags: Vec::new(),
+            edge_zone: None,
         }
     }
 
@@ -96,11 +99,14 @@ impl Pool {
         } else {
             set["sku"] = json!({"name": SIZE, "tier": "Standard", "capacity": members.len()});
             set["properties"] = json!({
-                "provisioningState": "Succeeded",
+                "provisioningState": model.state(),
                 "orchestrationMode": if self.placement == Placement::Uniform { "Uniform" } else { "Flexible" },
                 "virtualMachineProfile": {"osProfile": {"computerNamePrefix": self.name}, "networkProfile": model.profile(self.ipv6)},
             });
             set["etag"] = model.etag();
+            if let Some(name) = &self.edge_zone {
+                set["extendedLocation"] = json!({"name": name, "type": "EdgeZone"});
+            }
         }
         Some(Document::new(&id, set.to_string()))
     }
@@ -242,7 +248,7 @@ impl Vm {
             let properties = format!(
                 r#""ipAddress":"{ip}","publicIPAddressVersion":"IPv4","publicIPAllocationMethod":"Static""#
             );
-            documents.push(resource(&public, &json!("1"), &properties));
+            documents.push(resource(&public, &json!("1"), "Succeeded", &properties));
         }
         let pools = |ipv6| {
             format!(
@@ -273,7 +279,17 @@ impl Vm {
             let properties = format!(
                 r#""primary":{primary},"enableIPForwarding":true,"virtualMachine":{{"id":"{id}"}},"ipConfigurations":[{configurations}]"#
             );
-            documents.push(resource(&interface, &self.membership.etag(), &properties));
+            let state = if primary && !is_uniform {
+                self.membership.state()
+            } else {
+                "Succeeded"
+            };
+            documents.push(resource(
+                &interface,
+                &self.membership.etag(),
+                state,
+                &properties,
+            ));
         }
         documents.push(self.document(&links.join(",")));
         documents
@@ -295,10 +311,13 @@ impl Vm {
             serial,
             created,
             power,
-            provisioning,
             index,
             ..
         } = self;
+        let provisioning = match (self.pool.placement, self.provisioning) {
+            (Placement::Uniform, "Succeeded") => self.membership.state(),
+            (_, other) => other,
+        };
         let (name, computer, domain) = (self.name(), self.computer_name(), self.fault_domain());
         let set = self.pool.set_id(&self.subscription).unwrap_or_default();
         let zones = self
@@ -371,10 +390,10 @@ impl Vm {
     }
 }
 
-fn resource(id: &str, etag: &Value, properties: &str) -> Document {
+fn resource(id: &str, etag: &Value, state: &str, properties: &str) -> Document {
     let name = id.rsplit('/').next().unwrap_or_default();
     let text = format!(
-        r#"{{"name":"{name}","id":"{id}","etag":{etag},"location":"{LOCATION}","properties":{{"provisioningState":"Succeeded",{properties}}}}}"#
+        r#"{{"name":"{name}","id":"{id}","etag":{etag},"location":"{LOCATION}","properties":{{"provisioningState":"{state}",{properties}}}}}"#
     );
     Document::new(id, text)
 }
