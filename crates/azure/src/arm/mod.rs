@@ -5,7 +5,7 @@ mod endpoints;
 mod reply;
 mod write;
 
-use std::time::Duration;
+use std::{sync::Arc, time::Duration};
 
 pub(crate) use batch::{Batch, FEW, Resource, is_refusal, parent};
 pub(crate) use endpoints::{CloudSetting, Endpoints};
@@ -16,7 +16,7 @@ use http::{
 use kubemoor_model::{CloudError, ErrorClass};
 use kubemoor_transport::{Access, Call, Caller, Pages, Quota, Reply, describe_failure};
 use parking_lot::Mutex;
-pub(crate) use reply::{means_over_limit, or_default, parse};
+pub(crate) use reply::{POOL_IN_USE, means_over_limit, or_default, parse};
 use reqwest::{Client, Request, RequestBuilder};
 use serde::{Deserialize, de::DeserializeOwned};
 use tokio::sync::Semaphore;
@@ -61,6 +61,8 @@ pub(crate) struct Target {
     api: Api,
     pub(crate) path: String,
     query: Vec<(&'static str, String)>,
+    /// A write holds one of these until Azure has accepted it. Its operation needs none.
+    pub(crate) turns: Option<Arc<Semaphore>>,
 }
 
 impl Target {
@@ -70,6 +72,7 @@ impl Target {
             api,
             path: path.into(),
             query: Vec::new(),
+            turns: None,
         }
     }
 

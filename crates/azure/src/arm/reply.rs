@@ -4,6 +4,9 @@ use kubemoor_model::{CloudError, ErrorClass, decode_text, excerpt};
 use kubemoor_transport::{Access, Call, Reply};
 use serde::{Deserialize, Deserializer, de::DeserializeOwned};
 
+/// The code for a pool, or its load balancer, that can't go while a scale set names it.
+pub(crate) const POOL_IN_USE: &str = "LoadBalancerInUseByVirtualMachineScaleSet";
+
 /// The `error` of a failed call or operation.
 #[derive(Default, Deserialize)]
 #[serde(default)]
@@ -13,13 +16,49 @@ pub(super) struct Failure {
     #[serde(deserialize_with = "or_default")]
     message: String,
     #[serde(deserialize_with = "or_default")]
+    target: String,
+    #[serde(deserialize_with = "or_default")]
     details: Vec<Failure>,
 }
 
 impl Failure {
-    /// Whether another operation holds the resource. The network provider says so with a 429.
-    fn is_busy(&self) -> bool {
-        self.code == "RetryableErrorDueToAnotherOperation" || self.details.iter().any(Self::is_busy)
+    fn any(&self, test: &impl Fn(&Self) -> bool) -> bool {
+        test(self) || self.details.iter().any(|it| it.any(test))
+    }
+
+    /// Whether a 429 is about one resource. The network provider sends one for a resource that is
+    /// busy, and for its own limits. Compute names the bucket that is spent.
+    fn is_about_one_resource(&self) -> bool {
+        let is_limit = |it: &Self| it.code.contains("TooManyCalls") || it.code.contains("TooHigh");
+        (self.code.starts_with("RetryableError") && !self.any(&is_limit))
+            || self.any(&|it| it.code == "TooManyRequests" && it.target.ends_with("Resource"))
+    }
+
+    /// The class of a write's failure, where the status would mislead or an operation has none.
+    pub(super) fn class(&self) -> Option<ErrorClass> {
+        Some(match self.code.as_str() {
+            "ScopeLocked" | "ReadOnlyDisabledSubscription" | "MissingSubscriptionRegistration" => {
+                ErrorClass::Denied
+            }
+            "AnotherOperationInProgress"
+            | "ConflictingConcurrentWriteNotAllowed"
+            | "ConcurrentRequestConflict"
+            | "Conflict"
+            | "ReferencedResourceNotProvisioned"
+            | "PublicIPAddressCannotBeDeleted"
+            | POOL_IN_USE => ErrorClass::Busy,
+            "PreconditionFailed" | "OperationPreempted" => ErrorClass::Conflict,
+            // The instance's deletion began after it was read, so the next plan leaves it alone.
+            "InvalidParameter" if self.message.contains("not an active") => ErrorClass::Conflict,
+            "OperationNotAllowed" if self.message.contains("marked for deletion") => {
+                ErrorClass::Conflict
+            }
+            "OperationNotAllowed"
+            | "InvalidExtendedLocation"
+            | "InvalidResourceLocation"
+            | "PropertyChangeNotAllowed" => ErrorClass::Invalid,
+            _ => return None,
+        })
     }
 
     pub(super) fn into_error(self, class: ErrorClass, what: &str) -> CloudError {
@@ -50,9 +89,15 @@ pub(super) fn judge(call: Call<'_>, reply: &Reply) -> Result<(), CloudError> {
         (403 | 409, _) if means_over_limit(&failure.code) => ErrorClass::Invalid,
         (401 | 403, _) => ErrorClass::Denied,
         (404, _) => ErrorClass::NotFound,
-        (409 | 412, _) => ErrorClass::Conflict,
-        (429, Access::Read) if failure.is_busy() => ErrorClass::Transient,
-        (429, Access::Write(_)) if failure.is_busy() => ErrorClass::Conflict,
+        (400, _) => failure.class().unwrap_or(ErrorClass::Invalid),
+        (409 | 412, _) => failure.class().unwrap_or(ErrorClass::Conflict),
+        // A busy resource can soon be read, so the transport asks again.
+        (429, Access::Read)
+            if failure.is_about_one_resource() && failure.code.starts_with("Retryable") =>
+        {
+            ErrorClass::Transient
+        }
+        (429, _) if failure.is_about_one_resource() => ErrorClass::Busy,
         (429, _) => ErrorClass::Throttled,
         (501, _) => ErrorClass::Invalid,
         (408 | 500.., Access::Read) => ErrorClass::Transient,

@@ -2,17 +2,23 @@
 
 use std::time::Duration;
 
+use futures::future::OptionFuture;
 use http::header::{IF_MATCH, IF_NONE_MATCH, LOCATION};
 use kubemoor_model::{CloudError, ErrorClass, Permit};
 use kubemoor_transport::{Access, Call, Reply};
 use serde::Deserialize;
 use serde_json::{Map, Value};
-use tokio::time::{sleep, timeout};
+use tokio::{
+    sync::Semaphore,
+    time::{Instant, sleep, timeout},
+};
 use url::Url;
 
-use super::{Arm, Target, or_default, parse, reply::Failure, same_origin};
+use super::{Api, Arm, Target, or_default, parse, reply::Failure, same_origin};
 
 const POLL: &str = "operations_get";
+/// Compute throttles the polls of its operations apart from the network's.
+const COMPUTE_POLL: &str = "compute_operations_get";
 const FIRST_POLL: Duration = Duration::from_millis(100);
 const SLOWEST_POLL: Duration = Duration::from_secs(5);
 const LONGEST_RETRY_AFTER: Duration = Duration::from_secs(60);
@@ -96,18 +102,26 @@ impl Arm {
                 Expected::Anything => request,
             }
         });
+        let turn = OptionFuture::from(target.turns.as_deref().map(Semaphore::acquire)).await;
         let reply = reply.await?;
-        timeout(OPERATION_LIMIT, self.follow(operation, url, reply))
+        drop(turn);
+        timeout(OPERATION_LIMIT, self.follow(target, url, reply))
             .await
             .unwrap_or_else(|_| Err(unknown(operation, "it has not ended after 15 minutes")))
     }
 
     async fn follow(
         &self,
-        operation: &str,
+        target: &Target,
         resource: Url,
         mut reply: Reply,
     ) -> Result<(), CloudError> {
+        let operation = target.operation;
+        let poll = if target.api == Api::ScaleSets {
+            COMPUTE_POLL
+        } else {
+            POLL
+        };
         let link = |header: &str| same_origin(&resource, reply.header(header)?);
         let monitor = match (link("azure-asyncoperation"), link(LOCATION.as_str())) {
             (Some(url), _) => Monitor::Operation(url),
@@ -121,21 +135,34 @@ impl Arm {
             }
         };
         let (Monitor::Operation(url) | Monitor::Location(url) | Monitor::Resource(url)) = &monitor;
-        let mut pause = FIRST_POLL;
+        let (mut pause, mut answered) = (FIRST_POLL, Instant::now());
         loop {
             let asked = reply
                 .retry_after()
                 .map(|asked| asked.clamp(FIRST_POLL, LONGEST_RETRY_AFTER));
             sleep(asked.unwrap_or(pause)).await;
             pause = (pause * 3 / 2).min(SLOWEST_POLL);
-            reply = self
-                .read(POLL, url)
-                .await
-                .map_err(|error| match (&monitor, error.class) {
-                    // Here the operation's failure comes as the poll's own.
-                    (Monitor::Location(_), ErrorClass::Invalid | ErrorClass::Conflict) => error,
-                    _ => unknown(operation, &error.message),
-                })?;
+            reply = match self.read(poll, url).await {
+                Ok(reply) => reply,
+                // Here the operation's failure comes as the poll's own.
+                Err(error)
+                    if matches!(
+                        (&monitor, error.status),
+                        (Monitor::Location(_), Some(400 | 409 | 412))
+                    ) =>
+                {
+                    return Err(error);
+                }
+                // The operation goes on while its polls are throttled.
+                Err(error)
+                    if matches!(error.class, ErrorClass::Throttled | ErrorClass::Busy)
+                        && error.is_ordinary_wait(answered.elapsed()) =>
+                {
+                    continue;
+                }
+                Err(error) => return Err(unknown(operation, &error.message).with_code(error.code)),
+            };
+            answered = Instant::now();
             if has_ended(operation, &monitor, &reply)? {
                 return Ok(());
             }
@@ -162,10 +189,10 @@ fn has_ended(operation: &str, monitor: &Monitor, reply: &Reply) -> Result<bool, 
             let code = progress.error.code.as_str();
             let class = match code {
                 _ if state == "canceled" || code.starts_with("Canceled") => ErrorClass::Conflict,
-                "AnotherOperationInProgress" | "PreconditionFailed" => ErrorClass::Conflict,
+
                 "" | "RetryableError" => ErrorClass::OutcomeUnknown,
                 _ if code.starts_with("Internal") => ErrorClass::OutcomeUnknown,
-                _ => ErrorClass::Invalid,
+                _ => progress.error.class().unwrap_or(ErrorClass::Invalid),
             };
             Err(progress
                 .error

@@ -1,7 +1,10 @@
 //! Sends a write.
 
+use std::sync::Arc;
+
 use kubemoor_model::{CloudError, Permit};
 use serde_json::{Value, json};
+use tokio::sync::Semaphore;
 
 use super::{
     resource::{Json, MemberKind},
@@ -9,7 +12,24 @@ use super::{
 };
 use crate::arm::{Api, Arm, Target};
 
-pub(super) async fn send(write: &Write, arm: &Arm, permit: &Permit) -> Result<(), CloudError> {
+/// The fields of a scale set that its write leaves out. Azure sets the first five. Sending `sku`
+/// could undo a change of capacity, and sending `identity` takes a right to each identity.
+const UNSENT: [&str; 7] = [
+    "id",
+    "name",
+    "type",
+    "etag",
+    "systemData",
+    "sku",
+    "identity",
+];
+
+pub(super) async fn send(
+    write: &Write,
+    turns: Option<Arc<Semaphore>>,
+    arm: &Arm,
+    permit: &Permit,
+) -> Result<(), CloudError> {
     let (operation, api) = match (write.kind, &write.body) {
         (Kind::PublicIp, None) => ("public_ip_addresses_delete", Api::Network),
         (Kind::PublicIp, _) => ("public_ip_addresses_create_or_update", Api::Network),
@@ -21,12 +41,23 @@ pub(super) async fn send(write: &Write, arm: &Arm, permit: &Permit) -> Result<()
         (Kind::Member(MemberKind::Instance), _) => ("vmssvm_update", Api::ScaleSets),
         (Kind::Member(MemberKind::Model), _) => ("vmss_create_or_update", Api::ScaleSets),
     };
-    let target = Target::new(operation, api, &write.id);
+    let mut target = Target::new(operation, api, &write.id);
+    target.turns = turns;
     let Some(whole) = &write.body else {
         return arm.delete(&target, &write.expected, permit).await;
     };
-    // Compute keeps what a write leaves out, and a read hides secrets that it would then lose.
-    let only = |properties: Value| json!({"location": whole["location"], "properties": properties});
+    // Compute keeps the properties that a write leaves out, and a read hides secrets that it would
+    // then lose. An instance takes all but its place from its set.
+    let is_sent = |field: &str| match write.kind {
+        Kind::Member(MemberKind::Instance) => ["location", "extendedLocation"].contains(&field),
+        _ => !UNSENT.contains(&field),
+    };
+    let only = |properties: Value| {
+        let mut body = whole.clone();
+        body.fields().retain(|field, _| is_sent(field));
+        *body.field("properties") = properties;
+        body
+    };
     let mut body = match write.kind {
         Kind::Member(MemberKind::Instance) => only(json!({
             "hardwareProfile": whole.property("hardwareProfile"),

@@ -60,7 +60,8 @@ impl AzureBalancers {
             return Ok(Vec::new());
         }
         seen.security_group = self.read_security_group().await?;
-        seen.machines = self.locate(intent, &[]).await?;
+        (seen.machines, seen.unread) = self.locate(intent, &[]).await;
+        seen.unread.take().map_or(Ok(()), Err)?;
         let mut ours = BTreeSet::new();
         for node in intent
             .nodes

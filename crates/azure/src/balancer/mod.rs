@@ -10,7 +10,8 @@
 //! lane      one for each      to build                     to remove
 //! Access    security group    narrow ───────┐ ┌─► open     close ─┐
 //! Rest      IP, balancer      IP ─► frontend, rules, pool         └► rules, frontend ─► IP
-//! Backends  VM, scale set                     └─► model ─► machine   leave ─► the balancer
+//! Backends  VM, model                         └─► model ─► machine   leave ─► the balancer
+//! Upkeep    resource          tags that mark nothing; nobody waits for them
 //! ```
 //!
 //! A pool that lists addresses shares its balancer's ETag, so it is written in that lane. An internal
@@ -146,7 +147,8 @@ impl BalancerProvider for AzureBalancers {
 
     async fn apply(&self, write: &Write, permit: &Permit) -> Result<(), CloudError> {
         self.cache.lock().before_write(write);
-        let outcome = apply::send(write, &self.arm, permit).await;
+        let turns = self.cache.lock().turns_for(write, self.settings.batch_size);
+        let outcome = apply::send(write, turns, &self.arm, permit).await;
         self.cache.lock().after_write(write, &outcome);
         outcome
     }

@@ -29,6 +29,8 @@ pub(crate) struct Settings {
     pub(super) excludes_control_plane: bool,
     pub(super) disables_snat: bool,
     pub(super) mutates_ip_tags: bool,
+    /// How many writes of its instances a scale set is sent at once, if its tag allows several.
+    pub(super) batch_size: usize,
     /// The port and path of the probe that Services share, if they do.
     pub(super) shared_probe: Option<(u16, String)>,
     pub(super) tags: Tags,
@@ -76,6 +78,7 @@ impl Settings {
             excludes_control_plane: keys.flag_or_true("excludeMasterFromStandardLB")?,
             disables_snat: keys.flag("disableOutboundSNAT")?,
             mutates_ip_tags: keys.flag("enableIPTagMutationForExistingPublicIP")?,
+            batch_size: batch_size(keys),
             shared_probe: shared_probe(keys)?,
             tags: Tags::read(keys)?,
             network_subscription,
@@ -136,6 +139,13 @@ impl Settings {
         }
         resource
     }
+}
+
+/// Upstream reads a size below 1 as 1.
+fn batch_size(keys: &config::Settings) -> usize {
+    let size = keys.whole_number("putVMSSVMBatchSize");
+    let size = size.inspect_err(|error| tracing::warn!("{error}"));
+    size.map_or(1, |size| size.clamp(1, 1000) as usize)
 }
 
 fn shared_probe(keys: &config::Settings) -> Result<Option<(u16, String)>, ConfigError> {

@@ -145,3 +145,25 @@ async fn no_error_becomes_gone() {
     cloud.set_trouble(Trouble::WrongAccount);
     assert!(account.machines.probe().await.is_err());
 }
+
+#[tokio::test]
+async fn a_vm_whose_bucket_is_spent_holds_up_no_other() {
+    let (cloud, account) = start().await;
+    let both = ids(&cloud.add_machines(2));
+    let mut reads = 0;
+    let error = loop {
+        reads += 1;
+        if let Verdict::Unknown(error) = account.machines.verify(&both[..1]).await.remove(0) {
+            break error;
+        }
+        assert!(reads < 100, "the bucket never empties");
+    };
+    assert!(
+        reads > 36 && error.class == kubemoor_model::ErrorClass::Busy,
+        "{reads} {error}"
+    );
+    assert!(matches!(
+        account.machines.verify(&both).await[1],
+        Verdict::Running
+    ));
+}

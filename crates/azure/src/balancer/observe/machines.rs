@@ -3,7 +3,7 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use futures::future::try_join_all;
+use futures::future::{join_all, try_join_all};
 use kubemoor_model::{
     AzureVm, CloudError,
     services::{BackendNode, Membership},
@@ -23,6 +23,9 @@ use crate::{
 
 /// If a listing lacks more machines than this, they were most likely deleted together.
 const CONFIRMED_ABSENCES: usize = 20;
+
+/// The tag of a scale set that takes writes of several instances at once.
+const COORDINATION_TAG: &str = "aks-managed-coordination";
 
 type Ids = BTreeSet<ResourceId>;
 
@@ -60,17 +63,13 @@ impl Observed {
 }
 
 impl AzureBalancers {
-    pub(super) async fn read_members(
-        &self,
-        intent: &Intent,
-        specs: &[&Spec],
-        seen: &mut Observed,
-    ) -> Result<(), CloudError> {
+    /// Compute throttles apart from the network, and for long, so a failure here fails no read.
+    pub(super) async fn read_members(&self, intent: &Intent, specs: &[&Spec], seen: &mut Observed) {
         let (filled, evicted) = self.pool_members(intent, specs, seen);
         if filled.is_empty() && evicted.is_empty() && seen.unwanted.is_empty() {
-            return Ok(());
+            return;
         }
-        seen.machines = self.locate(intent, &seen.departed).await?;
+        (seen.machines, seen.unread) = self.locate(intent, &seen.departed).await;
         let mut doubtful = BTreeMap::from_iter(evicted.iter().map(|id| (id, &**id)));
         for node in intent.nodes.iter().chain(&seen.departed) {
             let Some(Machine { member, path, .. }) = seen.machine_of(node) else {
@@ -86,15 +85,30 @@ impl AzureBalancers {
                 doubtful.insert(member, path);
             }
         }
-        let mut collections = BTreeMap::<_, Vec<_>>::new();
+        let (mut collections, mut reused) = (BTreeMap::<_, Vec<_>>::new(), Vec::new());
         for (id, path) in doubtful {
-            collections.entry(parent(id)).or_default().push(path);
+            match self.cache.lock().instances.reuse(id) {
+                Some(document) => reused.push(Member {
+                    kind: MemberKind::Instance,
+                    document,
+                }),
+                None => collections.entry(parent(id)).or_default().push(path),
+            }
         }
-        let machines = try_join_all(collections.values().map(|it| self.read_collection(it)));
-        let (machines, models) = tokio::try_join!(machines, self.read_models(seen))?;
-        let members = machines.into_iter().flatten().chain(models);
-        seen.members = members.map(|it| (it.document.key(), it)).collect();
-        Ok(())
+        let machines = join_all(collections.values().map(|it| self.read_collection(it)));
+        let (machines, models) = tokio::join!(machines, self.read_models(seen));
+        seen.has_old_members = !reused.is_empty();
+        for read in machines.into_iter().chain([models, Ok(reused)]) {
+            match read {
+                Ok(members) => seen
+                    .members
+                    .extend(members.into_iter().map(|it| (it.document.key(), it))),
+                Err(error) => _ = seen.unread.get_or_insert(error),
+            }
+        }
+        if let Some(error) = &seen.unread {
+            tracing::warn!(%error, "cannot read some machines, so their pools stay as they are");
+        }
     }
 
     /// The members of each pool that the Nodes should fill, and of all pools that must be emptied.
@@ -131,13 +145,13 @@ impl AzureBalancers {
         )
     }
 
-    /// Finds the machines of the Nodes in the cluster's group.
+    /// Finds the machines of the Nodes in the cluster's group, and says why if it may lack some.
     pub(in crate::balancer) async fn locate(
         &self,
         intent: &Intent,
         departed: &[BackendNode],
-    ) -> Result<BTreeMap<String, Machine>, CloudError> {
-        let (mut machines, mut vms) = (BTreeMap::new(), Vec::new());
+    ) -> (BTreeMap<String, Machine>, Option<CloudError>) {
+        let (mut machines, mut vms, mut failure) = (BTreeMap::new(), Vec::new(), None);
         let mut is_stale = self.cache.lock().vms_revision != Some(intent.nodes_revision);
         for (index, node) in intent.nodes.iter().chain(departed).enumerate() {
             let id = node.provider_id.as_ref();
@@ -162,17 +176,20 @@ impl AzureBalancers {
         }
         if is_stale && !vms.is_empty() {
             let target = Target::new("vm_list", Api::Vms, self.compute("virtualMachines"));
-            let listed = self.arm.list::<Value>(&target).await?.items;
+            let listed = self.arm.list::<Value>(&target).await.map(|it| it.items);
+            let listed = listed
+                .map_err(|error| failure = Some(error))
+                .unwrap_or_default();
             let mut cache = self.cache.lock();
             // The listing may lack a VM that still has to leave a pool.
             let known = (vms.iter()).filter_map(|(_, name)| cache.vms.remove_entry(name));
             cache.vms = (known.chain(listed.iter().filter_map(Machine::of_vm))).collect();
-            cache.vms_revision = Some(intent.nodes_revision);
+            cache.vms_revision = failure.is_none().then_some(intent.nodes_revision);
         }
         let cache = self.cache.lock();
         let found = |(id, name)| Some((id, cache.vms.get::<String>(&name)?.clone()));
         machines.extend(vms.into_iter().filter_map(found));
-        Ok(machines)
+        (machines, failure)
     }
 
     /// Reads some interfaces of one group, or some instances of one set. Any may be gone.
@@ -200,6 +217,10 @@ impl AzureBalancers {
         let reads =
             (unread.into_values().take(limit)).map(|it| self.read_optional(target(get, it)));
         let found = try_join_all(Vec::from_iter(reads)).await?;
+        if kind == MemberKind::Instance {
+            let instances = &mut self.cache.lock().instances;
+            found.iter().flatten().for_each(|it| instances.note(it));
+        }
         documents.extend(found.into_iter().flatten());
         let member = |document| Member { kind, document };
         Ok(documents.into_iter().map(member).collect())
@@ -209,12 +230,17 @@ impl AzureBalancers {
         let path = self.compute("virtualMachineScaleSets");
         let target = Target::new("vmss_list", Api::ScaleSets, path);
         let kind = MemberKind::Model;
-        let documents = match seen.machines.values().any(|machine| machine.set.is_some()) {
-            true => self.arm.list(&target).await?.items,
-            false if seen.unwanted.is_empty() => Vec::new(),
-            // A set with no Node may still name a pool that is about to go.
-            false => self.list_if_allowed(&target).await?,
-        };
+        let documents: Vec<Value> =
+            match seen.machines.values().any(|machine| machine.set.is_some()) {
+                true => self.arm.list(&target).await?.items,
+                false if seen.unwanted.is_empty() => Vec::new(),
+                // A set with no Node may still name a pool that is about to go.
+                false => self.list_if_allowed(&target).await?,
+            };
+        let coordinated = documents
+            .iter()
+            .filter(|it| !it["tags"][COORDINATION_TAG].is_null());
+        self.cache.lock().coordinated_sets = coordinated.map(Json::key).collect();
         let member = |document| Member { kind, document };
         Ok(documents.into_iter().map(member).collect())
     }

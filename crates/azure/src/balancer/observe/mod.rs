@@ -51,7 +51,13 @@ pub(crate) struct Observed {
     pub(super) machines: BTreeMap<String, Machine>,
     /// The interfaces, instances and models whose pools may have to change.
     pub(super) members: BTreeMap<ResourceId, Member>,
-    /// The load balancers that no Service wants, all of whose members were read.
+    /// Some members are as an earlier read showed them.
+    pub(super) has_old_members: bool,
+    /// Why some machines could not be read. Only their joining and leaving waits for that.
+    pub(super) unread: Option<CloudError>,
+    /// The models and instances whose writes are in flight.
+    pub(super) writing: BTreeSet<ResourceId>,
+    /// The load balancers that no Service wants. All their members were read, unless some are `unread`.
     pub(super) unwanted: BTreeSet<ResourceId>,
     /// The pools that were once found missing, and so are not preconfigured.
     pub(super) own_pools: BTreeSet<ResourceId>,
@@ -115,13 +121,18 @@ impl AzureBalancers {
         seen.departed = (self.cache.lock()).departed(&intent.nodes, seen.security_group.as_ref());
         self.prove(intent, &mut seen);
         self.verify_node_addresses(intent, &mut seen).await?;
-        self.read_members(intent, &specs, &mut seen).await?;
+        self.read_members(intent, &specs, &mut seen).await;
         seen.free_addresses = self.read_free_addresses(intent, &seen).await?;
         let mut cache = self.cache.lock();
         let is_pool = |id: &ResourceId| seen.balancers.contains_key(&id.owner());
         (cache.failing).retain(|id, _| is_pool(id) || seen.members.contains_key(id));
+        // A stopped instance is never written, so a balancer that it keeps in use is emptied instead.
+        let stopped = seen.members.values().filter(|it| it.is_stopped());
+        let held = BTreeSet::from_iter(stopped.flat_map(Member::pools).map(|pool| pool.owner()));
+        cache.pinned.retain(|id| held.contains(id));
+        seen.unwanted.retain(|id| !cache.pinned.contains(id));
         (seen.failing, seen.own_pools) = (cache.failing.clone(), cache.own_pools.clone());
-        seen.turns = cache.turns.clone();
+        (seen.turns, seen.writing) = (cache.turns.clone(), cache.writing.clone());
         Ok(seen)
     }
 

@@ -31,7 +31,12 @@ impl AzureBalancers {
                     .group()
                     .is_none_or(|it| !seen.ip_groups.get(it).is_some_and(Result::is_ok))
         });
-        cache.own_ips.extend(used_ips(intent, seen));
+        let balancer = self
+            .settings
+            .balancer_id(&intent.cluster_name, Scheme::Public);
+        cache
+            .own_ips
+            .extend(used_ips(intent, seen, &ResourceId::new(&balancer)));
         seen.own_ips.clone_from(&cache.own_ips);
 
         let own = seen.frontend_addresses(intent);
@@ -83,7 +88,7 @@ pub(super) fn serving(ip: &Value) -> Option<String> {
 }
 
 /// The IPs that are named for a Service or were left to one, or that one uses whose name is in their tag.
-fn used_ips(intent: &Intent, seen: &Observed) -> Vec<ResourceId> {
+fn used_ips(intent: &Intent, seen: &Observed, balancer: &ResourceId) -> Vec<ResourceId> {
     let is_used = |ip: &Value, wanted: &Wanted| {
         let (service, address) = (&wanted.service, ip.address("ipAddress").unwrap_or_default());
         let mut frontends = seen
@@ -100,8 +105,10 @@ fn used_ips(intent: &Intent, seen: &Observed) -> Vec<ResourceId> {
                 .additional_ips
                 .iter()
                 .all(|it| it.to_string() != address);
+        // An IP still names its frontend for a while after that has gone.
+        let user = ip.property("ipConfiguration").key();
         frontends.any(|it| it.public_ip() == ip.key())
-            || (is_published && ip.property("ipConfiguration").is_null())
+            || (is_published && (user.is_empty() || user.owner() == *balancer))
     };
     let bases = BTreeSet::from_iter(
         intent

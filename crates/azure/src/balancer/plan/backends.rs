@@ -14,8 +14,8 @@ use serde_json::{Value, json};
 use super::{Planner, Step, change, pools::Pool, stage::step, with_field};
 use crate::balancer::{
     resource::{
-        Json, Member, MemberKind, POOL_ADDRESSES, POOL_LINKS, POOLS, ResourceId, last_segment,
-        listed_address, short_id,
+        Json, Member, MemberKind, POOL_ADDRESSES, POOL_LINKS, POOLS, Progress, ResourceId,
+        last_segment, listed_address, progress, short_id,
     },
     write::{Kind, Write},
 };
@@ -27,9 +27,16 @@ impl Planner<'_> {
     pub(super) fn plan_backends(&self, pools: &[Pool]) -> Vec<Step> {
         let writable = pools.iter().filter(|pool| pool.is_writable);
         let pools = Vec::from_iter(writable.map(|pool| (pool, self.places(pool))));
-        let members = self.cloud.members.values();
+        let members = self.cloud.members.values().filter(|it| it.is_writable());
         let mut machines = Vec::from_iter(members.filter_map(|it| self.plan_member(it, &pools)));
-        // A set takes one write at a time, but a model that can't be written holds up no instance.
+        // A model and its instances take turns, but a model that can't be written holds up none.
+        let is_turn = |step: &Step| {
+            let (id, set) = (step.write.key(), step.write.key().owner());
+            let mut others = self.cloud.writing.iter().filter(|it| **it != id);
+            !self.cloud.writing.contains(&set) && (id != set || others.all(|it| it.owner() != set))
+                || self.cloud.writing.contains(&id)
+        };
+        machines.retain(is_turn);
         let is_model = |it: &&Step| it.write.kind == Kind::Member(MemberKind::Model);
         let sets = machines.iter().filter(is_model).map(|it| it.write.key());
         let sets = BTreeSet::from_iter(sets.filter(|id| !self.cloud.failing.contains_key(id)));
@@ -84,12 +91,17 @@ impl Planner<'_> {
                 (_, Some(Membership::Add)) => (&node, true, "its Node is a backend"),
                 _ => continue,
             };
+            // After a write that failed late, a machine shows pools that it is not in, or the reverse.
+            let has_failed = member.kind != MemberKind::Model
+                && progress(old) == Progress::Failed
+                && pool.shown.contains(&old.key()) != joins;
+            let is_named = member.pools().contains(&ResourceId::new(&pool.id));
             let (from, to) = match joins {
                 _ if self.held.contains(subject) => continue,
-                true if new.link(&pool.id, pool.family).is_some() => {
+                true if new.link(&pool.id, pool.family).is_some() || (has_failed && is_named) => {
                     (None, Some(short_id(&pool.id)))
                 }
-                false if new.unlink(&pool.id) => (Some(short_id(&pool.id)), None),
+                false if new.unlink(&pool.id) || has_failed => (Some(short_id(&pool.id)), None),
                 _ => continue,
             };
             let change = change(subject, Action::Update, old.id(), why);

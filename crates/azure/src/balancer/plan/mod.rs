@@ -16,15 +16,20 @@ mod stage;
 use std::{
     borrow::Cow,
     collections::{BTreeMap, BTreeSet},
+    net::IpAddr,
     sync::Arc,
 };
 
 use kubemoor_model::{
     Action, Change, Difference, Subject,
-    services::{self, Backends, Scheme, Service, ServicePlan, ServiceStatus},
+    services::{self, Backends, Ingress, Scheme, Service, ServicePlan, ServiceStatus},
 };
 
-use self::{access::Claims, simulate::simulate, stage::Stage};
+use self::{
+    access::Claims,
+    simulate::simulate,
+    stage::{Stage, is_upkeep},
+};
 use super::{
     Intent, membership,
     observe::Observed,
@@ -50,6 +55,9 @@ struct ServiceInput<'a> {
     spec: Option<&'a Spec>,
     leaving: bool,
     refusal: Option<Blocker>,
+    /// A Service before it is held. The tags of what they share are that one's upkeep, and if this
+    /// one took it over, a write that doesn't take would be sent for each Service in turn.
+    follows_held: bool,
 }
 
 impl ServiceInput<'_> {
@@ -63,7 +71,7 @@ impl ServiceInput<'_> {
 
     fn retag(&self, id: &str, differences: Vec<Difference>) -> Option<Change> {
         let change = self.change(Action::Update, id, "the cloud config asks for these tags");
-        (!differences.is_empty()).then_some(Change {
+        (!differences.is_empty() && !self.follows_held).then_some(Change {
             differences,
             ..change
         })
@@ -167,7 +175,7 @@ pub(super) fn plan(
             .map(|it| it.service.balancer_name()),
     );
     let (mut cloud, mut plan) = (Cow::Borrowed(seen), ServicePlan::default());
-    let mut stopped = BTreeSet::new();
+    let (mut stopped, mut outcomes) = (BTreeSet::new(), BTreeMap::new());
     while plan.stages.len() < STAGE_LIMIT {
         let mut planner = Planner {
             settings,
@@ -188,6 +196,12 @@ pub(super) fn plan(
         let still_stopped = inputs.iter().filter(|input| planner.is_stopped(input));
         stopped = still_stopped.map(|input| input.subject).collect();
         if steps.is_empty() {
+            outcomes.extend(
+                planner
+                    .statuses
+                    .into_iter()
+                    .map(|(subject, status)| (subject.clone(), status)),
+            );
             break;
         }
         for step in &steps {
@@ -197,12 +211,17 @@ pub(super) fn plan(
     }
     // A refusal that the planned writes would not lift is more use to the owner than a wait.
     let steps = plan.stages.iter().flatten();
-    for change in steps.flat_map(|step| &step.changes).rev() {
+    for change in steps
+        .flat_map(|step| &step.changes)
+        .filter(|it| !is_upkeep(it))
+        .rev()
+    {
         if let Some(report) = plan.reports.get_mut(&change.subject)
             && !(stopped.contains(&change.subject) && is_lasting(&report.status))
         {
             let why = format!("{} has yet to be written", change.resource);
             report.status = ServiceStatus::Waiting(why);
+            report.goal = outcomes.get(&change.subject).and_then(goal);
         }
     }
     plan
@@ -210,7 +229,7 @@ pub(super) fn plan(
 
 fn inputs<'a>(intent: &'a Intent, held: &BTreeSet<Subject>) -> Vec<ServiceInput<'a>> {
     let mut inputs = Vec::new();
-    for (subject, wanted) in intent.services.iter().filter(|(it, _)| !held.contains(it)) {
+    for (subject, wanted) in intent.services.iter() {
         let spec = (!wanted.leaving).then_some(wanted.parsed.spec.as_ref());
         inputs.push(ServiceInput {
             subject,
@@ -219,11 +238,29 @@ fn inputs<'a>(intent: &'a Intent, held: &BTreeSet<Subject>) -> Vec<ServiceInput<
             spec: spec.and_then(Result::ok),
             leaving: wanted.leaving,
             refusal: spec.and_then(Result::err).cloned().map(Blocker::Refused),
+            follows_held: false,
         });
     }
     // A frontend is named for its first Service. Upstream needs that to be the one that brought the IP.
     inputs.sort_by_key(|input| (input.names_its_address(), input.service.created));
+    let mut follows_held = false;
+    inputs.retain_mut(|input| {
+        follows_held |= held.contains(input.subject);
+        input.follows_held = follows_held;
+        !held.contains(input.subject)
+    });
     inputs
+}
+
+/// The addresses with which the plan ends, unless Azure has yet to pick one.
+fn goal(outcome: &ServiceStatus) -> Option<Vec<Ingress>> {
+    let ServiceStatus::Served(ingress) = outcome else {
+        return None;
+    };
+    ingress
+        .iter()
+        .all(|it| it.as_str().parse::<IpAddr>().is_ok())
+        .then(|| ingress.clone())
 }
 
 fn is_lasting(status: &ServiceStatus) -> bool {

@@ -7,14 +7,18 @@ use std::{
 
 use kubemoor_model::{
     ErrorClass, IpFamily, Subject,
-    services::{BackendNode, Backends, Membership, Scheme},
+    services::{Backend, BackendNode, Backends, Membership, Scheme},
+    some_of,
 };
 
 use super::{Planner, ServiceState, Step, published};
 use crate::balancer::{
     FAMILIES,
     names::pool_name,
-    resource::{Balancer, Json, POOLS, ResourceId, listed_addresses, member_ids, short_id},
+    resource::{
+        Balancer, Json, POOLS, Progress, ResourceId, listed_addresses, member_ids, progress,
+        short_id,
+    },
 };
 
 /// One of the cluster's pools that is in use, or about to go.
@@ -30,6 +34,8 @@ pub(super) struct Pool {
     pub(super) is_filling: bool,
     /// A write that Azure refuses, if no blocked Node tells of it.
     pub(super) failure: Option<String>,
+    /// The machines that the pool itself shows.
+    pub(super) shown: BTreeSet<ResourceId>,
     /// Whether its members may be written in this stage.
     pub(super) is_writable: bool,
     /// The Service on whose behalf its load balancer is about to be deleted.
@@ -68,7 +74,7 @@ impl Planner<'_> {
                     let is_live = live.contains(&key);
                     pool.is_writable &= is_quiet || is_live;
                     // A pool that carries traffic can take a new Service while a Node is joining.
-                    pool.is_filling &= !is_live || pool.decided.members().next().is_none();
+                    pool.is_filling &= !is_live || !self.has_members(&pool.decided, &pool.shown);
                     pool.deleted_for = deletion.map(|change| change.subject.clone());
                     pools.push(pool);
                 }
@@ -94,21 +100,38 @@ impl Planner<'_> {
                 _ if !is_writable => Some(Membership::Keep("the pool is preconfigured".into())),
                 _ if place.is_member || place.membership != Membership::Add => None,
                 _ if self.settings.by_address => self.address_obstacle(node, family),
+                Some(member) if member.is_writable() && member.pools().contains(&key) => None,
                 Some(member) => member.joinable(&id, family).err(),
+                None if self.cloud.unread.is_some() => None,
                 None => Some(Membership::Keep("its machine was not found".into())),
             };
             if let Some(obstacle) = obstacle {
                 place.membership = obstacle;
             }
         }
-        let (backends, failure) = self.with_refusals(&decided, &key);
-        // A pool with members does not wait for a Node whose write has failed.
-        let has_members = decided.members().next().is_some();
+        let (backends, mut failure) = self.with_refusals(&decided, &key);
+        let waits = |(node, place): &(&BackendNode, &Backend)| {
+            let is_misplaced = match place.is_member {
+                true => !place.membership.stays(),
+                false => place.membership == Membership::Add,
+            };
+            is_misplaced && self.is_unread(node)
+        };
+        let waiting = Vec::from_iter(decided.iter().filter(waits).map(|(node, _)| &node.name));
+        if let Some(error) = self.cloud.unread.as_ref().filter(|_| !waiting.is_empty()) {
+            failure = Some(format!(
+                "The place of {} in a backend pool can't be checked or changed: {error}",
+                some_of(&waiting)
+            ));
+        }
+        // A pool with members does not wait for a Node whose read or write has failed.
+        let has_members = self.has_members(&decided, &ids);
         let is_filling = backends.iter().any(|(node, place)| {
             let has_failed = self
                 .cloud
                 .failing
-                .contains_key(self.written_for(node, &key));
+                .contains_key(self.written_for(node, &key))
+                || self.is_unread(node);
             place.membership == Membership::Add && !place.is_member && !(has_members && has_failed)
         });
         Some(Pool {
@@ -119,9 +142,22 @@ impl Planner<'_> {
             backends: Arc::new(backends),
             is_filling,
             failure,
+            shown: ids,
             is_writable,
             deleted_for: None,
         })
+    }
+
+    /// While machines can't be read, it is unknown whose the members that a pool shows are.
+    fn has_members(&self, decided: &Backends, shown: &BTreeSet<ResourceId>) -> bool {
+        decided.members().next().is_some() || (self.cloud.unread.is_some() && !shown.is_empty())
+    }
+
+    /// Whether a failed read may be why nothing is known of a Node's machine.
+    fn is_unread(&self, node: &BackendNode) -> bool {
+        let is_read = (self.cloud.machine_of(node))
+            .is_some_and(|it| self.cloud.members.contains_key(&it.member));
+        self.cloud.unread.is_some() && !self.settings.by_address && !is_read
     }
 
     /// Whether `node` is in `pool`, which shows the machines `ids` and lists the addresses `listed`.
@@ -134,8 +170,11 @@ impl Planner<'_> {
     ) -> bool {
         let machine = self.cloud.machine_of(node).map(|it| &it.member);
         let is_linked = match machine.and_then(|id| self.cloud.members.get(id)) {
-            Some(member) => member.pools().contains(pool),
-            None => machine.is_some_and(|id| ids.contains(id)),
+            // A machine shows what a write asks for before that is in force, and even if it failed.
+            Some(member) if progress(&member.document) == Progress::Done => {
+                member.pools().contains(pool)
+            }
+            _ => machine.is_some_and(|id| ids.contains(id)),
         };
         is_linked || (node.internal_ips.iter()).any(|ip| listed.contains(&ip.to_string()))
     }

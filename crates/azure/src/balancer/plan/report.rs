@@ -58,6 +58,7 @@ impl Planner<'_> {
             let mut report = ServiceReport::from(self.statuses.get(input.subject)?.clone());
             report.awaits_status = matches!(report.status, ServiceStatus::Served(_))
                 && !self.unpublished(input).is_empty();
+            report.awaits_cloud = self.cloud.unread.is_some() || self.cloud.has_old_members;
             self.describe(input, pools, &mut report);
             Some((input.subject.clone(), report))
         };

@@ -18,7 +18,7 @@ use crate::{
     balancer::{
         SCHEMES,
         observe::Observed,
-        resource::{Balancer, Member},
+        resource::{Balancer, Member, is_mark},
         write::{Kind, Write},
     },
 };
@@ -31,13 +31,27 @@ pub(super) struct Stage {
 /// Enough for each pool of both balancers. After so many, a balancer has its turn.
 const POOL_TURNS: usize = 8;
 
+/// Whether `change` only sets tags that mark nothing. A policy may undo those for ever.
+pub(super) fn is_upkeep(change: &Change) -> bool {
+    let is_plain = |field: &str| field.strip_prefix("tags.").is_some_and(|tag| !is_mark(tag));
+    let mut fields = change.differences.iter().map(|it| &it.field);
+    change.action == Action::Update
+        && !change.differences.is_empty()
+        && fields.all(|it| is_plain(it))
+}
+
+fn is_needed(step: &Step) -> bool {
+    step.lane.part() != Part::Upkeep
+}
+
 /// Puts `write` in its lane. There is no step without a change.
 pub(super) fn step(write: Write, changes: Vec<Change>) -> Option<Step> {
-    // Azure takes one write at a time to a balancer with its pools, and to a set with its instances.
+    // Azure takes one write at a time to a balancer with its pools.
     let own = |part| Lane::of(part).on(&*write.key().owner());
     let lane = match (write.kind, &write.body) {
+        _ if changes.iter().all(is_upkeep) => own(Part::Upkeep),
         (Kind::SecurityGroup, _) => Lane::of(Part::Access),
-        (Kind::Member(_), _) => own(Part::Backends),
+        (Kind::Member(_), _) => Lane::of(Part::Backends).on(&*write.key()),
         // A machine that is still leaving would make Azure refuse the deletion.
         (Kind::Balancer(_), None) => own(Part::Rest).after(Part::Backends),
         _ => own(Part::Rest),
@@ -50,12 +64,13 @@ pub(super) fn step(write: Write, changes: Vec<Change>) -> Option<Step> {
     })
 }
 
-/// The subjects for which any of `changes` is made.
+/// The subjects for which any of `changes` is made, apart from upkeep.
 struct Subjects(BTreeSet<Subject>);
 
 impl Subjects {
     fn of<'c>(changes: impl IntoIterator<Item = &'c Change>) -> Self {
-        Self(changes.into_iter().map(|it| it.subject.clone()).collect())
+        let needed = changes.into_iter().filter(|it| !is_upkeep(it));
+        Self(needed.map(|it| it.subject.clone()).collect())
     }
 
     fn of_steps<'s>(steps: impl IntoIterator<Item = &'s Step>) -> Self {
@@ -90,7 +105,8 @@ impl<'a> Planner<'a> {
         // Azure locks a balancer while it updates an IP of it, so the two take turns. A new IP holds
         // nothing up.
         let is_update = |ip: &Step| ip.write.expected != Expected::Absent;
-        let is_locked = ip_steps.iter().any(is_update) && !self.cloud.turns.updated_an_ip;
+        let is_locked = ip_steps.iter().any(|it| is_update(it) && is_needed(it))
+            && !self.cloud.turns.updated_an_ip;
         let is_ready = |it: &&ServiceState| {
             !building.has(it) || ((it.narrows_first || !is_locked) && self.can_set_access_early(it))
         };
@@ -131,8 +147,11 @@ impl<'a> Planner<'a> {
         let mut steps = self.plan_backends(&pools);
         let is_overdue = |pool: &Step| {
             self.cloud.turns.pool_writes >= POOL_TURNS
-                && (balancer_steps.iter())
-                    .any(|it| it.write.body.is_some() && it.write.key() == pool.write.key().owner())
+                && (balancer_steps.iter()).any(|it| {
+                    is_needed(it)
+                        && it.write.body.is_some()
+                        && it.write.key() == pool.write.key().owner()
+                })
         };
         steps.retain(|step| !precedes_backends && !is_overdue(step));
         let releases = self.release_ips(&done);
@@ -141,13 +160,18 @@ impl<'a> Planner<'a> {
             self.set_status(state.input, self.conclude(state, &pools));
         }
 
+        self.postpone_deletions(&mut balancer_steps, &states);
         let is_public = |step: &Step| step.write.kind == Kind::Balancer(Scheme::Public);
         balancer_steps.retain(|step| {
             !(is_locked && is_public(step) || awaits_backends(step, &pools, &steps, self.cloud))
         });
-        if balancer_steps.iter().any(is_public) {
+        if balancer_steps
+            .iter()
+            .any(|it| is_public(it) && is_needed(it))
+        {
             ip_steps.retain(|ip| !is_update(ip));
         }
+        ip_steps.retain(|ip| is_needed(ip) || releases.iter().all(|it| it.write.id != ip.write.id));
         // A frontend that is still being removed holds its IP.
         let is_busy = (self.cloud.balancer(Scheme::Public)).is_some_and(Balancer::is_being_written);
         let is_free =
@@ -156,6 +180,23 @@ impl<'a> Planner<'a> {
         steps.splice(..0, rest.map(|step| self.after_access(step)));
         steps.extend(access_step.into_iter().chain(ip_steps));
         Stage { steps, pools }
+    }
+
+    /// A machine that could not be read may be in a pool, so no balancer is deleted meanwhile.
+    fn postpone_deletions(&mut self, balancer_steps: &mut Vec<Step>, states: &[ServiceState<'a>]) {
+        let Some(error) = &self.cloud.unread else {
+            return;
+        };
+        let deletions = Vec::from_iter(balancer_steps.extract_if(.., |it| it.write.body.is_none()));
+        let waiting = Subjects::of_steps(&deletions);
+        for state in states.iter().filter(|it| waiting.has(it)) {
+            self.set_status(
+                state.input,
+                Blocker::Unknown(format!(
+                    "its load balancer's machines can't be read: {error}"
+                )),
+            );
+        }
     }
 
     /// Makes `step` wait for a write of the security group that is in flight, if that write could

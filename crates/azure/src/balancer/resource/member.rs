@@ -57,8 +57,7 @@ impl Member {
     pub(crate) fn joinable(&self, pool: &str, family: IpFamily) -> Result<usize, Membership> {
         let blocked = |why: String| Membership::Blocked(why.into());
         let state = self.document.property("provisioningState");
-        // A write would fail, or start a machine that is stopped.
-        if state.is("Deleting") || self.is_stopped() {
+        if !self.is_writable() {
             let why = "its machine is stopped or being deleted";
             return Err(Membership::Keep(why.into()));
         }
@@ -86,7 +85,12 @@ impl Member {
         }
     }
 
-    fn is_stopped(&self) -> bool {
+    /// Whether it may be written. One that is being deleted refuses, and a stopped one may start.
+    pub(crate) fn is_writable(&self) -> bool {
+        !(self.document.property("provisioningState").is("Deleting") || self.is_stopped())
+    }
+
+    pub(crate) fn is_stopped(&self) -> bool {
         let statuses = self.document.property("instanceView")["statuses"].items();
         let is_in =
             |state| (statuses.iter()).any(|it| it["code"].is(&format!("PowerState/{state}")));

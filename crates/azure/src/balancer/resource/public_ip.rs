@@ -18,6 +18,14 @@ pub(crate) const DNS_TAG: [&str; 2] = [
 /// Upstream has no such tag.
 pub(crate) const HEIR_TAG: &str = "kubemoor-heir";
 
+/// Whether a tag says whose an IP is.
+pub(crate) fn is_mark(name: &str) -> bool {
+    let marks = [SERVICES_TAG, CLUSTER_TAG, DNS_TAG].into_iter().flatten();
+    marks
+        .chain([HEIR_TAG])
+        .any(|mark| mark.to_uppercase() == name.to_lowercase().to_uppercase())
+}
+
 pub(crate) fn tag<'a>(ip: &'a Value, names: [&str; 2]) -> &'a str {
     let value = names.iter().find_map(|name| ip["tags"][name].as_str());
     value.unwrap_or_default()

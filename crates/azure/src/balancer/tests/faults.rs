@@ -124,15 +124,89 @@ async fn an_edit_between_a_read_and_a_write_is_a_conflict_and_survives() {
 }
 
 #[tokio::test]
-async fn a_429_for_a_locked_resource_is_a_conflict_but_any_other_is_throttling() {
-    for (cause, writes) in [("AnotherOperation", 1), ("TooManyCalls", 2)] {
+async fn each_refusal_has_the_class_that_says_what_to_do() {
+    use ErrorClass::{Busy, Conflict, Denied, Invalid, Throttled};
+    let retryable = |cause: &str| json!({"code": "RetryableError", "details": [{"code": cause}]});
+    let bucket = |name: &str| json!({"code": "OperationNotAllowed", "details": [{"code": "TooManyRequests", "target": name}]});
+    let code = |code: &str| json!({"code": code});
+    for (status, error, class) in [
+        (429, code("RetryableError"), Busy),
+        (429, retryable("RetryableErrorDueToAnotherOperation"), Busy),
+        (429, retryable("ReferencedResourceNotProvisioned"), Busy),
+        (429, retryable("RetryableErrorDueToTooManyCalls"), Throttled),
+        (429, bucket("VMScaleSetVMActionsResource"), Busy),
+        (429, bucket("HighCostGetVMScaleSet30Min"), Throttled),
+        (429, code("SubscriptionRequestsThrottled"), Throttled),
+        (409, code("AnotherOperationInProgress"), Busy),
+        (409, code("ConflictingConcurrentWriteNotAllowed"), Busy),
+        (409, code("ScopeLocked"), Denied),
+        (409, code("OperationNotAllowed"), Invalid),
+        (400, code("ReferencedResourceNotProvisioned"), Busy),
+        (400, code("PublicIPCountLimitReached"), Invalid),
+        (412, code("PreconditionFailed"), Conflict),
+    ] {
         let mut azure = AzureRig::small().await;
-        let details = json!([{"code": format!("RetryableErrorDueTo{cause}")}]);
-        let body = json!({"error": {"code": "RetryableError", "details": details}});
-        let fault = Fault::respond(Response::json(429, &body));
-        azure.cloud.server().inject(fault.on_method("PUT").times(1));
+        let reply =
+            Response::json(status, &json!({"error": error})).with_header("retry-after", 1200);
+        azure
+            .cloud
+            .server()
+            .inject(Fault::respond(reply).on_method("PUT"));
         azure.want("web", "TCP/80");
-        azure.run(1).await;
-        assert_eq!(azure.count(CallKind::Write), writes, "{cause}");
+        let step = azure.plan().await.stages.remove(0).remove(0);
+        let found = step.apply(&Permit::unlimited()).await.unwrap_err();
+        assert_eq!(
+            (found.class, azure.count(CallKind::Write)),
+            (class, 1),
+            "{error}"
+        );
+        assert!(found.message.contains(error["code"].as_str().unwrap()));
+        // The reads go on.
+        assert_eq!(azure.plan().await.stages[0].len(), 1);
     }
+}
+
+#[tokio::test]
+async fn an_ip_that_stays_in_use_after_its_frontend_still_goes() {
+    let mut azure = AzureRig::small().await;
+    let before = azure.cloud.balancer_resources();
+    azure.cloud.set_release_time(Duration::from_secs(60));
+    azure.want("web", "TCP/80");
+    azure.settle().await;
+    azure.delete("web");
+    while azure.errors.is_empty() {
+        azure.run(1).await;
+    }
+    assert_eq!(
+        (azure.errors[0].class, &*azure.errors[0].code),
+        (ErrorClass::Busy, "PublicIPAddressCannotBeDeleted")
+    );
+    advance(60).await;
+    azure.restart();
+    azure.delete_all().await;
+    azure.assert_resources(&before);
+}
+
+#[tokio::test]
+async fn an_operation_is_followed_through_a_spent_bucket_of_polls() {
+    let mut azure = AzureRig::small().await;
+    let spent = AzureCloud::compute_throttling("GetOperationResource", Duration::ZERO);
+    azure
+        .cloud
+        .server()
+        .inject(Fault::respond(spent).on_kind(CallKind::Poll).times(2));
+    azure.want("web", "TCP/80");
+    azure.settle().await;
+    azure.assert_all_served();
+}
+
+#[tokio::test]
+async fn a_service_over_the_quota_of_ips_holds_up_no_other() {
+    let mut azure = AzureRig::small().await;
+    azure.cloud.cap_public_ips(0);
+    azure.want("web", "TCP/80");
+    azure.want("supplied", "TCP/80 azure-pip-name=by-name");
+    azure.settle().await;
+    assert_eq!(azure.errors[0].code, "PublicIPCountLimitReached");
+    assert_eq!(azure.backends("supplied"), ["plain-0"]);
 }

@@ -6,58 +6,13 @@ use super::*;
 
 impl AzureRig {
     pub(super) async fn leftovers(&self) -> Vec<Leftover> {
-        self.balancers
-            .provider
-            .leftovers(&self.intent)
-            .await
-            .unwrap()
+        self.rig.leftovers().await.unwrap()
     }
 
     /// As if its finalizer was removed while no controller ran.
     fn orphan(&mut self, name: &str) {
         Arc::make_mut(&mut self.intent.services).remove(&subject(name));
         self.restart();
-    }
-
-    /// Removes each proven Service in turn, with the others held.
-    async fn prune(&mut self) {
-        let found = self
-            .leftovers()
-            .await
-            .into_iter()
-            .filter_map(|it| it.departed);
-        for (departed, service) in BTreeMap::from_iter(found.map(|it| (it.subject(), it))) {
-            let (mut intent, held) = (
-                self.intent.clone(),
-                BTreeSet::from_iter(self.intent.services.keys().cloned()),
-            );
-            Arc::make_mut(&mut intent.services)
-                .insert(departed.clone(), Wanted::new(service, true, 0));
-            for round in 0.. {
-                let reconciler = self.balancers.reconciler.clone();
-                let scope = reconciler.scopes_of(&intent).remove(0);
-                let plan = reconciler
-                    .read(&scope, &intent)
-                    .await
-                    .unwrap()
-                    .plan(&intent, &held);
-                if plan.reports[&departed].status == ServiceStatus::Removed {
-                    break;
-                }
-                assert!(
-                    round < 12,
-                    "{departed}: {:?}",
-                    plan.reports[&departed].status
-                );
-                for step in plan.stages[0]
-                    .iter()
-                    .filter(|step| step.changes.iter().any(|it| it.subject == departed))
-                {
-                    let error = step.apply(&Permit::unlimited()).await.err();
-                    assert_eq!(error.filter(|it| it.class != ErrorClass::Conflict), None);
-                }
-            }
-        }
     }
 }
 
@@ -121,7 +76,7 @@ async fn all_that_departed_services_left_is_pruned_and_nothing_else() {
             .filter(|it| *it != "probe" || corpus.name == BY_INTERFACE.name)
             .collect::<Vec<_>>()
         );
-        azure.prune().await;
+        azure.prune().await.unwrap();
         assert_eq!(azure.leftovers().await, []);
         azure.assert_resources(&before);
 
@@ -129,7 +84,7 @@ async fn all_that_departed_services_left_is_pruned_and_nothing_else() {
         azure.orphan("staying");
         azure.want("staying", "TCP/80 azure-pls-create=true");
         azure.edit("staying", |it| it.uid = "f".repeat(32));
-        azure.prune().await;
+        azure.prune().await.unwrap();
         assert!(azure.cloud.balancer_resources().keys().eq(untouched.keys()));
         assert_eq!(
             azure.cloud.balancer_resources()[GROUP]["properties"],
@@ -210,7 +165,7 @@ async fn an_ip_that_departed_services_shared_goes_with_the_last_of_them() {
         azure.want(guest, &format!("TCP/81 ip={}", azure.ingress(host)[0]));
         azure.settle().await;
         [host, guest].iter().for_each(|name| azure.orphan(name));
-        azure.prune().await;
+        azure.prune().await.unwrap();
         azure.assert_resources(&before);
     }
 }

@@ -63,6 +63,8 @@ async fn deleting_after_a_crash_at_any_step_leaves_nothing() {
         "TCP/80 azure-pip-name=by-name azure-disable-load-balancer-floating-ip=true",
     ] {
         for steps in 0.. {
+            // The instance's buckets refill.
+            advance(180).await;
             azure.want("web", words);
             let is_built = azure.run(steps).await;
             azure.restart();

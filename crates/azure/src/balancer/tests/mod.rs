@@ -3,8 +3,10 @@
 mod backends;
 mod calls;
 mod checker;
+mod compute;
 mod corpus;
 mod faults;
+mod governance;
 mod leftovers;
 mod lifecycle;
 mod lying_nodes;
@@ -21,6 +23,7 @@ use std::{
     net::Ipv4Addr,
     ops::{Deref, DerefMut},
     sync::Arc,
+    time::Duration,
 };
 
 use kubemoor_model::{
@@ -34,7 +37,7 @@ use kubemoor_model::{
 use kubemoor_rig::Rig;
 use kubemoor_sim::{
     AzureCloud, Balancing, CallKind, Cloud, Destination, Effect, Fault, Filtering, Machine,
-    Neighbour, Packet, Placement, Pool, Response,
+    Neighbour, Packet, Placement, Pool, Response, Restriction,
 };
 use serde_json::{Value, json};
 
@@ -257,6 +260,13 @@ impl AzureRig {
             assert_eq!(found.get(name), expected.get(name), "{name}");
         }
     }
+}
+
+/// Moves the clock on, with no call in flight.
+async fn advance(seconds: u64) {
+    tokio::time::pause();
+    tokio::time::advance(Duration::from_secs(seconds)).await;
+    tokio::time::resume();
 }
 
 /// `name` may begin with a namespace and a slash.

@@ -1,7 +1,5 @@
 //! Services share addresses and documents with each other, and with what is not ours.
 
-use std::time::Duration;
-
 use fastrand::Rng;
 
 use super::*;

@@ -6,7 +6,14 @@ use kubemoor_rig::Snapshot;
 use super::{oracle::fixture, *};
 
 /// The simulator, or the order of writes, decides these fields.
-const UNSTABLE: [&str; 4] = ["etag", "provisioningState", "priority", "resourceGuid"];
+const UNSTABLE: [&str; 6] = [
+    "etag",
+    "provisioningState",
+    "priority",
+    "resourceGuid",
+    "tier",
+    "type",
+];
 
 #[tokio::test]
 async fn plans_and_writes_are_as_stored() {

@@ -311,6 +311,8 @@ async fn the_virtual_network_stays_shut_out_between_any_two_writes() {
         let words = format!("internal range=10.1.0.0/16 range=fd00:1::/32 {DENY} {kind}");
         let mut addresses = BTreeSet::new();
         for change in 0..7 {
+            // The instances' buckets refill.
+            advance(180).await;
             match change {
                 0 => azure.want("web", &format!("TCP/80 {words}")),
                 1 => azure.want(

@@ -4,7 +4,7 @@ use super::*;
 
 impl AzureRig {
     /// Reads once and sends all that is ready, whatever comes of it.
-    async fn round(&mut self) {
+    pub(super) async fn round(&mut self) {
         for step in self.plan().await.stages.into_iter().take(1).flatten() {
             _ = step.apply(&Permit::unlimited()).await;
         }

@@ -9,16 +9,19 @@ use kubemoor_model::{Action, Change, Subject, services::Scheme};
 use serde_json::{Value, json};
 
 use super::{
-    Blocker, FamilyState, Planner, ServiceInput, ServiceState, Step, access::Openings,
-    balancer::BalancerDraft, being_written, refused, stage::step,
+    Blocker, FamilyState, Planner, ServiceInput, ServiceState, Step,
+    access::Openings,
+    balancer::BalancerDraft,
+    being_written, refused,
+    stage::{is_upkeep, step},
 };
 use crate::balancer::{
     Wanted,
     names::owner,
     resource::{
         CLUSTER_TAG, DNS_TAG, FRONTENDS, HEIR_TAG, Json, Progress, ResourceId, SERVICES_TAG,
-        differences, family_at, holders, ip_tags, progress, referred, retag, short_id, tag,
-        tag_differences,
+        differences, family_at, holders, ip_tags, is_mark, progress, referred, retag, short_id,
+        tag, tag_differences,
     },
     spec::{FamilySpec, Spec, keys},
     write::{Kind, Write},
@@ -134,6 +137,24 @@ impl<'a> Planner<'a> {
         })
     }
 
+    /// The upkeep of a shared IP waits with whichever of its Services is held.
+    fn has_held_holder(&self, ip: &Value) -> bool {
+        let mut subjects = self
+            .proven_holders(ip)
+            .into_iter()
+            .filter_map(|it| format!("service/{it}").parse().ok());
+        subjects.any(|it| self.held.contains(&it))
+    }
+
+    fn is_in_service(&self, input: &ServiceInput, ip: &Value) -> bool {
+        let balancer = self.cloud.balancer(Scheme::Public);
+        balancer.is_some_and(|it| {
+            it.frontends_of(input.service)
+                .iter()
+                .any(|it| it.public_ip() == ip.key())
+        })
+    }
+
     /// Whether anything but the cluster's load balancer uses the IP.
     fn is_used_elsewhere(&self, ip: &Value) -> bool {
         let own = (self.settings).balancer_id(&self.intent.cluster_name, Scheme::Public);
@@ -196,6 +217,13 @@ impl<'a> Planner<'a> {
                     let why = "the Service needs a public address";
                     Some(ip_change(input, Action::Create, why, &Value::Null, &new))
                 }
+                // An IP that carries traffic goes on doing so while it is written.
+                Some(Progress::Running)
+                    if new.property("dnsSettings") == old.property("dnsSettings")
+                        && self.is_in_service(input, old) =>
+                {
+                    None
+                }
                 Some(Progress::Running) => return Err(being_written(id)),
                 Some(Progress::Failed) => Some(input.rewrite(id)),
                 Some(Progress::Done) => {
@@ -203,6 +231,7 @@ impl<'a> Planner<'a> {
                     (new != *old).then(|| ip_change(input, Action::Update, why, old, &new))
                 }
             };
+            let change = change.filter(|it| !(is_upkeep(it) && self.has_held_holder(old)));
             edited.extend(change.map(|change| (key, new, change)));
             families.push(state(asked, Some(id.to_owned())));
             addresses.extend(found.address("ipAddress"));
@@ -291,13 +320,9 @@ impl<'a> Planner<'a> {
             (DNS_TAG, label_holder),
             ([HEIR_TAG; 2], old["tags"][HEIR_TAG].text()),
         ];
-        let reserved = marks.map(|(names, _)| names).concat();
+
         let asked = (spec.tags.iter())
-            .filter(|(name, _)| {
-                !reserved
-                    .iter()
-                    .any(|it| it.to_uppercase() == name.to_lowercase().to_uppercase())
-            })
+            .filter(|(name, _)| !is_mark(name))
             .map(|(name, value)| (name.as_str(), value.as_str()));
         let marked = marks.map(|([name, _], value)| (name, value)).into_iter();
         let marked = marked.filter(|(_, value)| !value.is_empty());

@@ -1,9 +1,12 @@
 //! What earlier reads and writes showed.
 
+mod instances;
+
 use std::{
     collections::{BTreeMap, BTreeSet},
     net::IpAddr,
-    sync::Arc,
+    sync::{Arc, Weak},
+    time::Duration,
 };
 
 use kubemoor_model::{
@@ -11,14 +14,14 @@ use kubemoor_model::{
     services::{BackendNode, Exclusion, Scheme},
 };
 use serde_json::Value;
-use tokio::time::Instant;
+use tokio::{sync::Semaphore, time::Instant};
 
 use super::{
     observe::{Machine, Report, Verdicts},
-    resource::{Json, ResourceId, SecurityRule},
+    resource::{Json, MemberKind, ResourceId, SecurityRule},
     write::{Kind, Write},
 };
-use crate::arm::Expected;
+use crate::arm::{Expected, POOL_IN_USE};
 
 const DEPARTED_LIMIT: usize = 1000;
 
@@ -88,13 +91,48 @@ pub(super) struct Cache {
     pub(super) occupied: BTreeMap<IpAddr, Instant>,
     /// Why the last write of a member or a pool failed.
     pub(super) failing: BTreeMap<ResourceId, CloudError>,
+    /// The models and instances whose writes are in flight.
+    pub(super) writing: BTreeSet<ResourceId>,
+    /// The load balancers that Azure would not delete, because a scale set uses them.
+    pub(super) pinned: BTreeSet<ResourceId>,
+    /// The scale sets that take several writes at once.
+    pub(super) coordinated_sets: BTreeSet<ResourceId>,
+    pub(super) instances: instances::InstanceReads,
+    set_turns: BTreeMap<ResourceId, Weak<Semaphore>>,
     nodes: Arc<[BackendNode]>,
     departed: Vec<BackendNode>,
 }
 
+fn is_compute(write: &Write) -> bool {
+    matches!(
+        write.kind,
+        Kind::Member(MemberKind::Instance | MemberKind::Model)
+    )
+}
+
 impl Cache {
-    /// Whatever comes of an IP's write, listings are in doubt until they agree with a direct read.
+    /// What the writes of one scale set take turns with. Compute refuses those that overlap.
+    pub(super) fn turns_for(&mut self, write: &Write, batch_size: usize) -> Option<Arc<Semaphore>> {
+        let set = is_compute(write).then(|| write.key().owner())?;
+        self.set_turns.retain(|_, turns| turns.strong_count() > 0);
+        let size = if self.coordinated_sets.contains(&set) {
+            batch_size
+        } else {
+            1
+        };
+        let turns = self.set_turns.get(&set).and_then(Weak::upgrade);
+        let turns = turns.unwrap_or_else(|| Arc::new(Semaphore::new(size)));
+        self.set_turns.insert(set, Arc::downgrade(&turns));
+        Some(turns)
+    }
+
     pub(super) fn before_write(&mut self, write: &Write) {
+        self.writing.extend(is_compute(write).then(|| write.key()));
+        self.doubt_listings(write);
+    }
+
+    /// Whatever comes of an IP's write, listings are in doubt until they agree with a direct read.
+    fn doubt_listings(&mut self, write: &Write) {
         if write.kind == Kind::PublicIp {
             let outdated = self.expected_ips.entry(write.key()).or_default();
             if let Expected::Etag(etag) = &write.expected {
@@ -105,14 +143,23 @@ impl Cache {
 
     pub(super) fn after_write(&mut self, write: &Write, outcome: &Result<(), CloudError>) {
         // A read during the write may have taken the IP out of `expected_ips`.
-        self.before_write(write);
+        self.doubt_listings(write);
+        self.writing.remove(&write.key());
+        self.instances.outdate(&write.key());
+        if let (Kind::Balancer(_), None, Err(error)) = (write.kind, &write.body, outcome)
+            && error.code == POOL_IN_USE
+        {
+            self.pinned.insert(write.key());
+        }
         let class = outcome.as_ref().err().map(|error| error.class);
         self.turns.note(
             write,
             matches!(class, Some(ErrorClass::Invalid | ErrorClass::Denied)),
         );
         match (write.kind, outcome) {
-            (Kind::Member(_) | Kind::Pool, Err(error)) if error.class != ErrorClass::Conflict => {
+            (Kind::Member(_) | Kind::Pool, Err(error))
+                if !error.is_ordinary_wait(Duration::ZERO) =>
+            {
                 self.failing.insert(write.key(), error.clone())
             }
             _ => self.failing.remove(&write.key()),
