@@ -67,7 +67,7 @@ pub(crate) fn clusters_named(tags: &[Tag]) -> impl Iterator<Item = &str> {
 }
 
 /// Our cluster.
-#[derive(Clone, Debug)]
+#[derive(Clone, Debug, Default)]
 pub(crate) struct Cluster {
     /// Absent only with `--allow-untagged-cloud`.
     pub(crate) id: Option<ClusterId>,

@@ -16,5 +16,6 @@ mod routes;
 mod tagging;
 #[cfg(test)]
 mod tests;
+mod unlisted;
 
 pub use connect::{ConfigFile, Options, connect};

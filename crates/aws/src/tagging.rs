@@ -89,6 +89,8 @@ fn instance_id(id: &ProviderId) -> Option<&str> {
 
 /// A policy may allow tagging on some instances only, so its denial counts too.
 fn may_concern_one(error: &CloudError) -> bool {
-    matches!(error.class, ErrorClass::NotFound | ErrorClass::Invalid)
-        || error.code == "UnauthorizedOperation"
+    matches!(
+        error.class,
+        ErrorClass::NotFound | ErrorClass::Invalid | ErrorClass::Busy
+    ) || error.code == "UnauthorizedOperation"
 }

@@ -59,6 +59,16 @@ impl QueryClient {
         self.send(query, Access::Write(permit)).await.map(drop)
     }
 
+    /// As [`Self::write`], with the reply if that can be read.
+    pub(super) async fn create<T: DeserializeOwned>(
+        &self,
+        query: &Query,
+        permit: &Permit,
+    ) -> Result<Option<T>, CloudError> {
+        let reply = self.send(query, Access::Write(permit)).await?;
+        Ok(decode(query.action.name, &reply.body).ok())
+    }
+
     async fn send(&self, query: &Query, access: Access<'_>) -> Result<Reply, CloudError> {
         let operation = query.action.name;
         // The limits on writes and on ELB are low, and large accounts have them raised.

@@ -15,6 +15,7 @@ use super::{
         Pair, Tagged, Target, TargetEntry, TargetGroup,
     },
     query::{Action, Query},
+    vpc::CreatedGroup,
 };
 
 type Pairs = BTreeMap<String, String>;
@@ -141,12 +142,13 @@ impl Elb {
         Ok(staying.map(|entry| entry.target).collect())
     }
 
+    /// Returns the ID of the security group that `write` creates, if it does.
     pub(crate) async fn send(
         &self,
         ec2: &Ec2,
         write: &Request,
         permit: &Permit,
-    ) -> Result<(), CloudError> {
+    ) -> Result<Option<String>, CloudError> {
         let (client, query) = match write.api {
             Api::Ec2 => (&ec2.0, Query::new(mutate(write.action))),
             Api::Classic => (&self.classic, query(write.action)),
@@ -154,6 +156,10 @@ impl Elb {
         };
         let parameters = write.parameters.iter();
         let query = parameters.fold(query, |query, (name, value)| query.with(name, value));
-        client.write(&query, permit).await
+        if write.action != "CreateSecurityGroup" {
+            return client.write(&query, permit).await.map(|()| None);
+        }
+        let created = client.create::<CreatedGroup>(&query, permit).await?;
+        Ok(created.map(|it| it.group_id))
     }
 }

@@ -216,6 +216,15 @@ impl ClassicAttributes {
 }
 
 impl ClassicCheck {
+    /// Whether both have one target, in whatever letter case its protocol is written.
+    pub(crate) fn probes_as(&self, other: &Self) -> bool {
+        let parts = self
+            .target
+            .split_once(':')
+            .zip(other.target.split_once(':'));
+        parts.is_some_and(|(a, b)| a.0.eq_ignore_ascii_case(b.0) && a.1 == b.1)
+    }
+
     pub(crate) fn fields(&self) -> [(&'static str, String); 5] {
         [
             ("Target", self.target.clone()),

@@ -4,13 +4,39 @@ use kubemoor_model::{CloudError, ErrorClass};
 use kubemoor_transport::{Access, Reply};
 use serde::Deserialize;
 
-const THROTTLES: [&str; 6] = [
+const THROTTLES: [&str; 5] = [
     "RequestLimitExceeded",
     "Throttling",
     "ThrottlingException",
     "RequestThrottled",
     "DependencyThrottle",
+];
+/// One resource is being changed, or is still held by something that has just gone.
+const BUSY: [&str; 6] = [
     "PriorRequestNotComplete",
+    "ConcurrentTagAccess",
+    "DependencyViolation",
+    "ResourceInUse",
+    "IncorrectState",
+    "IncorrectInstanceState",
+];
+/// The write was planned from a read that is out of date.
+const CONFLICTS: [&str; 4] = [
+    "DuplicateLoadBalancerName",
+    "DuplicateTargetGroupName",
+    "DuplicateListener",
+    "InvalidPermission.NotFound",
+];
+/// ELB's words for an instance or a group that it does not know as EC2 does, which may be a lag.
+const UNKNOWN_TO_ELB: [&str; 3] = ["InvalidInstance", "InvalidTarget", "InvalidSecurityGroup"];
+/// What a user has named is absent, which waiting does not mend.
+const MISNAMED: [&str; 6] = [
+    "CertificateNotFound",
+    "SSLPolicyNotFound",
+    "SubnetNotFound",
+    "AllocationIdNotFound",
+    "InvalidVpcID.NotFound",
+    "InvalidRouteTableID.NotFound",
 ];
 
 /// EC2 wraps its error in `Errors`; the other services don't.
@@ -76,7 +102,10 @@ fn classify(status: u16, code: &str, access: Access<'_>) -> ErrorClass {
             Access::Read => ErrorClass::Transient,
             Access::Write(_) => ErrorClass::OutcomeUnknown,
         },
-        _ if code.ends_with("NotFound") => ErrorClass::NotFound,
+        _ if BUSY.contains(&code) => ErrorClass::Busy,
+        _ if CONFLICTS.contains(&code) => ErrorClass::Conflict,
+        _ if MISNAMED.contains(&code) => ErrorClass::Invalid,
+        _ if code.ends_with("NotFound") || UNKNOWN_TO_ELB.contains(&code) => ErrorClass::NotFound,
         _ if code.ends_with("AlreadyExists") || code.ends_with(".Duplicate") => {
             ErrorClass::Conflict
         }
@@ -109,6 +138,21 @@ mod tests {
             body: body.into(),
         };
         explain("Act", Access::Read, &reply)
+    }
+
+    #[test]
+    fn only_what_can_pass_by_itself_is_a_wait() {
+        for (code, class) in [
+            ("PriorRequestNotComplete", ErrorClass::Busy),
+            ("IncorrectInstanceState", ErrorClass::Busy),
+            ("InvalidPermission.NotFound", ErrorClass::Conflict),
+            ("InvalidGroup.NotFound", ErrorClass::NotFound),
+            ("TargetGroupNotFound", ErrorClass::NotFound),
+            ("AllocationIdNotFound", ErrorClass::Invalid),
+            ("RouteLimitExceeded", ErrorClass::Invalid),
+        ] {
+            assert_eq!(classify(400, code, Access::Read), class, "{code}");
+        }
     }
 
     #[test]

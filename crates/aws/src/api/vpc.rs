@@ -78,6 +78,12 @@ struct Peer {
     description: String,
 }
 
+#[derive(Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub(super) struct CreatedGroup {
+    pub(super) group_id: String,
+}
+
 /// A security group, with its ingress rules one by one.
 #[derive(Default)]
 pub(crate) struct SecurityGroup {
@@ -89,6 +95,22 @@ pub(crate) struct SecurityGroup {
 }
 
 impl SecurityGroup {
+    /// The group with this ID, as a `CreateSecurityGroup` request leaves it.
+    pub(crate) fn created_by(request: &Request, id: &str) -> Self {
+        let pairs = request.members(".Key").zip(request.members(".Value"));
+        let tag = |(key, value): (&str, &str)| Tag {
+            key: key.to_owned(),
+            value: value.to_owned(),
+        };
+        Self {
+            id: id.to_owned(),
+            name: request.value("GroupName").to_owned(),
+            description: request.value("GroupDescription").to_owned(),
+            tags: pairs.map(tag).collect(),
+            rules: Vec::new(),
+        }
+    }
+
     /// Whether it lets in all traffic from the members of the group `id`.
     pub(crate) fn admits_all_from(&self, id: &str) -> bool {
         (self.rules.iter()).any(|it| it.protocol == Rule::ANY_PROTOCOL && it.source == id)

@@ -5,20 +5,32 @@ use std::time::Duration;
 use kubemoor_model::{CloudError, ErrorClass, Permit};
 use tokio::time::Instant;
 
-use super::{AwsBalancers, Write};
+use super::{AwsBalancers, Write, cache::Rejection};
 use crate::api::Request;
 
-/// How long a replacement that had to be undone is not tried again.
-const REJECTION_LIFE: Duration = Duration::from_secs(120);
+/// The pauses before a replacement that had to be undone is tried again. After the last, it is not.
+const REJECTION_PAUSES: [Duration; 3] = [
+    Duration::from_secs(120),
+    Duration::from_secs(600),
+    Duration::from_secs(3600),
+];
 
 impl AwsBalancers {
     pub(super) async fn send(&self, write: &Write, permit: &Permit) -> Result<(), CloudError> {
-        let rejected = self.cache.edit(&write.balancer, |it| it.rejected.clone());
-        if let Some((requests, error, at)) = rejected
-            && requests == write.requests
-            && at.elapsed() < REJECTION_LIFE
+        if let Some(rejection) = self
+            .cache
+            .edit(&write.balancer, |it| it.rejection_of(write))
         {
-            return Err(error);
+            let pause = REJECTION_PAUSES.get(rejection.retries);
+            let is_due = pause.is_some_and(|pause| rejection.at.elapsed() >= *pause);
+            let Some(last) = write.requests.last().filter(|_| is_due) else {
+                return Err(rejection.error);
+            };
+            // Sent alone, it costs no traffic, and may show that the cause is still there.
+            match self.send_one(write, last, permit).await {
+                Err(error) if error.code != rejection.error.code => {}
+                outcome => return outcome,
+            }
         }
         let outcome = self.send_all(write, permit).await;
         (self.cache).edit(&write.balancer, |it| it.record_outcome(write, &outcome));
@@ -29,6 +41,18 @@ impl AwsBalancers {
         use ErrorClass::{Denied, Invalid, NotFound};
         for (count, request) in (1..).zip(&write.requests) {
             if let Err(error) = self.send_one(write, request, permit).await {
+                if error.code == "RulesPerSecurityGroupLimitExceeded"
+                    && let Some(revocation) = &write.make_room
+                {
+                    self.send_one(write, revocation, permit).await?;
+                    let group = revocation.value("GroupId");
+                    tracing::info!(
+                        balancer = write.balancer,
+                        group,
+                        "the group was full, so the old rules went first"
+                    );
+                    return self.send_one(write, request, permit).await;
+                }
                 let is_rejected = matches!(error.class, Invalid | NotFound | Denied);
                 if is_rejected
                     && count == 1
@@ -80,25 +104,24 @@ impl AwsBalancers {
                 cached.record_request(write.revision, class.is_some());
             });
         }
-        let Err(mut error) = outcome else {
-            return Ok(());
+        let mut error = match outcome {
+            Ok(created) => {
+                (self.cache.group_writes.lock()).record(&write.balancer, request, created);
+                return Ok(());
+            }
+            Err(error) => error,
         };
         match error.code.as_str() {
             "DuplicatePolicyName" => return Ok(()),
             _ if error.class == ErrorClass::NotFound && request.action.starts_with("Delete") => {
+                (self.cache.group_writes.lock()).record(&write.balancer, request, None);
                 return Ok(());
             }
-            // A read was behind, or a deleted balancer has not let go yet.
-            "DuplicateLoadBalancerName"
-            | "DuplicateTargetGroupName"
-            | "DuplicateListener"
-            | "InvalidPermission.NotFound"
-            | "DependencyViolation"
-            | "ResourceInUse" => error.class = ErrorClass::Conflict,
-            "InvalidTarget" | "InvalidInstance" => {
-                self.cache.instances.forget().await;
-                error.class = ErrorClass::Conflict;
+            "InvalidTarget" | "InvalidInstance" => self.cache.instances.forget().await,
+            "InvalidGroup.NotFound" | "InvalidSecurityGroup" if write.is_ahead_of_listing => {
+                error.class = ErrorClass::Busy;
             }
+            "TooManyTargets" if write.awaits_room => error.class = ErrorClass::Busy,
             _ => {}
         }
         Err(error)
@@ -111,7 +134,14 @@ impl AwsBalancers {
                 return;
             }
         }
-        let rejected = (write.requests.clone(), rejection.clone(), Instant::now());
-        (self.cache).edit(&write.balancer, |it| it.rejected = Some(rejected));
+        self.cache.edit(&write.balancer, |cached| {
+            cached.rejected = Some(Rejection {
+                revision: write.revision,
+                requests: write.requests.clone(),
+                error: rejection.clone(),
+                at: Instant::now(),
+                retries: cached.rejection_of(write).map_or(0, |it| it.retries + 1),
+            });
+        });
     }
 }

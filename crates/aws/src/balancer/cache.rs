@@ -3,29 +3,32 @@
 use std::{
     collections::{BTreeMap, HashMap},
     sync::{OnceLock, atomic::AtomicBool},
-    time::Duration,
 };
 
-use kubemoor_model::{CloudError, ErrorClass};
+use kubemoor_model::CloudError;
 use kubemoor_transport::SharedRead;
 use parking_lot::Mutex;
 use tokio::time::Instant;
 
 use super::{
-    Intent, Write, names,
-    observe::{Instances, VpcSnapshot},
+    Intent, Write,
+    group_writes::GroupWrites,
+    names,
+    observe::{Absences, Instances, VpcSnapshot},
     spec::Pairs,
 };
-use crate::api::{Request, Zone};
-
-/// How long a write may be missing from listings.
-pub(super) const LONGEST_LAG: Duration = Duration::from_secs(10);
+use crate::{
+    api::{Request, Zone},
+    unlisted::LONGEST_LAG,
+};
 
 #[derive(Default)]
 pub(super) struct Cache {
     pub(super) vpc: SharedRead<VpcSnapshot>,
     pub(super) instances: SharedRead<Instances>,
     pub(super) zones: SharedRead<Vec<Zone>>,
+    pub(super) group_writes: Mutex<GroupWrites>,
+    pub(super) absences: Mutex<Absences>,
     pub(super) tags_unreadable: AtomicBool,
     pub(super) group_attributes_unreadable: AtomicBool,
     /// When the first read began. Until then, another controller may have written.
@@ -56,16 +59,24 @@ pub(super) struct ServiceCache {
     pub(super) traced_groups: Vec<String>,
     /// The user's tags as last sent or first seen, for when they may not be read.
     pub(super) user_tags: Option<Pairs>,
-    /// A replacement that was rejected and undone, which interrupts traffic each time.
-    pub(super) rejected: Option<(Vec<Request>, CloudError, Instant)>,
-    /// Why an instance, by ID, could not be registered at the last attempt.
-    pub(super) unregistered: Pairs,
-    /// A write has failed since listings last showed all that the Service wants.
+    pub(super) rejected: Option<Rejection>,
+    /// A write that traffic needs has failed since listings last showed all that the Service wants.
     pub(super) has_failed: bool,
     /// Listings have shown all that the Service wanted, at some time.
     pub(super) was_complete: bool,
     /// The requests that listings may not show yet, by the Service's revision.
     unconfirmed: BTreeMap<u64, Sent>,
+}
+
+/// A replacement that was rejected and undone, which interrupts traffic each time.
+#[derive(Clone)]
+pub(super) struct Rejection {
+    pub(super) revision: u64,
+    pub(super) requests: Vec<Request>,
+    pub(super) error: CloudError,
+    pub(super) at: Instant,
+    /// How often it has been tried again.
+    pub(super) retries: usize,
 }
 
 struct Sent {
@@ -85,23 +96,21 @@ impl ServiceCache {
     }
 
     pub(super) fn record_outcome(&mut self, write: &Write, outcome: &Result<(), CloudError>) {
-        use ErrorClass::{Denied, Invalid};
-        self.has_failed |= outcome.is_err();
+        self.has_failed |= outcome.is_err() && !write.is_upkeep;
         if outcome.is_ok() && write.user_tags.is_some() {
             self.user_tags.clone_from(&write.user_tags);
         }
-        if let Err(error) = outcome
-            && matches!(error.class, Denied | Invalid)
-        {
-            let cause = |id: &String| (id.clone(), format!("it can't be registered: {error}"));
-            self.unregistered.extend(write.registers.iter().map(cause));
-        }
+    }
+
+    /// The last rejection, if it was of this very write.
+    pub(super) fn rejection_of(&self, write: &Write) -> Option<Rejection> {
+        let last = self.rejected.as_ref();
+        (last.filter(|it| it.revision == write.revision && it.requests == write.requests)).cloned()
     }
 
     /// Notes that listings show all that `revision` wants.
     pub(super) fn confirm(&mut self, revision: u64) {
         (self.was_complete, self.has_failed) = (true, false);
-        self.unregistered.clear();
         (self.unconfirmed).retain(|other, sent| *other != revision || sent.is_unanswered);
     }
 

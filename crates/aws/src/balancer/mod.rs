@@ -17,11 +17,13 @@
 //!
 //!  * For a balancer that exists, these are sent at once, whatever else is pending or refused.
 //!  Narrow is waited for only by what would listen anew, and by what clears away.
+//!  Nothing waits for upkeep: tags, the balancer's attributes, path MTU rules and unused groups.
 //! ```
 
 mod apply;
 mod cache;
 mod effects;
+mod group_writes;
 mod leftovers;
 mod names;
 mod observe;
@@ -36,7 +38,7 @@ use std::{collections::BTreeSet, sync::Arc};
 
 use async_trait::async_trait;
 use kubemoor_model::{
-    CloudError, Permit, Scope, Subject,
+    CloudError, ErrorClass, Permit, Scope, Subject,
     services::{
         BackendNode, BalancerProvider, Catalog, Effect, Leftover, Membership, Parsed, ParsedIntent,
         ParsedService, Service, ServicePlan,
@@ -112,7 +114,12 @@ impl BalancerProvider for AwsBalancers {
 
     async fn observe(&self, intent: &Intent, wanted: &Wanted) -> Result<Observed, CloudError> {
         self.cache.forget_departed(intent);
-        self.read(intent, wanted).await
+        match self.read(intent, wanted).await {
+            Err(denial) if denial.class == ErrorClass::Denied => {
+                Observed::of_others(wanted).ok_or(denial)
+            }
+            read => read,
+        }
     }
 
     fn followup(&self, intent: &Intent, wanted: &Wanted, seen: &Observed) -> Option<Followup> {
@@ -130,9 +137,15 @@ impl BalancerProvider for AwsBalancers {
         seen: &mut Observed,
     ) -> Result<(), CloudError> {
         match followup {
+            Followup::Expected(ids) => {
+                seen.has_sought_expected = true;
+                if self.is_any_running(&ids, &seen.vpc.cluster.vpc).await {
+                    seen.set_instances(self.instances(intent, true).await?, intent);
+                }
+                return Ok(());
+            }
             Followup::FreshInstances => {
-                seen.instances = self.instances(intent, true).await?;
-                seen.node_groups = seen.instances.node_groups(intent);
+                seen.set_instances(self.instances(intent, true).await?, intent)
             }
             Followup::Confirm => self
                 .cache
@@ -157,7 +170,8 @@ impl BalancerProvider for AwsBalancers {
     }
 
     fn effects(&self, write: &Write, seen: &Observed) -> Vec<Effect> {
-        effects::of(&write.requests, seen)
+        let requests = write.requests.iter().chain(&write.make_room);
+        effects::of(&Vec::from_iter(requests.cloned()), seen)
     }
 
     async fn apply(&self, write: &Write, permit: &Permit) -> Result<(), CloudError> {

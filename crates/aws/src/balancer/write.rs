@@ -18,6 +18,12 @@ pub(crate) struct Write {
     pub(super) within_room: Option<Request>,
     /// The user's tags that the balancer has afterwards.
     pub(super) user_tags: Option<Pairs>,
-    /// The instances that it registers.
-    pub(super) registers: Vec<String>,
+    /// Revokes old rules ahead of their turn, if the group has no room for the request's.
+    pub(super) make_room: Option<Request>,
+    /// It adds members, while another step of its plan removes some.
+    pub(super) awaits_room: bool,
+    /// It was planned with security groups that EC2 does not list as they are yet.
+    pub(super) is_ahead_of_listing: bool,
+    /// Traffic does not need it.
+    pub(super) is_upkeep: bool,
 }

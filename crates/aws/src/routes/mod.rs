@@ -1,6 +1,7 @@
 //! Routes to pod CIDRs, in one VPC route table.
 
 mod plan;
+mod writes;
 
 use std::{collections::BTreeSet, sync::Arc};
 
@@ -16,6 +17,7 @@ use crate::{
     machines::Found,
 };
 use plan::{Hop, Observed, Step};
+use writes::RouteWrites;
 
 pub(crate) struct Routes {
     ec2: Arc<Ec2>,
@@ -23,6 +25,7 @@ pub(crate) struct Routes {
     /// `RouteTableID`.
     configured_table: Option<String>,
     rivals: Rivals,
+    writes: RouteWrites,
 }
 
 impl Routes {
@@ -36,6 +39,7 @@ impl Routes {
             cluster,
             configured_table,
             rivals: Rivals::default(),
+            writes: RouteWrites::default(),
         }
     }
 
@@ -112,9 +116,11 @@ impl Reconciler for Routes {
     }
 
     async fn observe(&self, _: &Scope, intent: &RouteIntent) -> Result<Observed, CloudError> {
-        let mut observed = Observed::of(&self.table().await?);
+        let table = self.table().await?;
+        let mut observed = Observed::of(&table);
         let ties = Ties::new(intent);
         self.rivals.mark(&mut observed.routes, &ties);
+        (self.writes).complete(&table.route_table_id, &mut observed.routes);
         let ids = observed.instances_in_question(intent, &ties);
         if !ids.is_empty() {
             let ids: Vec<_> = ids.iter().map(String::as_str).collect();
@@ -160,15 +166,18 @@ impl Reconciler for Routes {
             }
         }
         let Some((destination, hop)) = &step.add else {
+            self.writes.record(step, false);
             return Ok(());
         };
         let target = hop
             .interface
             .as_deref()
             .map_or(RouteTarget::Instance(&hop.instance), RouteTarget::Interface);
-        self.ec2
+        let outcome = (self.ec2)
             .create_route(&step.table, *destination, target, permit)
-            .await
+            .await;
+        self.writes.record(step, outcome.is_ok());
+        outcome
     }
 
     fn means_full(&self, error: &CloudError) -> bool {

@@ -231,3 +231,25 @@ async fn instances_without_the_clusters_tag_keep_their_routes_and_get_none() {
     );
     assert_eq!(cloud.server().log().count(CallKind::Write), 1);
 }
+
+#[tokio::test]
+async fn a_listing_that_is_behind_holds_up_no_node_and_repeats_no_write() {
+    let cloud = AwsCloud::start().await.unwrap();
+    cloud.set_listing_lag(std::time::Duration::from_secs(60));
+    let (account, mut machines) = (account(&cloud, ""), cloud.add_machines(3));
+    // Each has the first block in turn, and then nobody has.
+    while !machines.is_empty() {
+        machines.remove(0);
+        let intent = intent(&machines);
+        let first = round(&account, &intent).await.unwrap();
+        assert!(
+            first.steps > 0 && first.errors.is_empty(),
+            "{:?}",
+            first.errors
+        );
+        let second = round(&account, &intent).await.unwrap();
+        assert_eq!((second.steps, second.unsettled.len()), (0, 0));
+        assert_eq!(cloud.routes().len(), machines.len());
+        assert_eq!(hop(&cloud, "10.244.0.0/24"), machines.first().and_then(to));
+    }
+}

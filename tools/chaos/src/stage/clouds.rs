@@ -88,6 +88,10 @@ pub(super) async fn start(
             }
             "aws" => {
                 let aws = Arc::new(AwsCloud::start().await?);
+                // A script's Services need more than a group's usual 60 rules. This is the most.
+                aws.set_rule_limit(1000);
+                aws.set_listing_lag(pace.of(Duration::from_secs(3)));
+                aws.set_release_time(pace.of(Duration::from_secs(5)));
                 (estate, round) = (aws.settle(friends)?, ROUND_OVERHEAD + WRITE_TIME);
                 credentials = Some(Sessions::serve(aws.clone()).await?);
                 aws
@@ -96,6 +100,7 @@ pub(super) async fn start(
                 let gce = Gce::start().await?;
                 estate = gce.settle(friends)?;
                 gce.set_operation_time(pace.of(OPERATION_TIME));
+                gce.set_release_lag(pace.of(OPERATION_TIME / 2));
                 flags.push(format!("--metadata-endpoint={}", gce.server().url()));
                 Arc::new(gce)
             }

@@ -6,6 +6,8 @@ mod identity;
 mod instance;
 mod instance_tags;
 mod instances;
+mod lag;
+mod limits;
 mod query;
 mod routes;
 mod short_page;
@@ -94,7 +96,7 @@ impl AwsCloud {
         self.world().tasks = addresses.to_vec();
     }
 
-    /// Hides instances and routes made from now on from reads, for this long.
+    /// Hides instances that are launched from now on from reads, for this long.
     pub fn set_read_lag(&self, lag: Duration) {
         self.world().read_lag = lag;
     }
@@ -131,9 +133,10 @@ impl AwsCloud {
     }
 
     fn add_route(&self, destination: &str, target: Target) -> Result<()> {
-        let route = TableRoute::new(destination.parse()?, target, Duration::ZERO);
-        let routes = &mut self.world().tables[0].routes;
-        routes.insert(route.destination, route);
+        let route = TableRoute::new(destination.parse()?, target);
+        let table = &mut self.world().tables[0];
+        table.routes.insert(route.destination, route);
+        table.past = Default::default();
         Ok(())
     }
 }

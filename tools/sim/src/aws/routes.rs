@@ -1,13 +1,13 @@
 //! EC2's actions on route tables.
 
 use std::collections::BTreeMap;
-use std::time::Duration;
 
 use ipnet::IpNet;
 use tokio::time::Instant;
 
 use super::balancers::subnets;
 use super::instances::{find_interface, find_single_homed};
+use super::lag::Past;
 use super::query::{Filter, Outcome, Params, Refusal, element, page, set, tag_set};
 use super::world::World;
 use super::{AwsCloud, Ec2Instance};
@@ -16,15 +16,16 @@ pub(super) struct Table {
     pub(super) id: String,
     /// Without the local route.
     pub(super) routes: BTreeMap<IpNet, TableRoute>,
+    pub(super) past: Past<IpNet, TableRoute>,
 }
 
+#[derive(Clone)]
 pub(super) struct TableRoute {
     pub(super) destination: IpNet,
     pub(super) target: Target,
-    visible_from: Instant,
 }
 
-#[derive(PartialEq)]
+#[derive(Clone, PartialEq)]
 pub(super) enum Target {
     /// A route made to an instance is really one to its interface.
     Interface {
@@ -51,11 +52,10 @@ impl Target {
 }
 
 impl TableRoute {
-    pub(super) fn new(destination: IpNet, target: Target, lag: Duration) -> Self {
+    pub(super) fn new(destination: IpNet, target: Target) -> Self {
         Self {
             destination,
             target,
-            visible_from: Instant::now() + lag,
         }
     }
 
@@ -108,6 +108,9 @@ pub(super) fn describe(world: &mut World, mut params: Params) -> Outcome {
         Instant::now(),
         format!("kubernetes.io/cluster/{}", AwsCloud::CLUSTER_ID),
     );
+    let lags = world.lags;
+    let behind = |table: &mut Table| (table.id.clone(), table.past.listed(lags));
+    let behind = BTreeMap::from_iter(world.tables.iter_mut().map(behind));
     let listed = world.tables.iter().filter(|table| {
         let passes = |filter: &Filter| match filter.name.as_str() {
             "route-table-id" => filter.passes(&table.id),
@@ -132,10 +135,10 @@ pub(super) fn describe(world: &mut World, mut params: Params) -> Outcome {
             let Some(table) = table else {
                 return element("routeTableId", &public_id) + &subnets::public_table(world);
             };
-            let routes = table
-                .routes
-                .values()
-                .filter(|route| route.visible_from <= now);
+            let behind = &behind[&table.id];
+            let current =
+                (table.routes.values()).filter(|it| !behind.contains_key(&it.destination));
+            let routes = current.chain(behind.values().flatten());
             let routes = routes.map(|route| {
                 route
                     .fields(world)
@@ -182,8 +185,8 @@ pub(super) fn create(world: &mut World, mut params: Params) -> Outcome {
             "The route table and the interface belong to different networks",
         ));
     }
-    let route = TableRoute::new(destination, Target::of(instance, position), world.read_lag);
-    let routes = &mut world.tables[table].routes;
+    let route = TableRoute::new(destination, Target::of(instance, position));
+    let Table { routes, past, .. } = &mut world.tables[table];
     match routes.get(&destination) {
         Some(old) if old.target == route.target => {}
         Some(_) => {
@@ -198,7 +201,7 @@ pub(super) fn create(world: &mut World, mut params: Params) -> Outcome {
                 "The maximum number of routes has been reached.",
             ));
         }
-        None => drop(routes.insert(destination, route)),
+        None => past.note(world.lags, destination, routes.insert(destination, route)),
     }
     Ok(element("return", true))
 }
@@ -206,8 +209,12 @@ pub(super) fn create(world: &mut World, mut params: Params) -> Outcome {
 pub(super) fn delete(world: &mut World, mut params: Params) -> Outcome {
     let (table, destination) = (table(world, &mut params)?, destination(&mut params)?);
     params.finish()?;
-    match world.tables[table].routes.remove(&destination) {
-        Some(_) => Ok(element("return", true)),
+    let Table { routes, past, .. } = &mut world.tables[table];
+    match routes.remove(&destination) {
+        Some(route) => {
+            past.note(world.lags, destination, Some(route));
+            Ok(element("return", true))
+        }
         None => Err(Refusal::bad(
             "InvalidRoute.NotFound",
             format!("no route with destination {destination}"),

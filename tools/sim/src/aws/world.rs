@@ -9,6 +9,8 @@ use tokio::time::Instant;
 
 use super::balancers::{Resources, groups};
 use super::identity::Keys;
+use super::lag::{Lags, Passing, Past};
+use super::limits::Limits;
 use super::routes::Table;
 use super::{AwsCloud, Ec2Instance, Ec2Interface};
 use crate::{Machine, TokenBucket, Trouble};
@@ -46,8 +48,18 @@ pub(super) struct World {
     pub(super) tables: Vec<Table>,
     pub(super) resources: Resources,
     pub(super) route_limit: usize,
-    /// How many ingress rules a security group takes.
-    pub(super) rule_limit: usize,
+    pub(super) limits: Limits,
+    pub(super) lags: Lags,
+    /// By the keys of `resources`.
+    pub(super) past_groups: Past<String, serde_json::Value>,
+    /// The security groups and target groups that a deleted balancer has yet to let go of.
+    pub(super) lingering: Passing,
+    /// By the balancer's name.
+    pub(super) provisioning: Passing,
+    /// By `GROUP/INSTANCE/PORT`.
+    pub(super) draining: Passing,
+    /// The role tags that subnets have gained or lost, by the subnet's name.
+    pub(super) subnet_roles: HashMap<String, String>,
     pub(super) keys: Keys,
     pub(super) policy: Vec<String>,
     /// By action, while quotas are on.
@@ -70,7 +82,13 @@ impl World {
             tables: Vec::new(),
             resources: Resources::default(),
             route_limit: usize::MAX,
-            rule_limit: usize::MAX,
+            limits: Limits::USUAL,
+            lags: Lags::USUAL,
+            past_groups: Past::default(),
+            lingering: Passing::default(),
+            provisioning: Passing::default(),
+            draining: Passing::default(),
+            subnet_roles: HashMap::new(),
             keys: Keys::default(),
             policy: POLICY.map(str::to_owned).into(),
             buckets: None,
@@ -112,6 +130,7 @@ impl World {
         self.tables.push(Table {
             id: id.clone(),
             routes: BTreeMap::new(),
+            past: Past::default(),
         });
         id
     }

@@ -12,6 +12,7 @@ use kubemoor_model::{
 };
 use tokio::time::Instant;
 
+use super::Absences;
 use crate::{
     api::{
         Filter, RouteTable, Rule, SecurityGroup, Subnet,
@@ -27,9 +28,12 @@ const GATHERING: Duration = Duration::from_millis(10);
 const LISTING_LIFE: Duration = Duration::from_secs(30);
 
 /// The VPC, and the region's load balancers.
+#[derive(Default)]
 pub(crate) struct VpcSnapshot {
     pub(crate) cluster: Cluster,
     pub(crate) groups: Vec<SecurityGroup>,
+    /// The balancers for which `groups` holds writes that EC2 does not list yet.
+    pub(crate) ahead_of_listing: BTreeSet<String>,
     pub(crate) subnets: Vec<Subnet>,
     pub(crate) tables: Vec<RouteTable>,
     /// Local and Wavelength Zones.
@@ -100,6 +104,7 @@ pub(crate) struct Instances {
     by_group: HashMap<String, Vec<String>>,
     /// The Nodes' instances at the time, so that one that is absent or unusable is sought just once.
     of_nodes: BTreeSet<String>,
+    pub(super) absences: Absences,
 }
 
 impl Instances {
@@ -140,6 +145,7 @@ impl Instances {
 
 pub(crate) struct ListedInstance {
     pub(crate) is_running: bool,
+    pub(crate) is_pending: bool,
     pub(crate) is_tagged: bool,
     pub(crate) private_name: String,
     pub(crate) subnet: String,
@@ -165,6 +171,7 @@ impl AwsBalancers {
     /// The snapshot always comes from calls that began after this one.
     pub(crate) async fn vpc(&self) -> Result<Arc<VpcSnapshot>, CloudError> {
         let (shared, now) = (&self.cache.vpc, Instant::now());
+        self.cache.first_read.get_or_init(|| now);
         shared
             .get(now, GATHERING, |_, _| false, self.read_vpc())
             .await
@@ -183,13 +190,19 @@ impl AwsBalancers {
             self.elb.network_balancers(),
             self.elb.target_groups(),
         );
-        let (groups, subnets, tables, zones) = (groups?, subnets?, tables?, zones?);
+        let (mut groups, subnets, tables, zones) = (groups?, subnets?, tables?, zones?);
         let (classic, classic_denied) = unless_denied(classic)?;
         let (network, network_denied) = unless_denied(network)?;
         let (mut target_groups, groups_denied) = unless_denied(target_groups)?;
         target_groups.retain(|group| group.vpc_id == cluster.vpc);
         let edge = (zones.iter()).filter(|it| !matches!(&*it.zone_type, "" | "availability-zone"));
+        // A VPC that shows nothing may be another account's, which our writes say nothing of.
+        let ahead_of_listing = match groups.is_empty() && subnets.is_empty() {
+            true => BTreeSet::new(),
+            false => self.cache.group_writes.lock().complete(&mut groups),
+        };
         Ok(VpcSnapshot {
+            ahead_of_listing,
             edge_zones: edge.map(|zone| zone.zone_name.clone()).collect(),
             network_denied: network_denied.or(groups_denied),
             cluster,
@@ -240,6 +253,7 @@ impl AwsBalancers {
             if is_tagged || of_nodes.contains(&it.instance_id) {
                 let instance = ListedInstance {
                     is_running: it.instance_state.name == "running",
+                    is_pending: it.instance_state.name == "pending",
                     is_tagged,
                     private_name: it.private_dns_name,
                     subnet: it.subnet_id,
@@ -248,6 +262,13 @@ impl AwsBalancers {
                 listed.by_id.insert(it.instance_id, instance);
             }
         }
-        Ok(Instances { of_nodes, ..listed })
+        let mut absences = self.cache.absences.lock();
+        absences
+            .update((of_nodes.iter()).filter(|id| listed.get(id).is_none_or(|it| !it.is_running)));
+        Ok(Instances {
+            of_nodes,
+            absences: absences.clone(),
+            ..listed
+        })
     }
 }

@@ -1,5 +1,6 @@
 //! Reading all that one Service's plan needs.
 
+mod absences;
 mod listings;
 mod ownership;
 mod view;
@@ -14,18 +15,31 @@ use kubemoor_model::{CloudError, ErrorClass, services::Service};
 use tokio::time::Instant;
 
 pub(super) use self::{
+    absences::{Absences, Expected},
     listings::{Instances, VpcSnapshot, instance_id},
     ownership::{is_made_for_network, own_security_groups},
     view::{Balancer, Listener},
 };
-use super::{AwsBalancers, Basics, Intent, Wanted, cache::LONGEST_LAG, spec::Pairs};
-use crate::api::elb_shapes::{NetworkListener, Target, TargetGroup};
+use super::{
+    AwsBalancers, Basics, Intent, Wanted,
+    spec::{self, Pairs},
+};
+use crate::{
+    api::elb_shapes::{NetworkListener, Target, TargetGroup},
+    unlisted::LONGEST_LAG,
+};
 
+#[derive(Default)]
 pub(crate) struct Observed {
     /// The name of the balancer that was sought.
     pub(super) name: String,
     pub(super) vpc: Arc<VpcSnapshot>,
     pub(super) instances: Arc<Instances>,
+    pub(super) expected: Expected,
+    /// The name has a balancer of each kind, and the leaked one is or is not the Network one.
+    twin_is_network: Option<bool>,
+    /// Nothing may be read, and another controller serves the Service for this reason.
+    pub(super) left_to_others: Option<String>,
     /// The security groups of our Nodes.
     pub(super) node_groups: BTreeSet<String>,
     /// The listings may lack writes that were made for what the Service wanted before.
@@ -37,13 +51,35 @@ pub(crate) struct Observed {
     /// The Service's own target groups, in use or not.
     pub(super) target_groups: Vec<TargetGroup>,
     pub(super) details: Details,
-    /// Why an instance, by ID, could not be registered at the last attempt.
-    pub(super) unregistered: Pairs,
+    pub(super) has_sought_expected: bool,
     pub(super) is_followed_up: bool,
 }
 
-/// What a plan asks of the observer. It never needs both.
+impl Observed {
+    /// What stands in for a read that is denied, if the leaving Service shows no sign that it ever
+    /// had a balancer of ours. Upstream gives its finalizer to other controllers' Services too.
+    pub(super) fn of_others(wanted: &Wanted) -> Option<Self> {
+        let (service, name) = (&*wanted.service, wanted.service.balancer_name());
+        let was_served = service.ingress.iter().any(|it| it.as_str().contains(&name));
+        let why = spec::other_controller(service).filter(|_| wanted.leaving && !was_served)?;
+        Some(Self {
+            name,
+            left_to_others: Some(why),
+            ..Self::default()
+        })
+    }
+
+    pub(super) fn set_instances(&mut self, instances: Arc<Instances>, intent: &Intent) {
+        (self.node_groups, self.expected) =
+            (instances.node_groups(intent), Expected::among(&instances));
+        self.instances = instances;
+    }
+}
+
+/// What a plan asks of the observer. After the first, it needs at most one of the others.
 pub(crate) enum Followup {
+    /// Ask whether any of these instances runs by now.
+    Expected(Vec<String>),
     /// List the instances again, since a rule must not be revoked on the word of a cached listing.
     FreshInstances,
     /// Note that the listings show all that the Service wants, and so all that was written for it.
@@ -80,14 +116,10 @@ impl AwsBalancers {
         if let Some(error) = denial(service, basics, &vpc) {
             return Err(error.clone());
         }
-        let (may_lag, traced_groups, unregistered) = self.cache.edit(&name, |cached| {
+        let (may_lag, traced_groups) = self.cache.edit(&name, |cached| {
             let may_lag = cached.may_lack_writes(wanted.revision, now)
                 || wanted.leaving && is_fresh_start && !cached.was_complete;
-            (
-                may_lag,
-                cached.traced_groups.clone(),
-                cached.unregistered.clone(),
-            )
+            (may_lag, cached.traced_groups.clone())
         });
         let target_groups = self
             .own_target_groups(service, intent, &vpc, &instances)
@@ -95,16 +127,14 @@ impl AwsBalancers {
         let mut seen = Observed {
             has_failed: self.cache.edit(&name, |cached| cached.has_failed),
             own_group_ids: [own_security_groups(service, intent, &vpc), traced_groups].concat(),
-            node_groups: instances.node_groups(intent),
+            twin_is_network: twin_is_network(wanted, &name, &vpc),
             name,
             vpc,
-            instances,
             may_lag,
             target_groups,
-            details: Details::default(),
-            unregistered,
-            is_followed_up: false,
+            ..Observed::default()
         };
+        seen.set_instances(instances, intent);
         if !wanted.leaving {
             seen.details = self.details(basics, &seen).await?;
         }
@@ -172,6 +202,22 @@ impl AwsBalancers {
         }
         Ok((self.cache).edit(name, |it| it.user_tags.get_or_insert(asked.clone()).clone()))
     }
+}
+
+/// Old releases of upstream built a second balancer when the type changed, and left the first. The
+/// Service's is the published one, or else the kind that it asks for. Both go when it leaves.
+fn twin_is_network(wanted: &Wanted, name: &str, vpc: &VpcSnapshot) -> Option<bool> {
+    let (classic, network) = vpc.classic_named(name).zip(vpc.network_named(name))?;
+    let is_published = |host: &str| wanted.service.ingress.iter().any(|it| it.as_str() == host);
+    let is_network = match (
+        is_published(&classic.dns_name),
+        is_published(&network.dns_name),
+    ) {
+        (true, false) => false,
+        (false, true) => true,
+        _ => wanted.parsed.basics.is_network,
+    };
+    (!wanted.leaving).then_some(!is_network)
 }
 
 /// The denied listing, if any, of the kind that the Service asks for or that its address shows.

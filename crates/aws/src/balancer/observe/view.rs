@@ -72,15 +72,22 @@ impl VpcSnapshot {
 
 impl Observed {
     pub(crate) fn balancer(&self) -> Option<Balancer<'_>> {
-        self.vpc.balancers().find(|it| it.name == self.name)
+        let mut named = self.vpc.balancers().filter(|it| it.name == self.name);
+        named.find(|it| self.twin_is_network != Some(it.is_network))
+    }
+
+    /// A leaked balancer of the same name and the other kind.
+    pub(crate) fn twin(&self) -> Option<Balancer<'_>> {
+        let is_network = self.twin_is_network?;
+        (self.vpc.balancers()).find(|it| it.name == self.name && it.is_network == is_network)
     }
 
     pub(crate) fn classic(&self) -> Option<&ClassicBalancer> {
-        self.vpc.classic_named(&self.name)
+        (self.vpc.classic_named(&self.name)).filter(|_| self.twin_is_network != Some(false))
     }
 
     pub(crate) fn network(&self) -> Option<&NetworkBalancer> {
-        self.vpc.network_named(&self.name)
+        (self.vpc.network_named(&self.name)).filter(|_| self.twin_is_network != Some(true))
     }
 
     pub(crate) fn is_own_group(&self, id: &str) -> bool {

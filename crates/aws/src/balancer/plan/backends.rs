@@ -1,10 +1,13 @@
 //! Which instances get a Service's traffic, and which of their security groups must admit it.
 
-use std::collections::{BTreeMap, BTreeSet, HashMap};
+use std::{
+    collections::{BTreeMap, BTreeSet, HashMap},
+    sync::Arc,
+};
 
 use kubemoor_model::{
     EventReason, Part,
-    services::{BackendNode, Backends, Membership, ServiceStatus},
+    services::{BackendNode, Backends, Exclusion, Membership, ServiceStatus},
 };
 
 use super::{
@@ -22,8 +25,10 @@ const TARGETS_PER_CALL: usize = 100;
 #[derive(Default)]
 pub(super) struct Selection<'a> {
     pub(super) backends: Backends,
-    /// The instances that are added, unless they are members.
-    added: BTreeSet<&'a str>,
+    /// The instances that are added, unless they are members, and their Nodes' names.
+    added: BTreeMap<&'a str, &'a Arc<str>>,
+    /// The instances that would be added if they were running.
+    pub(super) expected: Vec<String>,
     /// The instances that stay if they are members.
     kept: BTreeSet<&'a str>,
     /// The members that are only kept, which a target group takes over from the one before it.
@@ -50,7 +55,9 @@ pub(crate) fn membership(basics: &Basics, node: &BackendNode, seen: &Observed) -
         _ if node.provider_id.is_none() => return Membership::UNIDENTIFIED,
         _ => return Membership::Keep("its provider ID names no EC2 instance".into()),
     };
-    let is_network = || seen.network().is_some() || basics.is_network && seen.classic().is_none();
+    if seen.expected.starting.contains(id) {
+        return Membership::Keep("EC2 does not list its instance as running yet".into());
+    }
     Membership::Blocked(match seen.instances.get(id) {
         None => format!(
             "EC2 lists no live instance for it in {}",
@@ -58,8 +65,8 @@ pub(crate) fn membership(basics: &Basics, node: &BackendNode, seen: &Observed) -
         )
         .into(),
         Some(it) if !it.is_tagged => "its instance lacks the cluster's tag".into(),
-        // A target group refuses a whole call for one such instance.
-        Some(it) if !it.is_running && is_network() => "its instance is not running".into(),
+        // ELB refuses a whole call for one such instance.
+        Some(it) if !it.is_running => "its instance is not running".into(),
         Some(_) => return Membership::Add,
     })
 }
@@ -80,24 +87,25 @@ pub(super) fn select<'a>(input: PlanInput<'a>, draft: &mut Draft) -> Selection<'
             continue;
         }
         selection.kept.insert(id);
-        selection.added.extend(is_added.then_some(id));
+        selection.added.extend(is_added.then_some((id, &node.name)));
+        if node.exclusion.is_none() && !place.is_member && seen.expected.all.contains(id) {
+            selection.expected.push(id.to_owned());
+        }
         match seen.instances.get(id) {
             None => is_any_unlisted = true,
             Some(it) if is_added || place.is_member && it.is_tagged => {
                 served.insert((&it.groups, is_added), id);
+                let is_kept = !is_added && node.exclusion != Some(Exclusion::HeldBack);
                 selection
                     .carried
-                    .extend((!is_added && it.is_running).then_some(id));
+                    .extend((is_kept && it.is_running).then_some(id));
             }
             Some(it) => selection.spare(&it.groups),
         }
-        if let Some(cause) = seen
-            .unregistered
-            .get(id)
-            .filter(|_| is_added && !place.is_member)
-        {
-            place.membership = Membership::Blocked(cause.clone().into());
-        }
+    }
+    let is_any_starting = (selection.expected.iter()).any(|id| seen.expected.starting.contains(id));
+    if is_any_starting && selection.added.is_empty() && !input.is_served() {
+        draft.wait("EC2 does not list any Node's instance as running yet".to_owned());
     }
     if is_any_unlisted {
         // Any group may be that of a backend which the listing lacks.
@@ -220,7 +228,7 @@ impl<'a> Selection<'a> {
 
     fn fill(&self, pool: &Pool, draft: &mut Draft) {
         let carried = self.carried.iter().filter(|_| !pool.is_in_use);
-        let wanted = self.added.iter().chain(carried).map(|id| (*id, pool.port));
+        let wanted = self.added.keys().chain(carried).map(|id| (*id, pool.port));
         let new = Vec::from_iter(wanted.filter(|it| !pool.members.contains(it)));
         let is_unwanted = |(id, port): &(&str, &str)| *port != pool.port || !self.kept.contains(id);
         let old = Vec::from_iter(pool.members.iter().copied().filter(is_unwanted));
@@ -230,7 +238,8 @@ impl<'a> Selection<'a> {
             let step = draft.update(stage(Stage::Last), pool.resource.clone(), "it lacks Nodes");
             step.showing([change])
                 .send(pool.requests(&pool.register, &new));
-            step.write.registers = new.iter().map(|(id, _)| id.to_string()).collect();
+            let names = new.iter().filter_map(|(id, _)| self.added.get(id).copied());
+            (step.joining, step.write.awaits_room) = (names.cloned().collect(), !old.is_empty());
             (step.part, step.is_ready) = (Part::Backends, pool.is_in_use);
         }
         if let Some(change) = list_change(pool.noun, &shown(&old), &[]) {

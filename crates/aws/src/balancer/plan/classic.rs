@@ -2,11 +2,11 @@
 
 use std::collections::BTreeSet;
 
-use kubemoor_model::{Difference, services::Refusal};
+use kubemoor_model::{Action, Difference, Part, services::Refusal};
 
 use super::{
     Draft, PlanInput, Selection, Spec, Stage, enforcement, field_changes, fields, list_change,
-    node_rules, own_group, subnets, supplied,
+    network, node_rules, own_group, subnet_moves, subnets, supplied,
 };
 use crate::{
     api::{
@@ -41,7 +41,7 @@ pub(super) fn build(
     let (found, blank) = (input.seen.classic(), ClassicBalancer::default());
     let mut policy_stage = Stage::Wire;
     if let Some(balancer) = found {
-        move_subnets(input, balancer, &subnets, draft);
+        subnet_moves::next(input, balancer, &subnets, draft);
         add_tags(input, draft);
         if replace_listeners(input, balancer, classic, draft) {
             policy_stage = Stage::Trim;
@@ -102,34 +102,6 @@ pub(super) fn listener_deletion(input: PlanInput, ports: impl IntoIterator<Item 
     request(input, "DeleteLoadBalancerListeners").with_members("LoadBalancerPorts", "", ports)
 }
 
-/// A zone takes one subnet at a time, so new zones come first and replacements last.
-fn move_subnets(
-    input: PlanInput,
-    balancer: &ClassicBalancer,
-    wanted: &[String],
-    draft: &mut Draft,
-) {
-    let Some(change) = list_change("subnets", &balancer.subnets, wanted) else {
-        return;
-    };
-    let zone = |id: &String| input.vpc.subnet(id).map(|it| &it.availability_zone);
-    let old = Vec::from_iter(balancer.subnets.iter().filter(|id| !wanted.contains(id)));
-    let (replacing, new): (Vec<_>, Vec<_>) =
-        (wanted.iter().filter(|id| !balancer.subnets.contains(id)))
-            .partition(|id| old.iter().any(|other| zone(other) == zone(id)));
-    let request = |action, ids: &[&String]| {
-        (!ids.is_empty()).then(|| request(input, action).with_members("Subnets", "", ids))
-    };
-    let step = draft.update(Stage::Switch, input.resource(), "its subnets differ");
-    step.showing([change])
-        .send(request("AttachLoadBalancerToSubnets", &new))
-        .send(request("DetachLoadBalancerFromSubnets", &old))
-        .send(request("AttachLoadBalancerToSubnets", &replacing));
-    if !replacing.is_empty() {
-        step.write.undo = Vec::from_iter(request("AttachLoadBalancerToSubnets", &old));
-    }
-}
-
 fn add_tags(input: PlanInput, draft: &mut Draft) {
     let (actual, asked) = (&input.seen.details.tags, &input.basics.user_tags);
     let mut missing = input.tags();
@@ -139,7 +111,7 @@ fn add_tags(input: PlanInput, draft: &mut Draft) {
         let step = draft.update(Stage::Wire, input.resource(), "it lacks tags");
         step.showing(field_changes(fields(actual), fields(&missing)))
             .send([add.with_pairs("Tags.member", &missing)]);
-        step.write.user_tags = Some(asked.clone());
+        (step.part, step.write.user_tags) = (Part::Upkeep, Some(asked.clone()));
     }
 }
 
@@ -212,10 +184,14 @@ fn replace_listeners(
         step.write.undo.extend(policies);
     }
     let field = |it: &ClassicListener| format!("listener {}", it.load_balancer_port);
-    let removed = |it| Difference::of(field(it), Some(describe(it)), None);
-    let added = |it| Difference::of(field(it), None, Some(describe(it)));
-    step.showing(old_listeners().filter_map(removed))
-        .showing(new.into_iter().filter_map(added));
+    let (removed, added) = (
+        old_listeners().map(|it| (Action::Delete, it, Some(describe(it)), None)),
+        (new.into_iter()).map(|it| (Action::Create, it, None, Some(describe(it)))),
+    );
+    for (action, it, from, to) in removed.chain(added) {
+        let resource = network::listener_name(input, it.load_balancer_port);
+        (step.pieces).extend(Difference::of(field(it), from, to).map(|it| (action, resource, it)));
+    }
     true
 }
 
@@ -226,7 +202,9 @@ fn configure(
     balancer: &ClassicBalancer,
     draft: &mut Draft,
 ) {
-    let changes = field_changes(balancer.health_check.fields(), classic.check.fields());
+    let mut changes = field_changes(balancer.health_check.fields(), classic.check.fields());
+    let is_same_target = balancer.health_check.probes_as(&classic.check);
+    changes.retain(|it| it.field != "Target" || !is_same_target);
     let set =
         request(input, "ConfigureHealthCheck").with_fields("HealthCheck.", classic.check.fields());
     let why = "its health check differs";
@@ -238,7 +216,9 @@ fn configure(
     let modify = request(input, "ModifyLoadBalancerAttributes")
         .with_fields("LoadBalancerAttributes.", spec.attributes.clone());
     let why = "its attributes differ";
-    draft.mend(Stage::Wire, input.resource(), why, changes, modify);
+    if let Some(step) = draft.mend(Stage::Wire, input.resource(), why, changes, modify) {
+        step.part = Part::Upkeep;
+    }
 }
 
 /// A policy of the type `kind`, with one attribute.

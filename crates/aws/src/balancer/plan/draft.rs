@@ -6,7 +6,7 @@ use std::{
 };
 
 use kubemoor_model::{
-    Action, Change, Difference, Event, EventReason, Lane, Part,
+    Action, Change, Difference, Event, EventReason, Lane, Part, Subject,
     services::{Backends, Refusal, ServiceStatus, Step},
 };
 
@@ -34,6 +34,8 @@ pub(super) struct Draft {
     /// The Service's status, if something is amiss that no step mends.
     pub(super) blocker: Option<ServiceStatus>,
     pub(super) backends: Option<Arc<Backends>>,
+    /// The instances that would be added if they were running.
+    pub(super) expected: Vec<String>,
 }
 
 pub(super) struct DraftStep {
@@ -47,6 +49,10 @@ pub(super) struct DraftStep {
     pub(super) resource: String,
     pub(super) reason: String,
     differences: Vec<Difference>,
+    /// The resources within `resource` that it deletes and creates, which describe it if it has any.
+    pub(super) pieces: Vec<(Action, String, Difference)>,
+    /// The Nodes that it registers.
+    pub(super) joining: Vec<Arc<str>>,
     pub(super) write: Write,
 }
 
@@ -68,11 +74,43 @@ impl DraftStep {
             || self.stage == Stage::Trim && self.part != Part::Rest
     }
 
+    fn changes(&self, subject: &Subject) -> Vec<Change> {
+        let change = |action, resource: &String, differences| Change {
+            action,
+            resource: resource.clone(),
+            subject: subject.clone(),
+            reason: self.reason.clone(),
+            differences,
+        };
+        let piece = |(action, resource, it): &(_, _, Difference)| {
+            change(*action, resource, vec![it.clone()])
+        };
+        match &self.pieces[..] {
+            [] => vec![change(
+                self.action,
+                &self.resource,
+                self.differences.clone(),
+            )],
+            pieces => pieces.iter().map(piece).collect(),
+        }
+    }
+
     fn lane(&self) -> Lane {
         let lane = Lane::of(self.part);
         match self.part {
             // A rule that is still in flight may be wider than what a new listener should get.
-            Part::Rest | Part::Upkeep => lane.after(Part::Access),
+            Part::Rest => lane.after(Part::Access),
+            // What is being deleted must not be taken into use again meanwhile.
+            Part::Upkeep if self.action == Action::Delete => lane
+                .after(Part::Access)
+                .after(Part::Rest)
+                .blocking(Part::Rest),
+            // A path MTU rule that is still in flight would outlast the revocation of its clients'.
+            Part::Upkeep if self.action == Action::Create => lane
+                .on(&self.resource)
+                .after(Part::Access)
+                .blocking(Part::Access),
+            Part::Upkeep => lane,
             // A replacement that is still in flight may be undone, and then needs the old rules.
             Part::Access if self.stage >= Stage::Trim => lane.on(&self.resource).after(Part::Rest),
             Part::Access | Part::Backends => lane.on(&self.resource),
@@ -104,6 +142,8 @@ impl Draft {
             resource,
             reason: reason.to_owned(),
             differences: Vec::new(),
+            pieces: Vec::new(),
+            joining: Vec::new(),
             write: Write::default(),
         })
     }
@@ -118,6 +158,20 @@ impl Draft {
 
     pub(super) fn delete(&mut self, stage: Stage, resource: String, why: &str) -> &mut DraftStep {
         self.step(stage, Action::Delete, resource, why)
+    }
+
+    /// Only a Service that leaves waits for what nothing uses any more.
+    pub(super) fn delete_unused(
+        &mut self,
+        input: PlanInput,
+        resource: String,
+        why: &str,
+    ) -> &mut DraftStep {
+        let step = self.delete(Stage::Last, resource, why);
+        if !input.wanted.leaving {
+            step.part = Part::Upkeep;
+        }
+        step
     }
 
     /// Plans an update by one request, if there are any `differences`.
@@ -164,34 +218,35 @@ impl Draft {
         self.blocker.get_or_insert(ServiceStatus::Waiting(why));
     }
 
-    /// The first of the steps whose stage is due.
+    /// The first of the steps whose stage is due, upkeep last.
     pub(super) fn next_step(&self) -> Option<&DraftStep> {
-        self.steps.iter().min_by_key(|step| step.stage)
+        self.steps
+            .iter()
+            .min_by_key(|step| (step.part == Part::Upkeep, step.stage))
     }
 
     pub(super) fn into_stages(self, input: PlanInput) -> Vec<Vec<Step<Write>>> {
-        let first = self.next_step().map(|step| step.stage);
-        let all = self.steps.iter().map(|step| step.stage);
-        let due = all.filter(|stage| *stage != Stage::Narrow).min();
+        let first = self.steps.iter().map(|step| step.stage).min();
+        let awaited = self
+            .steps
+            .iter()
+            .filter(|it| it.part != Part::Upkeep && it.stage != Stage::Narrow);
+        let due = awaited.map(|step| step.stage).min().unwrap_or(Stage::Last);
         let mut stages = BTreeMap::<_, Vec<_>>::new();
         for step in self.steps {
-            let is_ready = step.is_ready || Some(step.stage) == due && !step.waits_for_narrowing();
+            let is_ready = step.is_ready || step.stage <= due && !step.waits_for_narrowing();
             let stage = first.filter(|_| is_ready).unwrap_or(step.stage);
             stages.entry(stage).or_default().push(Step {
                 lane: step.lane(),
-                joining: Vec::new(),
+                changes: step.changes(&input.service.subject()),
+                joining: step.joining,
                 write: Write {
                     balancer: input.name.to_owned(),
                     revision: input.wanted.revision,
+                    is_ahead_of_listing: input.vpc.ahead_of_listing.contains(input.name),
+                    is_upkeep: step.part == Part::Upkeep,
                     ..step.write
                 },
-                changes: vec![Change {
-                    action: step.action,
-                    resource: step.resource,
-                    subject: input.service.subject(),
-                    reason: step.reason,
-                    differences: step.differences,
-                }],
             });
         }
         stages.into_values().collect()

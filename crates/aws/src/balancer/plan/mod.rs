@@ -12,7 +12,9 @@ mod node_rules;
 mod own_group;
 mod refused;
 mod report;
+mod room;
 mod stale;
+mod subnet_moves;
 mod subnets;
 mod supplied;
 mod target_groups;
@@ -59,6 +61,9 @@ pub(super) fn plan(input: PlanInput) -> ServicePlan<Write> {
 
 pub(super) fn followup(input: PlanInput) -> Option<Followup> {
     let draft = draft(input);
+    if !draft.expected.is_empty() && !input.seen.has_sought_expected {
+        return Some(Followup::Expected(draft.expected));
+    }
     if draft.steps.is_empty() && draft.blocker.is_none() {
         return Some(Followup::Confirm);
     }
@@ -69,7 +74,9 @@ pub(super) fn followup(input: PlanInput) -> Option<Followup> {
 
 fn draft(mut input: PlanInput) -> Draft {
     let mut draft = Draft::default();
-    if input.wanted.leaving {
+    if let Some(why) = &input.seen.left_to_others {
+        draft.blocker = Some(ServiceStatus::LeftToOthers(why.clone()));
+    } else if input.wanted.leaving {
         remove(input, &mut draft);
     } else {
         let selection = backends::select(input, &mut draft);
@@ -79,6 +86,9 @@ fn draft(mut input: PlanInput) -> Draft {
         }
         stale::close_listeners(input, &mut draft);
         backends::follow_nodes(input, &selection, &mut draft);
+        room::offer(input, &mut draft);
+        warn_of_twin(input, &mut draft);
+        draft.expected = selection.expected;
         draft.backends = Some(selection.backends.into());
     }
     if input.seen.may_lag {
@@ -130,6 +140,22 @@ fn build(input: PlanInput, selection: &Selection, draft: &mut Draft) -> Result<(
     match &spec.kind {
         Kind::Classic(classic) => classic::build(input, spec, classic, selection, draft),
         Kind::Network(network) => network::build(input, spec, network, selection, draft),
+    }
+}
+
+/// Clients may still use a leaked balancer, so only its Service's deletion removes it.
+fn warn_of_twin(input: PlanInput, draft: &mut Draft) {
+    if let Some(twin) = input.seen.twin() {
+        let kind = if twin.is_network {
+            "Network"
+        } else {
+            "Classic"
+        };
+        let message = format!(
+            "the Service also has a {kind} Load Balancer at {}, which follows neither its ports, its source ranges nor the Nodes; delete that one",
+            twin.host
+        );
+        draft.warn(EventReason::ImmutableSetting, message);
     }
 }
 

@@ -1,6 +1,6 @@
 //! A Network Load Balancer and its listeners.
 
-use kubemoor_model::{Difference, EventReason, quoted, services::Refusal};
+use kubemoor_model::{Difference, EventReason, Part, quoted, services::Refusal};
 
 use super::{
     Draft, Kind, PREFIX, Pairs, PlanInput, Selection, Spec, Stage, enforcement, field_changes,
@@ -192,7 +192,9 @@ fn set_attributes(input: PlanInput, spec: &Spec, draft: &mut Draft) {
     let modify =
         request(input, "ModifyLoadBalancerAttributes").with_pairs("Attributes.member", &changed);
     let why = "its attributes differ";
-    draft.mend(Stage::Wire, input.resource(), why, shown, modify);
+    if let Some(step) = draft.mend(Stage::Wire, input.resource(), why, shown, modify) {
+        step.part = Part::Upkeep;
+    }
 }
 
 pub(super) fn listener_deletion(listener: &NetworkListener) -> Request {

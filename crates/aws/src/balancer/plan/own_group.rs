@@ -2,6 +2,8 @@
 
 use std::collections::BTreeSet;
 
+use kubemoor_model::Part;
+
 use super::{
     Draft, PlanInput, Stage,
     access::{exceeds, has_rule_like, mtu_rule, port_rule},
@@ -37,7 +39,8 @@ pub(super) fn ensure(
         Some(group) if !cluster.marks(&group.tags) => {
             let request = Api::Ec2.write("CreateTags").with("ResourceId.1", &group.id);
             let step = draft.update(Stage::Create, resource, "it lacks the cluster's tag");
-            step.send([request.with_pairs("Tag", &cluster.owner_tags())]);
+            step.send([request.with_pairs("Tag", &cluster.owner_tags())])
+                .part = Part::Upkeep;
         }
         Some(_) => {}
         None => {
@@ -100,7 +103,12 @@ pub(super) fn delete_unused(input: PlanInput, wanted: &[String], draft: &mut Dra
             .filter(|it| it.name != input.name && it.has_group(&group.id));
         let users = Vec::from_iter(balancers.map(|it| it.name));
         let is_common = input.settings.common_group.as_ref() == Some(&group.id);
-        if wanted.contains(&group.id) || is_common || input.any_stays(users.iter().copied()) {
+        let is_twins = input.seen.twin().is_some_and(|it| it.has_group(&group.id));
+        if wanted.contains(&group.id)
+            || is_common
+            || is_twins
+            || input.any_stays(users.iter().copied())
+        {
             continue;
         }
         let resource = format!("security group {}", group.name);
@@ -110,7 +118,7 @@ pub(super) fn delete_unused(input: PlanInput, wanted: &[String], draft: &mut Dra
             ));
         } else {
             let request = Api::Ec2.write("DeleteSecurityGroup");
-            let step = draft.delete(Stage::Last, resource, "no load balancer uses it");
+            let step = draft.delete_unused(input, resource, "no load balancer uses it");
             step.send([request.with("GroupId", &group.id)]);
         }
     }

@@ -22,7 +22,10 @@ pub(super) fn of(input: PlanInput, draft: &Draft) -> ServiceReport {
     };
     // The listeners and instances of a leaving Service are not read.
     let staying = balancer.as_ref().filter(|_| !input.wanted.leaving);
+    let has_goal = staying.is_some() && draft.blocker.is_none() && !host.is_empty();
     ServiceReport {
+        goal: has_goal.then(|| vec![Ingress::Hostname(host.to_owned())]),
+        awaits_cloud: !draft.expected.is_empty() || seen.vpc.ahead_of_listing.contains(input.name),
         resources: resources(seen, balancer.as_ref()),
         exposure: staying.map(|it| exposure(seen, it)),
         backends: draft.backends.clone(),

@@ -1,4 +1,4 @@
-//! The choice of subnets. Any other than upstream's would move live balancers.
+//! The choice of subnets. A new balancer gets upstream's, and a live one keeps what it can.
 
 use std::collections::BTreeMap;
 
@@ -56,7 +56,7 @@ fn resolve(input: PlanInput, item: &str) -> Result<String, String> {
     }
 }
 
-fn discover(input: PlanInput, internal: bool) -> Result<Vec<String>, String> {
+pub(super) fn discover(input: PlanInput, internal: bool) -> Result<Vec<String>, String> {
     let vpc = input.vpc;
     let is_ours = |subnet: &Subnet| vpc.cluster.marks(&subnet.tag_set);
     let is_free = |subnet: &Subnet| {
@@ -92,8 +92,12 @@ fn discover(input: PlanInput, internal: bool) -> Result<Vec<String>, String> {
     } else {
         "kubernetes.io/role/elb"
     };
+    let balancer = input.seen.balancer();
+    let staying = balancer.filter(|it| (it.scheme == Scheme::Internal) == internal);
+    let in_use = staying.map(|it| it.subnets).unwrap_or_default();
     candidates.sort_by_key(|subnet| {
         (
+            !in_use.contains(&&subnet.subnet_id),
             !subnet.tag_set.iter().any(|tag| tag.key == role),
             !is_ours(subnet),
             &subnet.subnet_id,

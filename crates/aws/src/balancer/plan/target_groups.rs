@@ -102,7 +102,7 @@ pub(super) fn delete_unused(input: PlanInput, in_use: &[String], draft: &mut Dra
     let own = input.seen.target_groups.iter();
     for group in own.filter(|it| !in_use.contains(&it.target_group_arn)) {
         let why = "no port of the Service needs it";
-        let step = draft.delete(Stage::Last, resource(group), why);
+        let step = draft.delete_unused(input, resource(group), why);
         step.send([request("DeleteTargetGroup", group)]);
     }
 }

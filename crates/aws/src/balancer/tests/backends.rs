@@ -16,7 +16,7 @@ impl AwsRig {
     }
 
     /// Replaces all Nodes by two whose only security group is a new one, and returns their names.
-    fn replace_nodes(&mut self) -> BTreeSet<String> {
+    pub(super) fn replace_nodes(&mut self) -> BTreeSet<String> {
         let group = self.cloud.add_security_group("new-nodes", Some("owned"));
         self.machines = self.cloud.add_machines(2);
         for machine in &self.machines {
@@ -159,23 +159,31 @@ async fn an_instance_without_the_clusters_tag_is_named_and_alone_earns_no_addres
 }
 
 #[tokio::test]
-async fn a_node_that_aws_will_not_register_is_named_until_it_does() {
-    let mut rig = AwsRig::start("").await;
-    let (web, stopped) = (service(1, &[NLB]), rig.machines[0].node_name.clone());
-    rig.cloud.stop_machine(&stopped).unwrap();
-    assert_eq!(rig.serve(&web).await.backends.len(), 2);
-    assert!(
-        rig.warning(&web)
-            .contains(&format!("{stopped}: its instance is not running"))
-    );
+async fn a_stopped_instance_is_named_and_keeps_no_other_out() {
+    for kind in KINDS {
+        let mut rig = AwsRig::start("").await;
+        let (web, stopped) = (service(1, &[kind]), rig.machines[0].node_name.clone());
+        rig.cloud.stop_machine(&stopped).unwrap();
+        assert_eq!(rig.serve(&web).await.backends.len(), 2);
+        let warning = rig.warning(&web);
+        assert!(warning.contains(&format!("{stopped}: its instance is not running")));
+    }
+}
 
-    let new = rig.replace_nodes();
-    rig.reject("RegisterTargets");
-    rig.offer(&web).await.unwrap_err();
-    assert!(new.iter().all(|name| rig.warning(&web).contains(name)));
-    rig.cloud.server().clear_faults();
-    assert_eq!(rig.serve(&web).await.backends, new);
-    assert_eq!(rig.report(&web).events, []);
+#[tokio::test]
+async fn a_registration_names_its_nodes_and_leaves_out_one_that_is_held_back() {
+    for kind in KINDS {
+        let (mut rig, web) = (AwsRig::start("").await, service(1, &[kind]));
+        rig.serve(&web).await;
+        let mut new = rig.replace_nodes();
+        rig.edit_nodes(|nodes| nodes[0].exclusion = Some(Exclusion::HeldBack));
+        new.remove(&rig.machines[0].node_name);
+        let (reconciler, intent) = (rig.balancers.reconciler.clone(), &rig.intent);
+        let scope = reconciler.scopes_of(intent).remove(0);
+        let plan = (reconciler.read(&scope, intent).await.unwrap()).plan(intent, &BTreeSet::new());
+        let joining = plan.stages.iter().flatten().flat_map(|it| &it.joining);
+        assert_eq!(BTreeSet::from_iter(joining.map(|it| it.to_string())), new);
+    }
 }
 
 #[tokio::test]

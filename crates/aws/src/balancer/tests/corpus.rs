@@ -23,6 +23,7 @@ impl Corpus {
         let config: String = field(&self.lines().next().unwrap(), "config");
         let rig = AwsRig::start(&config).await;
         rig.allow_attributes();
+        rig.cloud.lift_limits();
         rig.cloud.add_security_group("tagged", Some("shared"));
         rig.cloud.add_security_group("plain", None);
         rig

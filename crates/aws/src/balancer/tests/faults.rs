@@ -138,3 +138,28 @@ async fn a_rejected_certificate_costs_no_listener() {
         assert!(!rig.writes().iter().any(|name| name.starts_with("Delete")));
     }
 }
+
+#[tokio::test]
+async fn a_rejected_replacement_is_not_tried_at_the_listeners_cost_without_end() {
+    let duplicate = "<ErrorResponse><Error><Code>DuplicateListener</Code></Error></ErrorResponse>";
+    // Whether ELB looks first at the certificate or at the port is not documented.
+    for (looks_at_port_first, deletions) in [(false, 1), (true, 4)] {
+        let mut rig = AwsRig::start("").await;
+        rig.serve(&service(1, &[("ssl-cert", CERTIFICATE)])).await;
+        let broken = service(1, &[("ssl-cert", &format!("{CERTIFICATE}-missing"))]);
+        for _ in 0..7 {
+            assert_eq!(
+                rig.offer(&broken).await.unwrap_err().class,
+                ErrorClass::Invalid
+            );
+            assert!(rig.admits(&broken, INSIDER, 80));
+            pass(4000).await;
+            if looks_at_port_first {
+                let fault = Fault::respond(Response::text(400, duplicate)).times(1);
+                (rig.cloud.server()).inject(fault.on_operation("CreateLoadBalancerListeners"));
+            }
+        }
+        let log = rig.cloud.server().log();
+        assert_eq!(log.count_of("DeleteLoadBalancerListeners"), deletions);
+    }
+}

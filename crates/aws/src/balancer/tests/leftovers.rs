@@ -1,18 +1,8 @@
 //! What departed Services left, and its removal as `prune` does it.
 
-use kubemoor_model::services::Leftover;
-
 use super::*;
 
 impl AwsRig {
-    async fn leftovers(&self) -> Vec<Leftover> {
-        self.balancers
-            .provider
-            .leftovers(&self.intent)
-            .await
-            .unwrap()
-    }
-
     /// The Services go while no controller runs.
     fn orphan(&mut self, services: &[Service]) {
         let present = Arc::make_mut(&mut self.intent.services);
@@ -22,14 +12,11 @@ impl AwsRig {
         self.restart();
     }
 
-    async fn prune(&mut self) {
-        let departed = self
-            .leftovers()
-            .await
-            .into_iter()
-            .filter_map(|it| it.departed);
-        self.remove(&Vec::from_iter(departed.map(|it| Service::clone(&it))))
-            .await;
+    /// A new process deletes little until its listings can be trusted.
+    async fn prune_patiently(&self) {
+        self.leftovers().await.unwrap();
+        outlast_lag().await;
+        self.prune().await.unwrap();
     }
 }
 
@@ -55,10 +42,10 @@ async fn all_that_departed_services_had_is_pruned_and_present_ones_lose_nothing(
         for service in &departed {
             rig.serve(service).await;
         }
-        assert_eq!(rig.leftovers().await, []);
+        assert_eq!(rig.leftovers().await.unwrap(), []);
         rig.orphan(&departed);
 
-        let leftovers = rig.leftovers().await;
+        let leftovers = rig.leftovers().await.unwrap();
         assert!(
             leftovers.iter().all(|it| it.departed.is_some()),
             "{leftovers:#?}"
@@ -70,9 +57,9 @@ async fn all_that_departed_services_had_is_pruned_and_present_ones_lose_nothing(
         );
         let resources = leftovers.iter().filter(|it| !it.kind.ends_with("rule"));
         assert_eq!(resources.count(), rig.state().len() - before.len());
-        rig.prune().await;
+        rig.prune_patiently().await;
         assert_eq!(rig.state(), before);
-        assert_eq!(rig.leftovers().await, []);
+        assert_eq!(rig.leftovers().await.unwrap(), []);
     }
 }
 
@@ -87,7 +74,7 @@ async fn rules_and_target_groups_are_pruned_without_their_balancer() {
     let mut state = rig.state();
     state.retain(|_, it| it["LoadBalancerName"].is_null());
     rig.cloud.set_balancer_resources(state);
-    rig.prune().await;
+    rig.prune_patiently().await;
     assert_eq!(rig.state(), before);
 }
 
@@ -112,7 +99,7 @@ async fn a_cluster_with_our_name_loses_nothing() {
     let before = rig.state();
 
     // While the two share the Nodes' group, their rules are no proof.
-    let leftovers = rig.leftovers().await;
+    let leftovers = rig.leftovers().await.unwrap();
     assert!(
         leftovers.iter().all(|it| it.departed.is_none()),
         "{leftovers:#?}"
@@ -130,7 +117,7 @@ async fn a_cluster_with_our_name_loses_nothing() {
     }
     rig.restart();
     // Nothing leads from the unused security group to either cluster.
-    let leftovers = rig.leftovers().await;
+    let leftovers = rig.leftovers().await.unwrap();
     assert!(
         matches!(&leftovers[..], [it] if it.kind == "security group" && it.departed.is_none()),
         "{leftovers:#?}"
@@ -153,10 +140,10 @@ async fn an_adopted_rule_for_a_supplied_group_stays_and_is_listed_once_it_is_unu
     rig.add_rule(NODES, all_from(&group));
     let (before, web) = (rig.state(), service(1, &[("security-groups", &group)]));
     rig.serve(&web).await;
-    assert_eq!(rig.leftovers().await, []);
+    assert_eq!(rig.leftovers().await.unwrap(), []);
     rig.remove(&[web]).await;
     assert_eq!(rig.state(), before);
-    let leftovers = rig.leftovers().await;
+    let leftovers = rig.leftovers().await.unwrap();
     assert!(
         matches!(&leftovers[..], [it] if it.name.contains(&group) && it.departed.is_none()),
         "{leftovers:#?}"

@@ -167,3 +167,56 @@ async fn an_invalid_service_is_told_why_and_keeps_what_it_has() {
     }
     assert!(rig.writes().is_empty());
 }
+
+#[tokio::test]
+async fn a_leaked_balancer_of_the_other_kind_is_named_and_goes_with_the_service() {
+    for (config, leaked, kind) in [
+        ("", CLASSIC, NLB),
+        (MANAGED, CLASSIC, NLB),
+        (MANAGED, NLB, CLASSIC),
+    ] {
+        let mut rig = AwsRig::start(config).await;
+        let (empty, web) = (rig.state(), service(1, &[kind]));
+        rig.serve(&service(1, &[leaked])).await;
+        let mut twin = rig.state();
+        let rules = twin.remove(NODE_GROUP).unwrap()["_rules"].clone();
+        rig.cloud.set_balancer_resources(empty.clone());
+        rig.intent.services = Arc::default();
+        rig.restart();
+        rig.serve(&web).await;
+        let status = rig.report(&web).status.clone();
+        twin.extend(rig.state());
+        rig.cloud.set_balancer_resources(twin);
+        (rules.as_array().unwrap().iter()).for_each(|rule| rig.add_rule(NODES, rule.clone()));
+
+        rig.restart();
+        rig.writes();
+        assert_eq!(rig.offer(&web).await.unwrap(), status);
+        assert_eq!(rig.writes(), [""; 0]);
+        assert!(
+            rig.said(&web, EventReason::ImmutableSetting)
+                .contains("also has")
+        );
+        // The published one counts, so the kind still can't change.
+        rig.assert_refused(&service(1, &[leaked]), "type cannot change")
+            .await;
+        rig.remove(&[web]).await;
+        assert_eq!(rig.state(), empty);
+    }
+}
+
+#[tokio::test]
+async fn another_controllers_service_is_released_without_any_right() {
+    let mut rig = AwsRig::start("").await;
+    rig.serve(&service(2, &[NLB])).await;
+    rig.cloud.set_trouble(Trouble::Denied);
+    let [theirs, once_ours] = [1, 2].map(|n| service(n, &[("type", "external")]));
+    rig.put_leaving(&theirs);
+    rig.put_leaving(&once_ours);
+    assert_eq!(rig.settle().await.unwrap_err().class, ErrorClass::Denied);
+    assert!(matches!(
+        rig.report(&theirs).status,
+        ServiceStatus::LeftToOthers(_)
+    ));
+    assert!(rig.intent.services.contains_key(&once_ours.subject()));
+}

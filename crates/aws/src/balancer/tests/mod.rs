@@ -6,12 +6,15 @@ mod checker;
 mod corpus;
 mod enforcement;
 mod faults;
+mod lags;
 mod leftovers;
 mod lifecycle;
+mod limits;
 mod oracle;
 mod sharing;
 mod snapshots;
 mod sources;
+mod subnets;
 mod tenants;
 
 use std::{
@@ -112,8 +115,12 @@ fn name(change: &Change) -> String {
 
 /// Moves the clock on until listings are trusted to show every write.
 async fn outlast_lag() {
+    pass(11).await;
+}
+
+async fn pass(seconds: u64) {
     tokio::time::pause();
-    tokio::time::advance(Duration::from_secs(11)).await;
+    tokio::time::advance(Duration::from_secs(seconds)).await;
     tokio::time::resume();
 }
 
@@ -142,6 +149,8 @@ impl DerefMut for AwsRig {
 impl AwsRig {
     async fn start(config: &str) -> Self {
         let cloud = AwsCloud::start().await.unwrap();
+        // The rig does not wait. The tests in `lags` turn them on again.
+        cloud.switch_lags_off();
         let machines = cloud.add_machines(3);
         let intent = ServiceIntent {
             cluster_name: "kubernetes".into(),

@@ -48,7 +48,7 @@ async fn we_build_what_upstream_built_and_take_that_over_with_no_write() {
         rig.remove(&services).await;
 
         // Only upstream's rules for the two supplied groups stay, as they could be an operator's.
-        let leftovers = rig.balancers.provider.leftovers(&rig.intent).await.unwrap();
+        let leftovers = rig.leftovers().await.unwrap();
         assert!(
             leftovers
                 .iter()

@@ -271,3 +271,25 @@ async fn an_unused_target_group_with_the_old_name_is_known_by_its_port_and_targe
     rig.remove(&[web]).await;
     assert_eq!(rig.state(), before);
 }
+
+#[tokio::test]
+async fn a_path_mtu_rule_goes_from_a_group_that_the_nodes_have_left() {
+    for leave_together in [false, true] {
+        let mut rig = AwsRig::start("").await;
+        let services = [1, 2].map(|n| narrowed(service(n, &[NLB])));
+        rig.serve(&services[0]).await;
+        if leave_together {
+            rig.serve(&services[1]).await;
+        }
+        // The machines stay in the old group, so no Service may sweep it of what isn't its own.
+        rig.replace_nodes();
+        if !leave_together {
+            // This one never has a rule there, so none may be kept for it.
+            rig.put(services[1].clone());
+        }
+        rig.serve_all().await;
+        assert_eq!(rig.node_rules().contains("nlb/mtu"), leave_together);
+        rig.remove(&services).await;
+        assert_eq!(rig.cloud.held_for_services(), [""; 0]);
+    }
+}

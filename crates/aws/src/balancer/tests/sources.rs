@@ -198,7 +198,6 @@ async fn more_ranges_than_fit_still_narrow() {
     let many = Vec::from_iter(many);
     for (config, kind) in FILTERS {
         let mut rig = AwsRig::start(config).await;
-        rig.cloud.set_rule_limit(60);
         let web = service(1, &[kind]);
         rig.serve(&web).await;
         let huge = Service {

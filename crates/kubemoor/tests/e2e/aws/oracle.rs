@@ -73,6 +73,7 @@ async fn hand_over(config: &str, count: usize, file: &str) -> Result<()> {
     let (lab, cloud) = (Lab::start().await?, AwsCloud::start().await?);
     let setup = cloud.controller_setup(lab.folder())?;
     std::fs::write(&setup.config, cloud.config(config))?;
+    cloud.lift_limits();
     cloud.set_allowed("DescribeTargetGroupAttributes", true);
     cloud.set_allowed("ModifyTargetGroupAttributes", true);
     let prepare = |program: Program| {

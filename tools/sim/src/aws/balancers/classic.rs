@@ -3,8 +3,8 @@
 use serde_json::{Value, json};
 
 use super::document::{
-    add, check_certificate, list, or, page, pairs, remove, require, serial, sorted, text, unpair,
-    within,
+    add, check_bucket, check_certificate, list, or, page, pairs, remove, require, serial, sorted,
+    text, unpair, within,
 };
 use super::{Action, done, groups, subnets};
 use crate::aws::query::Outcome;
@@ -78,6 +78,11 @@ fn create(world: &mut World, request: &Value) -> Outcome<Value> {
         "DuplicateLoadBalancerName",
         name,
     )?;
+    require(
+        world.resources.all(KIND).count() < world.limits.classic_balancers,
+        "TooManyLoadBalancers",
+        "The account has reached its quota of load balancers",
+    )?;
     subnets::zones(world, &request["Subnets"])?;
     groups::check_all_exist(world, &request["SecurityGroups"])?;
     let prefix = if request["Scheme"] == "internal" {
@@ -113,6 +118,9 @@ fn create(world: &mut World, request: &Value) -> Outcome<Value> {
 }
 
 fn delete(world: &mut World, request: &Value) -> Outcome<Value> {
+    if let Ok(balancer) = named(world, request).cloned() {
+        groups::release(world, &balancer);
+    }
     world
         .resources
         .delete(KIND, text(&request["LoadBalancerName"]));
@@ -175,8 +183,10 @@ fn attach(world: &mut World, request: &Value) -> Outcome<Value> {
 }
 
 fn detach(world: &mut World, request: &Value) -> Outcome<Value> {
-    let ids = &mut named(world, request)?["Subnets"];
-    remove(ids, |id| list(&request["Subnets"]).contains(id));
+    let mut ids = named(world, request)?["Subnets"].clone();
+    remove(&mut ids, |id| list(&request["Subnets"]).contains(id));
+    subnets::zones(world, &ids)?;
+    named(world, request)?["Subnets"] = ids;
     done()
 }
 
@@ -208,8 +218,12 @@ fn register(world: &mut World, request: &Value) -> Outcome<Value> {
         let usable = world
             .instances
             .get(id)
-            .is_some_and(|it| it.vpc == world.vpc);
-        require(usable, "InvalidInstance", id)?;
+            .is_some_and(|it| it.state == "running" && it.vpc == world.vpc);
+        require(
+            usable,
+            "InvalidInstance",
+            &format!("{id} is not running in this VPC"),
+        )?;
     }
     let instances = &mut named(world, request)?["Instances"];
     add(instances, list(&request["Instances"]).to_vec());
@@ -233,6 +247,7 @@ fn modify_attributes(world: &mut World, request: &Value) -> Outcome<Value> {
     let log = &new["AccessLog"];
     let has_bucket = log["Enabled"] != "true" || log["S3BucketName"].is_string();
     require(has_bucket, "ValidationError", "Access logs need a bucket")?;
+    check_bucket(&log["S3BucketName"])?;
     let old = &mut named(world, request)?["_attributes"];
     for (name, section) in new.as_object().into_iter().flatten() {
         let complete = name == "ConnectionSettings" || section["Enabled"].is_string();

@@ -155,6 +155,16 @@ pub(super) fn check_certificate(arn: &Value) -> Outcome<()> {
     )
 }
 
+/// ELB may write to every bucket, unless its name has the word `denied`.
+pub(super) fn check_bucket(name: &Value) -> Outcome<()> {
+    let message = format!("Access Denied for bucket: {}", text(name));
+    require(
+        !text(name).contains("denied"),
+        "InvalidConfigurationRequest",
+        &message,
+    )
+}
+
 /// One page of an ELB listing. A marker is the `key` of the last item shown.
 pub(super) fn page(
     request: &Value,

@@ -50,7 +50,17 @@ pub(in crate::aws) fn describe(world: &mut World, mut params: Params) -> Outcome
         world.resources.edit(KIND, id, ABSENT)?;
     }
     let now = tokio::time::Instant::now();
-    let listed = world.resources.0.iter().filter(|(key, group)| {
+    // A read by ID is never behind.
+    let behind = match ids.is_empty() {
+        true => world.past_groups.listed(world.lags),
+        false => BTreeMap::new(),
+    };
+    let current = (world.resources.0.iter()).filter(|(key, _)| !behind.contains_key(*key));
+    let former = behind
+        .iter()
+        .filter_map(|(key, it)| Some((key, it.as_ref()?)));
+    let all = BTreeMap::from_iter(current.chain(former));
+    let listed = all.into_iter().filter(|(key, group)| {
         let passes = |filter: &Filter| match filter.name.as_str() {
             "vpc-id" => filter.passes(&world.vpc),
             "group-id" => filter.passes(text(&group["groupId"])),
@@ -73,6 +83,19 @@ pub(in crate::aws) fn describe(world: &mut World, mut params: Params) -> Outcome
         });
         document::xml(group, "item") + &document::xml(&more, "item")
     }))
+}
+
+/// Keeps the group as it is now for the listings that will lack the coming write.
+fn before_write(world: &mut World, id: &str) {
+    let before = world.resources.get(KIND, id).cloned();
+    (world.past_groups).note(world.lags, format!("{KIND}/{id}"), before);
+}
+
+/// Keeps the groups of a balancer that has been deleted in use, until its interfaces have gone.
+pub(super) fn release(world: &mut World, balancer: &Value) {
+    for id in list(&balancer["SecurityGroups"]) {
+        world.lingering.begin(text(id), world.lags.interfaces);
+    }
 }
 
 /// EC2 shows rules of equal protocol and ports as one.
@@ -119,6 +142,7 @@ pub(in crate::aws) fn create(world: &mut World, params: Params) -> Outcome {
         "groupDescription": request["GroupDescription"],
         "_tags": pairs(&request["TagSpecification"][0]["Tag"]), "_rules": [],
     });
+    before_write(world, &id);
     world.resources.put(KIND, &id, group);
     Ok(element("return", true) + &element("groupId", id))
 }
@@ -132,10 +156,11 @@ pub(in crate::aws) fn delete(world: &mut World, params: Params) -> Outcome {
             || other["groupId"] != *id && list(&other["_rules"]).iter().any(|rule| rule[3] == *id)
     });
     require(
-        !in_use && id != NODES,
+        !in_use && id != NODES && !world.lingering.holds(text(id)),
         "DependencyViolation",
         "The group has a dependent object",
     )?;
+    before_write(world, text(id));
     world.resources.delete(KIND, text(id));
     Ok(element("return", true))
 }
@@ -151,8 +176,12 @@ fn rules(world: &World, request: &Value) -> Outcome<Vec<Value>> {
         require(valid, "InvalidParameterValue", "Invalid protocol or ports")?;
         for entry in list(&it["IpRanges"]).iter().chain(list(&it["Groups"])) {
             let source = entry.get("CidrIp").unwrap_or(&entry["GroupId"]);
-            let known = text(source).parse::<ipnet::Ipv4Net>().is_ok()
-                || world.resources.get(KIND, text(source)).is_some();
+            let range = text(source).parse::<ipnet::Ipv4Net>();
+            // EC2 clears a range's host bits.
+            let source = &range
+                .as_ref()
+                .map_or(source.clone(), |it| it.trunc().to_string().into());
+            let known = range.is_ok() || world.resources.get(KIND, text(source)).is_some();
             require(
                 known,
                 "InvalidParameterValue",
@@ -179,7 +208,7 @@ fn has(rules: &[Value], rule: &Value) -> bool {
 
 pub(in crate::aws) fn authorize(world: &mut World, params: Params) -> Outcome {
     let request = document::parse(params, RULES, None)?;
-    let (new, limit) = (rules(world, &request)?, world.rule_limit);
+    let (new, limit) = (rules(world, &request)?, world.limits.rules);
     let old = &mut world
         .resources
         .edit(KIND, text(&request["GroupId"]), ABSENT)?["_rules"];
@@ -195,7 +224,9 @@ pub(in crate::aws) fn authorize(world: &mut World, params: Params) -> Outcome {
         "RulesPerSecurityGroupLimitExceeded",
         "The security group is full",
     )?;
-    add(old, new);
+    let id = text(&request["GroupId"]);
+    before_write(world, id);
+    add(&mut world.resources.edit(KIND, id, ABSENT)?["_rules"], new);
     Ok(element("return", true))
 }
 
@@ -211,6 +242,9 @@ pub(in crate::aws) fn revoke(world: &mut World, params: Params) -> Outcome {
         "InvalidPermission.NotFound",
         "The rule does not exist",
     )?;
-    remove(old, |rule| has(&named, rule));
+    let id = text(&request["GroupId"]);
+    before_write(world, id);
+    let rules = &mut world.resources.edit(KIND, id, ABSENT)?["_rules"];
+    remove(rules, |rule| has(&named, rule));
     Ok(element("return", true))
 }

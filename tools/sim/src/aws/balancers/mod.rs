@@ -70,6 +70,13 @@ pub(super) fn serve(world: &mut World, is_classic: bool, name: &str, params: Par
     if let Some(resources) = hidden {
         world.resources = resources;
     }
+    let result = result.map_err(|refusal| match refusal.code {
+        "InvalidConfigurationRequest" if is_classic => Refusal {
+            status: 409,
+            ..refusal
+        },
+        _ => refusal,
+    });
     Ok(document::xml(&result?, "member"))
 }
 
@@ -129,14 +136,15 @@ impl AwsCloud {
         id
     }
 
-    /// Sets how many ingress rules a security group takes. There is no limit at first.
-    pub fn set_rule_limit(&self, limit: usize) {
-        self.world().rule_limit = limit;
+    /// Gives the subnet with this `Name` the role tag `role` in place of its own, or none if empty.
+    pub fn set_subnet_role(&self, name: &str, role: &str) {
+        (self.world().subnet_roles).insert(name.to_owned(), role.to_owned());
     }
 
     /// Replaces all that [`Balancing::balancer_resources`] returns.
     pub fn set_balancer_resources(&self, resources: BTreeMap<String, Value>) {
-        self.world().resources = Resources(resources);
+        let mut world = self.world();
+        (world.resources, world.past_groups) = (Resources(resources), Default::default());
     }
 }
 

@@ -1,7 +1,6 @@
 //! Another cluster in the VPC. Its balancers and rules pass the same checks as any client's.
 
 use std::collections::BTreeMap;
-use std::time::Duration;
 
 use anyhow::{Result, anyhow};
 use ipnet::Ipv4Net;
@@ -173,7 +172,7 @@ fn meddle_with_route(world: &mut World, whim: Whim) -> Outcome {
         None => (destination(SLOTS + whim.slot), Target::Peering),
     };
     let invalid = |_| Refusal::bad("InvalidParameterValue", &name);
-    let route = TableRoute::new(name.parse().map_err(invalid)?, target, Duration::ZERO);
+    let route = TableRoute::new(name.parse().map_err(invalid)?, target);
     let routes = &mut world.tables[0].routes;
     routes.remove(&route.destination);
     if whim.removes || routes.len() >= world.route_limit {
@@ -229,6 +228,8 @@ fn meddle_with_classic(world: &mut World, whim: Whim) -> Outcome {
     if world.resources.get(classic::KIND, &name).is_some() {
         perform(world, true, "DeleteLoadBalancer", params(&named))?;
         set_node_rule(world, false, &rule);
+        // The neighbour has waited for the balancer's interfaces to go.
+        world.lingering.begin(&id, std::time::Duration::ZERO);
         groups::delete(world, params(&format!("GroupId={id}")))?;
         return Ok(format!("deleted the Classic balancer {name}"));
     }

@@ -3,7 +3,8 @@
 use serde_json::{Value, json};
 
 use super::document::{
-    add, check_certificate, list, or, page, pairs, remove, require, serial, sorted, text, unpair,
+    add, check_bucket, check_certificate, list, or, page, pairs, remove, require, serial, sorted,
+    text,
 };
 use super::{Action, done, groups, subnets, target_groups};
 use crate::aws::query::Outcome;
@@ -52,10 +53,19 @@ pub(super) fn group_name(listener: &Value) -> &str {
 }
 
 fn describe(world: &mut World, request: &Value) -> Outcome<Value> {
-    let found = match name_in(request) {
+    let mut found: Vec<_> = match name_in(request) {
         "" => world.resources.all(KIND).cloned().collect(),
         _ => vec![named(world, request)?.clone()],
     };
+    for balancer in &mut found {
+        balancer["IpAddressType"] = "ipv4".into();
+        if world
+            .provisioning
+            .holds(text(&balancer["LoadBalancerName"]))
+        {
+            balancer["State"]["Code"] = "provisioning".into();
+        }
+    }
     page(request, "LoadBalancers", "LoadBalancerName", found)
 }
 
@@ -94,12 +104,31 @@ fn create(world: &mut World, request: &Value) -> Outcome<Value> {
                 .all(|f| old[f] == balancer[f]);
             require(same, "DuplicateLoadBalancerName", name)?;
         }
-        None => world.resources.put(KIND, name, balancer.clone()),
+        None => {
+            require(
+                world.resources.all(KIND).count() < world.limits.network_balancers,
+                "TooManyLoadBalancers",
+                "The account has reached its quota of load balancers",
+            )?;
+            world.provisioning.begin(name, world.lags.provisioning);
+            world.resources.put(KIND, name, balancer.clone());
+        }
     }
     Ok(json!({"LoadBalancers": [balancer]}))
 }
 
 fn delete(world: &mut World, request: &Value) -> Outcome<Value> {
+    if let Ok(balancer) = named(world, request).cloned() {
+        require(
+            balancer["_attributes"]["deletion_protection.enabled"] != "true",
+            "OperationNotPermitted",
+            "The load balancer has deletion protection",
+        )?;
+        groups::release(world, &balancer);
+        for listener in list(&balancer["_listeners"]) {
+            (world.lingering).begin(group_name(listener), world.lags.target_groups);
+        }
+    }
     world.resources.delete(KIND, name_in(request));
     done()
 }
@@ -118,15 +147,30 @@ fn set_groups(world: &mut World, request: &Value) -> Outcome<Value> {
 }
 
 fn attributes(world: &mut World, request: &Value) -> Outcome<Value> {
-    Ok(json!({"Attributes": unpair(&named(world, request)?["_attributes"], ["Key", "Value"])}))
+    let defaults = json!({
+        "deletion_protection.enabled": "false",
+        "dns_record.client_routing_policy": "any_availability_zone",
+    });
+    Ok(target_groups::show_attributes(
+        named(world, request)?,
+        defaults,
+    ))
 }
 
 fn modify_attributes(world: &mut World, request: &Value) -> Outcome<Value> {
+    let new = pairs(&request["Attributes"]);
+    new.get("access_logs.s3.bucket")
+        .map_or(Ok(()), check_bucket)?;
     target_groups::set_attributes(named(world, request)?, request)
 }
 
 fn listeners(world: &mut World, request: &Value) -> Outcome<Value> {
-    let all = list(&named(world, request)?["_listeners"]).to_vec();
+    let mut all = list(&named(world, request)?["_listeners"]).to_vec();
+    // A read gives the action in its long form too.
+    for action in all.iter_mut().map(|it| &mut it["DefaultActions"][0]) {
+        let group = json!({"TargetGroupArn": action["TargetGroupArn"]});
+        action["ForwardConfig"] = json!({"TargetGroups": [group]});
+    }
     page(request, "Listeners", "ListenerArn", all)
 }
 

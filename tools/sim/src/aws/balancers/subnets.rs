@@ -57,6 +57,7 @@ pub(in crate::aws) fn describe(world: &mut World, mut params: Params) -> Outcome
                 _ => filter.passes(&world.vpc),
             };
             let mut tags = json!({"Name": name});
+            let role = world.subnet_roles.get(name).map_or(role, String::as_str);
             if !role.is_empty() {
                 tags[role] = "1".into();
             }

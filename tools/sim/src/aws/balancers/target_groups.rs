@@ -11,6 +11,9 @@ use crate::aws::world::World;
 
 pub(super) const KIND: &str = "target-group";
 
+/// Some of the instance families that can be no target of a Network Load Balancer.
+const OLD_FAMILIES: [&str; 5] = ["c1", "m1", "m2", "m3", "t1"];
+
 #[rustfmt::skip]
 pub(super) const ACTIONS: &[Action] = &[
     ("DescribeTargetGroups", "LoadBalancerArn TargetGroupArns.N Marker PageSize", describe),
@@ -64,6 +67,12 @@ fn describe(world: &mut World, request: &Value) -> Outcome<Value> {
         let named = arns.is_empty() || arns.contains(&group["TargetGroupArn"]);
         (named && (balancer.is_none() || balancer == user)).then(|| {
             let mut group = group.clone();
+            group["HealthCheckEnabled"] = "true".into();
+            let is_http = group["HealthCheckProtocol"] == "HTTP";
+            group["HealthCheckTimeoutSeconds"] = if is_http { "6" } else { "10" }.into();
+            if group["HealthCheckProtocol"] != "TCP" {
+                group["Matcher"] = json!({"HttpCode": "200-399"});
+            }
             group["LoadBalancerArns"] = user.into_iter().cloned().collect();
             group
         })
@@ -132,7 +141,7 @@ fn modify(world: &mut World, request: &Value) -> Outcome<Value> {
 fn delete(world: &mut World, request: &Value) -> Outcome<Value> {
     let name = name_in(&request["TargetGroupArn"]);
     require(
-        users(world, name).is_empty(),
+        users(world, name).is_empty() && !world.lingering.holds(name),
         "ResourceInUse",
         "A listener uses the target group",
     )?;
@@ -141,8 +150,18 @@ fn delete(world: &mut World, request: &Value) -> Outcome<Value> {
 }
 
 fn health(world: &mut World, request: &Value) -> Outcome<Value> {
-    let targets = list(&named(world, request)?["_targets"]).iter();
-    let entries = targets.map(|it| json!({"Target": it, "TargetHealth": {"State": "healthy"}}));
+    let targets = list(&named(world, request)?["_targets"]).to_vec();
+    let prefix = format!("{}/", name_in(&request["TargetGroupArn"]));
+    let mut draining = Vec::from_iter(world.draining.names());
+    draining.sort_unstable();
+    let draining = (draining.into_iter())
+        .filter_map(|name| name.strip_prefix(&prefix)?.split_once('/'))
+        .map(|(id, port)| json!({"Id": id, "Port": port}))
+        .filter(|it| !targets.contains(it));
+    let leaving = json!({"State": "draining", "Reason": "Target.DeregistrationInProgress"});
+    let entries = (targets.iter())
+        .map(|it| json!({"Target": it, "TargetHealth": {"State": "healthy"}}))
+        .chain(draining.map(|it| json!({"Target": it, "TargetHealth": leaving})));
     Ok(json!({"TargetHealthDescriptions": entries.collect::<Value>()}))
 }
 
@@ -161,22 +180,52 @@ fn register(world: &mut World, request: &Value) -> Outcome<Value> {
             "InvalidTarget",
             &format!("{id} is not running in this VPC"),
         )?;
+        let family = instance.and_then(|it| it.instance_type.split('.').next());
+        require(
+            !family.is_some_and(|it| OLD_FAMILIES.contains(&it)),
+            "InvalidTarget",
+            &format!("{id} has an instance type that is not supported"),
+        )?;
     }
+    let limit = world.limits.targets;
     let group = named(world, request)?;
-    let new = targets(group, request);
-    add(&mut group["_targets"], new);
+    let mut all = group["_targets"].clone();
+    add(&mut all, targets(group, request));
+    require(
+        list(&all).len() <= limit,
+        "TooManyTargets",
+        "The target group is full",
+    )?;
+    group["_targets"] = all;
     done()
 }
 
 fn deregister(world: &mut World, request: &Value) -> Outcome<Value> {
     let group = named(world, request)?;
-    let old = targets(group, request);
+    let mut old = targets(group, request);
+    old.retain(|it| list(&group["_targets"]).contains(it));
     remove(&mut group["_targets"], |it| old.contains(it));
+    let group = name_in(&request["TargetGroupArn"]);
+    for target in &old {
+        let name = format!("{group}/{}/{}", text(&target["Id"]), text(&target["Port"]));
+        world.draining.begin(&name, world.lags.draining);
+    }
     done()
 }
 
 fn attributes(world: &mut World, request: &Value) -> Outcome<Value> {
-    Ok(json!({"Attributes": unpair(&named(world, request)?["_attributes"], ["Key", "Value"])}))
+    let defaults = json!({
+        "deregistration_delay.timeout_seconds": "300", "stickiness.enabled": "false",
+    });
+    Ok(show_attributes(named(world, request)?, defaults))
+}
+
+/// A read lists the attributes that nobody has set too.
+pub(super) fn show_attributes(resource: &Value, mut defaults: Value) -> Value {
+    for (key, value) in resource["_attributes"].as_object().into_iter().flatten() {
+        defaults[key] = value.clone();
+    }
+    json!({"Attributes": unpair(&defaults, ["Key", "Value"])})
 }
 
 fn modify_attributes(world: &mut World, request: &Value) -> Outcome<Value> {

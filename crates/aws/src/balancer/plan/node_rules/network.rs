@@ -2,6 +2,8 @@
 
 use std::collections::{BTreeSet, HashSet};
 
+use kubemoor_model::Part;
+
 use super::{editable, may_sweep};
 use crate::{
     api::{Rule, SecurityGroup},
@@ -15,6 +17,9 @@ use crate::{
         spec::{ANYWHERE, Kind, Network, Spec},
     },
 };
+
+/// How many rules a security group takes, unless its quota has been raised.
+const USUAL_RULE_LIMIT: usize = 60;
 
 type Ranges = BTreeSet<String>;
 
@@ -205,7 +210,16 @@ fn admit(
     }
     // These rules get a call of their own, as other Services may be adding the same.
     let why = "path MTU discovery must work";
-    draft.authorize(Stage::Wire, is_ready, group, &mtu, why);
+    // Traffic does without them, so they must not take the last room from the others.
+    let new = wanted
+        .iter()
+        .chain(&mtu)
+        .filter(|it| !has_rule_like(&group.rules, it));
+    let has_room = group.rules.len() + new.count() <= USUAL_RULE_LIMIT;
+    let stage = if has_room { Stage::Wire } else { Stage::Last };
+    if let Some(step) = draft.authorize(stage, is_ready && has_room, group, &mtu, why) {
+        step.part = Part::Upkeep;
+    }
     [probes, rest].concat()
 }
 
