@@ -10,15 +10,15 @@ use tokio::time::Instant;
 
 use crate::cluster::NodeRecord;
 
-/// How long the first Node waits, to show whether there is another allocator.
-const PROBE: Duration = Duration::from_secs(3);
+/// How long a Node waits, to show whether there is another allocator. Every Node does, since the
+/// other may start, or get its Lease back, at any time.
+const PROBE: Duration = Duration::from_secs(2);
 /// How long an allocator that was seen must leave a Node waiting before we take over.
 const TAKEOVER: Duration = Duration::from_secs(30);
 
 #[derive(Default)]
 pub(super) struct Deference {
-    /// A Node has waited in vain, and no other allocator has been seen since.
-    is_alone: bool,
+    /// When another allocator last gave a block, unless it has left a Node waiting since.
     other_last_seen: Option<Instant>,
     /// The Nodes without pod CIDRs, by UID.
     waiting: HashMap<Arc<str>, Waiting>,
@@ -44,34 +44,38 @@ impl Deference {
                     self.waiting.insert(node.uid.clone(), known.unwrap_or(new));
                 }
                 (Some(waited), Some(given)) if !waited.offered.contains(given) => {
-                    if self.is_alone || self.other_last_seen.is_none() {
+                    if self.other_last_seen.is_none() {
                         tracing::warn!(
                             node = &*node.name,
                             "another allocator, such as kube-controller-manager's, gives out pod \
                              CIDRs, so none is given here while it does; turn one of them off"
                         );
                     }
-                    (self.is_alone, self.other_last_seen) = (false, Some(now));
+                    self.other_last_seen = Some(now);
                 }
                 _ => {}
             }
         }
     }
 
-    /// Until when `nodes` are left to another allocator. `None` once they are ours to serve.
-    pub(super) fn holds_until<'a>(
+    /// Leaves in `wanting` the Nodes that are ours to serve. Returns when the next of the others is.
+    pub(super) fn hold_back<T>(
         &mut self,
-        nodes: impl Iterator<Item = &'a NodeRecord>,
+        wanting: &mut Vec<(&Arc<NodeRecord>, T)>,
         now: Instant,
     ) -> Option<Instant> {
-        let waiting = nodes.filter_map(|node| self.waiting.get(&node.uid));
-        let since = waiting.map(|waiting| waiting.since).min()?;
-        let end = match self.other_last_seen {
-            Some(seen) => since.max(seen) + TAKEOVER,
-            None => since + PROBE,
+        let since = |node: &NodeRecord| self.waiting.get(&node.uid).map(|it| it.since);
+        let oldest = wanting.iter().filter_map(|(node, _)| since(node)).min()?;
+        let takeover = self.other_last_seen.map(|seen| oldest.max(seen) + TAKEOVER);
+        let takeover = takeover.filter(|takeover| now < *takeover);
+        self.other_last_seen = takeover.and(self.other_last_seen);
+        let end = |node: &NodeRecord| {
+            let end = since(node).map(|since| takeover.unwrap_or(since + PROBE));
+            end.filter(|end| now < *end)
         };
-        self.is_alone |= end <= now;
-        (!self.is_alone).then_some(end)
+        let next = wanting.iter().filter_map(|(node, _)| end(node)).min();
+        wanting.retain(|(node, _)| end(node).is_none());
+        next
     }
 
     pub(super) fn note_offered(&mut self, node: &NodeRecord, cidrs: &[IpNet]) {

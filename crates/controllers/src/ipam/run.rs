@@ -184,11 +184,8 @@ impl Ipam {
 
         let held_until = self.deference.as_mut().and_then(|deference| {
             deference.observe(&nodes, now);
-            deference.holds_until(wanting.iter().map(|(node, _)| &***node), now)
+            deference.hold_back(&mut wanting, now)
         });
-        if held_until.is_some() {
-            wanting.retain(|(node, _)| !node.pod_cidrs.is_empty());
-        }
 
         let mut round = allocator.round(&nodes);
         let mut unread = BTreeMap::<AccountId, Vec<_>>::new();

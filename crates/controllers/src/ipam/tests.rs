@@ -244,29 +244,31 @@ fn no_block_is_given_while_another_allocator_gives_them() {
     let holds = |deference: &mut Deference, nodes: &[Arc<NodeRecord>], second| {
         let now = start + std::time::Duration::from_secs(second);
         deference.observe(nodes, now);
-        let end = deference.holds_until(nodes.iter().map(Arc::as_ref), now);
-        end.map(|end| (end - start).as_secs())
+        let lacking = nodes.iter().filter(|node| node.pod_cidrs.is_empty());
+        let mut ours = Vec::from_iter(lacking.map(|node| (node, ())));
+        let end = deference.hold_back(&mut ours, now);
+        (ours.len(), end.map(|end| (end - start).as_secs()))
     };
     let (block, waiting) = (cidrs("10.0.0.0/24"), |number| node(number, vec![]));
-    assert_eq!(holds(&mut deference, &[waiting(0)], 0), Some(3));
-    assert_eq!(holds(&mut deference, &[waiting(0), waiting(1)], 3), None);
-
-    deference.note_offered(&waiting(0), &block);
+    assert_eq!(holds(&mut deference, &[waiting(0)], 0), (0, Some(2)));
+    // That no other allocator served the first Node says nothing of the next.
     assert_eq!(
-        holds(
-            &mut deference,
-            &[node(0, block.clone()), waiting(1), waiting(2)],
-            4
-        ),
-        None
+        holds(&mut deference, &[waiting(0), waiting(1)], 2),
+        (1, Some(4))
     );
+    deference.note_offered(&waiting(0), &block);
+    let nodes = [node(0, block.clone()), waiting(1), waiting(2)];
+    assert_eq!(holds(&mut deference, &nodes, 3), (0, Some(4)));
 
     // Another allocator serves the second Node, and then stops.
     assert_eq!(
         holds(&mut deference, &[node(1, block), waiting(2)], 5),
-        Some(35)
+        (0, Some(35))
     );
-    assert_eq!(holds(&mut deference, &[waiting(2), waiting(3)], 35), None);
+    assert_eq!(
+        holds(&mut deference, &[waiting(2), waiting(3)], 35),
+        (1, Some(37))
+    );
 }
 
 #[test]
