@@ -11,6 +11,9 @@ pub struct Policy {
     pub needs_cluster_id: bool,
     /// A stopped machine's Node also gets the taint that detaches its volumes.
     pub out_of_service_taint: bool,
+    /// How many monitor periods are skipped between two reads of a machine whose Node is not Ready.
+    /// Where each machine has a small bucket of reads, others need their share of it.
+    pub skipped_power_reads: u32,
     /// The cloud gives out the pod CIDRs themselves, rather than their sizes.
     pub assigns_pod_cidrs: bool,
     /// Upstream has a node manager, so the agent follows that and not upstream's controller.
@@ -30,6 +33,7 @@ impl Cloud {
             Self::Azure => Policy {
                 has_write_lock: true,
                 out_of_service_taint: true,
+                skipped_power_reads: 2,
                 has_node_manager: true,
                 hostname_is_node_name: true,
                 ..Policy::default()

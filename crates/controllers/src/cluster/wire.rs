@@ -2,16 +2,16 @@
 //!
 //! Image lists and managed fields are most of a Node's bytes. They are skipped, never built.
 
-use std::{borrow::Cow, collections::BTreeMap};
+use std::collections::BTreeMap;
 
 use jiff::Timestamp;
 use k8s_openapi::{ClusterResourceScope, api::core::v1::Taint};
-use kube::{Resource, api::ObjectMeta};
+use kube::api::ObjectMeta;
 use kubemoor_model::{Address, ProviderId};
 use serde::{Deserialize, de::IgnoredAny};
 
 use super::{
-    Tolerant,
+    Tolerant, core_resource,
     record::{Condition, NodeRecord, Version},
 };
 use crate::keys;
@@ -118,34 +118,7 @@ impl From<Node> for WireNode {
     }
 }
 
-impl Resource for WireNode {
-    type DynamicType = ();
-    type Scope = ClusterResourceScope;
-
-    fn kind((): &()) -> Cow<'_, str> {
-        "Node".into()
-    }
-
-    fn group((): &()) -> Cow<'_, str> {
-        "".into()
-    }
-
-    fn version((): &()) -> Cow<'_, str> {
-        "v1".into()
-    }
-
-    fn plural((): &()) -> Cow<'_, str> {
-        "nodes".into()
-    }
-
-    fn meta(&self) -> &ObjectMeta {
-        &self.meta
-    }
-
-    fn meta_mut(&mut self) -> &mut ObjectMeta {
-        &mut self.meta
-    }
-}
+core_resource!(WireNode: "Node", "nodes", ClusterResourceScope);
 
 #[cfg(test)]
 mod tests {

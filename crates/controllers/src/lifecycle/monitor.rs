@@ -141,7 +141,8 @@ impl Monitor {
     async fn survey(&mut self, nodes: Nodes) -> Nodes {
         let period = self.lifecycle.settings.monitor_period;
         let out_of_service = self.out_of_service();
-        let max_age = plan::tolerated_age(period, nodes.len());
+        let skipped = self.inventory.policy().skipped_power_reads;
+        let max_age = plan::tolerated_age(period, nodes.len(), skipped);
         let (mut stopped, mut missing) = (Nodes::new(), Nodes::new());
         let has_started =
             |node: &NodeRecord| plan::unmark_stopped(node, out_of_service, true).is_some();

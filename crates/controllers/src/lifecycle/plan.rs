@@ -164,15 +164,15 @@ pub(super) fn record_account(node: &NodeRecord, account: &str) -> Option<NodeEdi
     (node.recorded_account().is_none()).then(|| patch().because("no account is on its record"))
 }
 
-/// How old a sighting may be while `watched` Nodes are not Ready.
+/// How old a sighting may be while `watched` Nodes are not Ready, if `skipped` periods need none.
 ///
 /// Each hundred stretch the period once more, up to a minute, which keeps the rate of reads flat.
-pub(super) fn tolerated_age(period: Duration, watched: usize) -> Duration {
+pub(super) fn tolerated_age(period: Duration, watched: usize, skipped: u32) -> Duration {
     let hundreds = u32::try_from(watched / 100).unwrap_or(u32::MAX);
     period
         .saturating_mul(hundreds)
         .min(Duration::from_secs(60))
-        .max(period / 2)
+        .max(period.saturating_mul(skipped) + period / 2)
 }
 
 #[cfg(test)]

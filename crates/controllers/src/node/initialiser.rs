@@ -141,7 +141,7 @@ impl Initialiser {
 
     async fn retry_until_done(self: Arc<Self>, name: Arc<str>, changed: Arc<Notify>) -> Arc<str> {
         let (mut delays, mut failures) = (retry_delays().build(), 0);
-        let mut allowance = Allowance::default();
+        let (mut allowance, began) = (Allowance::default(), Instant::now());
         while let Some(node) = self.needs_init(&name) {
             let may_share = failures == 0 && !self.context.index.is_successor(&node);
             let max_age = if may_share { SHARED_FOR } else { FRESH };
@@ -152,6 +152,7 @@ impl Initialiser {
             self.context.metrics.node_queue.retried();
             // A new machine may not be visible yet, and old facts may have caused the first failure.
             if failures > 1
+                && !matches!(&error, InitError::Cloud(it) if it.is_ordinary_wait(began.elapsed()))
                 && let Some(event) = error.event(node.is_uninitialized())
             {
                 self.events.record(&node, event);

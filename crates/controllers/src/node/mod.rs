@@ -15,7 +15,7 @@ pub(crate) mod refresh;
 use std::{sync::Arc, time::Duration};
 
 use backon::ExponentialBuilder;
-use kubemoor_model::{Event, EventReason, Sighting};
+use kubemoor_model::{CloudError, Event, EventReason, Sighting};
 
 use crate::{
     accounts::Answer,
@@ -27,6 +27,8 @@ use crate::{
 enum InitError {
     #[error("{0}")]
     Unreadable(String),
+    #[error(transparent)]
+    Cloud(CloudError),
     #[error(
         "no machine {0} is in any configured account; label the Node kubemoor.io/managed=false if \
          it is not a cloud machine"
@@ -44,7 +46,7 @@ impl InitError {
         let reason = match self {
             Self::Cluster(ClusterError::Gone) => return None,
             Self::Cluster(_) => EventReason::NodeUpdateFailed,
-            Self::Unreadable(_) => EventReason::MachineUnreadable,
+            Self::Unreadable(_) | Self::Cloud(_) => EventReason::MachineUnreadable,
             Self::NoMachine(_) => EventReason::MachineNotFound,
             Self::Refused(plan::Refusal::OtherMachine { .. }) => EventReason::ProviderIDMismatch,
             Self::Refused(plan::Refusal::NodeIp(_)) => EventReason::NodeIPMismatch,
@@ -61,7 +63,7 @@ impl InitError {
 fn require_sighting(node: &NodeRecord, answer: Answer) -> Result<Arc<Sighting>, InitError> {
     match (answer, &node.provider_id, node.group_hint()) {
         (Answer::Seen(sighting), ..) => Ok(sighting),
-        (Answer::Failed(error), ..) => Err(InitError::Unreadable(error.to_string())),
+        (Answer::Failed(error), ..) => Err(InitError::Cloud(error)),
         (Answer::Missing, Some(id), _) => Err(InitError::NoMachine(id.to_string())),
         (Answer::Missing, None, None) => Err(InitError::NoMachine(format!("named {}", node.name))),
         (Answer::Missing, None, Some(group)) => Err(InitError::NoMachine(format!(

@@ -28,7 +28,7 @@ pub(super) type Versions<'a> = &'a dyn Fn(&Subject, Part) -> u64;
 #[derive(Default)]
 struct Wanted {
     all: Vec<Want>,
-    /// The first stage in which it wants anything, and how many of `all` are in that stage.
+    /// The first stage in which it wants more than upkeep, and how many of `all` come up to there.
     first_stage: usize,
     ready: usize,
 }
@@ -145,6 +145,9 @@ impl Backoff {
                     first_stage: stage,
                     ..Wanted::default()
                 });
+                if it.all.iter().all(|it| it.part == Part::Upkeep) {
+                    it.first_stage = stage;
+                }
                 it.ready += usize::from(it.first_stage == stage);
                 it.all.push(want);
             };

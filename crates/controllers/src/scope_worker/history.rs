@@ -32,7 +32,7 @@ pub(super) struct Want {
     pub(super) action: Action,
     pub(super) part: Part,
     resource: String,
-    /// A hash of what it sets. What it replaces may differ at every read.
+    /// A hash of what it sets or removes. What it replaces may differ at every read.
     pub(super) digest: u64,
     /// See [`Source::version`](super::Source::version).
     version: u64,
@@ -42,7 +42,8 @@ impl Want {
     pub(super) fn of(change: &Change, part: Part, version: u64) -> Self {
         let mut hasher = DefaultHasher::new();
         (change.action, &change.resource).hash(&mut hasher);
-        (change.differences.iter()).for_each(|it| (&it.field, &it.to).hash(&mut hasher));
+        (change.differences.iter())
+            .for_each(|it| (&it.field, it.to.as_ref().ok_or(&it.from)).hash(&mut hasher));
         Self {
             action: change.action,
             part,

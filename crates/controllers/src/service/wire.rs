@@ -3,16 +3,19 @@
 //! The API server stores more than its schema allows, such as a condition with no time. So only
 //! the fields that we use are read, and none of them is required.
 
-use std::{borrow::Cow, collections::BTreeMap, sync::Arc};
+use std::{collections::BTreeMap, sync::Arc};
 
 use jiff::Timestamp;
 use k8s_openapi::NamespaceResourceScope;
-use kube::{Resource, api::ObjectMeta};
+use kube::api::ObjectMeta;
 use kubemoor_model::services::{self as model, Ingress, Protocol, ServicePort};
 use serde::{Deserialize, de::IgnoredAny};
 
 use super::record::{PORTS_ERROR, PORTS_ERROR_REASON, ServiceRecord, WRITE_FAILED};
-use crate::{cluster::Version, keys};
+use crate::{
+    cluster::{Version, core_resource},
+    keys,
+};
 
 /// This annotation is large, and of no use to any cloud.
 const LAST_APPLIED: &str = "kubectl.kubernetes.io/last-applied-configuration";
@@ -162,31 +165,4 @@ fn port_number(number: i64) -> Option<u16> {
     u16::try_from(number).ok().filter(|number| *number != 0)
 }
 
-impl Resource for WireService {
-    type DynamicType = ();
-    type Scope = NamespaceResourceScope;
-
-    fn kind((): &()) -> Cow<'_, str> {
-        "Service".into()
-    }
-
-    fn group((): &()) -> Cow<'_, str> {
-        "".into()
-    }
-
-    fn version((): &()) -> Cow<'_, str> {
-        "v1".into()
-    }
-
-    fn plural((): &()) -> Cow<'_, str> {
-        "services".into()
-    }
-
-    fn meta(&self) -> &ObjectMeta {
-        &self.meta
-    }
-
-    fn meta_mut(&mut self) -> &mut ObjectMeta {
-        &mut self.meta
-    }
-}
+core_resource!(WireService: "Service", "services", NamespaceResourceScope);

@@ -27,6 +27,8 @@ pub(super) fn is_tagged(node: &NodeRecord, checksum: &str) -> bool {
 pub(super) struct Job {
     pub(super) node: Arc<NodeRecord>,
     pub(super) edit: TagEdit,
+    /// When it was first due.
+    pub(super) since: Instant,
     failures: u32,
     due: Instant,
 }
@@ -36,6 +38,7 @@ impl Job {
         Self {
             node,
             edit,
+            since: due,
             failures: 0,
             due,
         }

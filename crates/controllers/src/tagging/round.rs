@@ -4,7 +4,8 @@ use std::{collections::HashSet, sync::Arc, time::Duration};
 
 use futures::{StreamExt, stream};
 use kubemoor_model::{
-    Change, CloudError, Detail, ErrorClass, EventReason, Permit, ProviderId, TagEdit, Tagger,
+    Change, CloudError, Detail, ErrorClass, EventReason, Permit, ProviderId, STUCK_AFTER, TagEdit,
+    Tagger,
 };
 
 use super::{
@@ -97,7 +98,11 @@ impl Tagging {
                 (Answer::Missing, TagEdit::Remove) => {}
                 // A new machine may not be visible yet.
                 (Answer::Missing, TagEdit::Add) => later.push(job),
-                (Answer::Failed(error), _) => {
+                (Answer::Failed(error), edit) => {
+                    if edit == TagEdit::Add && job.since.elapsed() >= STUCK_AFTER {
+                        let why = format!("cannot read its machine: {error}");
+                        (self.events).record(&job.node, EventReason::TaggingFailed.because(why));
+                    }
                     failure = Some(error);
                     later.push(job);
                 }
@@ -182,6 +187,9 @@ impl Tagging {
             (TagEdit::Add, Ok(())) => {
                 let error = self.label(&job.node).await.err()?;
                 format!("its machine is tagged, but the label that says so is not set: {error}")
+            }
+            (TagEdit::Add, Err(error)) if error.is_ordinary_wait(job.since.elapsed()) => {
+                return Some(job);
             }
             (TagEdit::Add, Err(error)) => format!("cannot tag its machine: {error}"),
             (TagEdit::Remove, Ok(())) => return None,
