@@ -222,7 +222,7 @@ impl Arm {
             if reply.status == 401 {
                 *rejected.lock() = sent.lock().take();
             }
-            reply::judge(call, reply)
+            reply::judge(call, reply).and_then(|()| reply::check_content(call, reply))
         };
         let outcome = self.caller.send(call, &build, &judge).await;
         let rejected = rejected.lock().take();

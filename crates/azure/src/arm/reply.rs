@@ -4,6 +4,8 @@ use kubemoor_model::{CloudError, ErrorClass, decode_text, excerpt};
 use kubemoor_transport::{Access, Call, Reply};
 use serde::{Deserialize, Deserializer, de::DeserializeOwned};
 
+use super::write::POLL;
+
 /// The code for a pool, or its load balancer, that can't go while a scale set names it.
 pub(crate) const POOL_IN_USE: &str = "LoadBalancerInUseByVirtualMachineScaleSet";
 
@@ -109,6 +111,19 @@ pub(super) fn judge(call: Call<'_>, reply: &Reply) -> Result<(), CloudError> {
         status: Some(status),
         ..failure.into_error(class, &what)
     })
+}
+
+/// Until a resource group has reached the region that answers, a read may succeed and hold nothing.
+/// Only a poll rightly does.
+pub(super) fn check_content(call: Call<'_>, reply: &Reply) -> Result<(), CloudError> {
+    let needs_content = matches!(call.access, Access::Read) && !call.operation.ends_with(POLL);
+    match reply.body.trim_ascii() {
+        b"" | b"{}" if needs_content => Err(CloudError::new(
+            ErrorClass::Transient,
+            format!("the reply to {} is empty", call.operation),
+        )),
+        _ => Ok(()),
+    }
 }
 
 /// Whether an error code says that there is no room. Azure has many such codes and no list of them.

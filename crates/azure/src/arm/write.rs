@@ -16,7 +16,7 @@ use url::Url;
 
 use super::{Api, Arm, Target, or_default, parse, reply::Failure, same_origin};
 
-const POLL: &str = "operations_get";
+pub(super) const POLL: &str = "operations_get";
 /// Compute throttles the polls of its operations apart from the network's.
 const COMPUTE_POLL: &str = "compute_operations_get";
 const FIRST_POLL: Duration = Duration::from_millis(100);

@@ -66,7 +66,9 @@ impl State {
         let (provider, types) = (id.split('/').nth(6), id.split('/').skip(7).step_by(2));
         let parent_kind = Vec::from_iter(provider.into_iter().chain(types)).join("/");
         resource["type"] = json!(parent_kind);
-        resource["properties"]["resourceGuid"] = json!(RESOURCE_GUID);
+        if !parent_kind.ends_with("/subnets") {
+            resource["properties"]["resourceGuid"] = json!(RESOURCE_GUID);
+        }
         if let Some(sku) = resource.get_mut("sku").filter(|it| it.is_object()) {
             fill_defaults(sku, json!({"tier": "Regional"}));
         }

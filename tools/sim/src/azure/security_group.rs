@@ -80,14 +80,16 @@ fn check_rule(name: &str, rule: &Value) -> Result<(), Response> {
         ("destinationPortRange", "destinationPortRanges"),
     ] {
         let (single, list) = (text(&rule[one]), items(&rule[several]));
+        let groups = items(&rule[one.replace("AddressPrefix", "ApplicationSecurityGroups")]);
         require(
-            single.is_empty() != list.is_empty(),
+            single.is_empty() != list.is_empty() || (list.is_empty() && !groups.is_empty()),
             "SecurityRuleMustSpecifySingularOrPlural",
             name,
         )?;
         if one.ends_with("Range") || SERVICE_TAGS.contains(&single) {
             continue;
         }
+        let mut ranges = Vec::new();
         for prefix in list
             .iter()
             .map(text)
@@ -103,7 +105,15 @@ fn check_rule(name: &str, rule: &Value) -> Result<(), Response> {
                 prefix,
             )?;
             families.insert(prefix.contains(':'));
+            ranges.extend(range);
         }
+        ranges.sort();
+        let overlaps = ranges.windows(2).any(|pair| pair[0].contains(&pair[1]));
+        require(
+            !overlaps,
+            "OverlappingSubnetsNotPermittedInSecurityRule",
+            name,
+        )?;
     }
     require(
         families.len() < 2,

@@ -42,6 +42,8 @@ impl Document {
                 out.extend([
                     r#"{"id":""#,
                     &self.id,
+                    r#"","location":""#,
+                    super::LOCATION,
                     r#"","properties":{"instanceView":"#,
                     status,
                     "}}",

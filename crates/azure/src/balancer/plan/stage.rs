@@ -18,7 +18,7 @@ use crate::{
     balancer::{
         SCHEMES,
         observe::Observed,
-        resource::{Balancer, Member, is_mark},
+        resource::{Balancer, MARKS, Member},
         write::{Kind, Write},
     },
 };
@@ -33,7 +33,11 @@ const POOL_TURNS: usize = 8;
 
 /// Whether `change` only sets tags that mark nothing. A policy may undo those for ever.
 pub(super) fn is_upkeep(change: &Change) -> bool {
-    let is_plain = |field: &str| field.strip_prefix("tags.").is_some_and(|tag| !is_mark(tag));
+    let is_plain = |field: &str| {
+        field
+            .strip_prefix("tags.")
+            .is_some_and(|tag| !MARKS.contains(&tag))
+    };
     let mut fields = change.differences.iter().map(|it| &it.field);
     change.action == Action::Update
         && !change.differences.is_empty()

@@ -18,7 +18,10 @@ pub(crate) const DNS_TAG: [&str; 2] = [
 /// Upstream has no such tag.
 pub(crate) const HEIR_TAG: &str = "kubemoor-heir";
 
-/// Whether a tag says whose an IP is.
+/// The marks that we write. An older name, such as `service`, may well be someone's plain tag.
+pub(crate) const MARKS: [&str; 4] = [SERVICES_TAG[0], CLUSTER_TAG[0], DNS_TAG[0], HEIR_TAG];
+
+/// Whether a tag says, or once said, whose an IP is.
 pub(crate) fn is_mark(name: &str) -> bool {
     let marks = [SERVICES_TAG, CLUSTER_TAG, DNS_TAG].into_iter().flatten();
     marks

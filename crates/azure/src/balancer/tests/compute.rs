@@ -341,3 +341,30 @@ async fn an_instance_that_cannot_join_is_not_read_at_every_pass() {
         (2, false)
     );
 }
+
+#[tokio::test]
+async fn a_preempted_write_is_a_conflict() {
+    let mut azure = AzureRig::with_set(&uniform(), 2).await;
+    azure.want("web", "TCP/80");
+    azure.settle().await;
+    azure.edit_nodes(|nodes| nodes[0].exclusion = Some(Exclusion::Labelled));
+    let slow = azure.plan().await.stages.remove(0).remove(0);
+    azure.cloud.set_compute_time(Duration::from_secs(300));
+    azure.restart();
+    let undo = async {
+        while azure.calls_of("ComputeOperations_Get") == 0 {
+            azure.plan().await;
+        }
+        azure.cloud.set_compute_time(Duration::ZERO);
+        azure.edit_nodes(|nodes| nodes[0].exclusion = None);
+        azure.want("inner", "TCP/80 internal");
+        azure.settle().await;
+    };
+    let permit = Permit::unlimited();
+    let error = tokio::join!(slow.apply(&permit), undo).0.unwrap_err();
+    assert_eq!(
+        (error.class, &*error.code),
+        (ErrorClass::Conflict, "OperationPreempted")
+    );
+    assert_eq!(azure.backends("web").len(), 2);
+}

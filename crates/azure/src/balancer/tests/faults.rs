@@ -210,3 +210,39 @@ async fn a_service_over_the_quota_of_ips_holds_up_no_other() {
     assert_eq!(azure.errors[0].code, "PublicIPCountLimitReached");
     assert_eq!(azure.backends("supplied"), ["plain-0"]);
 }
+
+#[tokio::test]
+async fn an_empty_success_is_asked_again_and_leaks_no_ip() {
+    let mut azure = AzureRig::small().await;
+    let before = azure.cloud.balancer_resources();
+    azure.cloud.set_stale_listings(true);
+    azure.want("web", "TCP/80");
+    azure.run(1).await;
+    for (operation, body) in [("PublicIPAddresses_Get", "{}"), ("LoadBalancers_Get", "")] {
+        let empty = Fault::respond(Response::new(200, "application/json", body));
+        azure
+            .cloud
+            .server()
+            .inject(empty.on_operation(operation).times(1));
+    }
+    azure.restart();
+    azure.delete_all().await;
+    azure.assert_resources(&before);
+}
+
+#[tokio::test]
+async fn overlapping_ranges_and_a_rule_for_an_application_group_are_written_as_azure_needs() {
+    let mut azure = AzureRig::small().await;
+    azure.want("web", "TCP/80 range=192.0.2.0/24 range=192.0.2.8/29");
+    azure.settle().await;
+    assert_eq!(azure.admits("web"), [true, false]);
+
+    let mut group = azure.cloud.balancer_resources().remove(GROUP).unwrap();
+    let link = json!([{"id": format!("{ID_START}/applicationSecurityGroups/web")}]);
+    let field = "destinationApplicationSecurityGroups";
+    group["properties"]["securityRules"][0]["properties"][field] = link.clone();
+    azure.cloud.set_resource(GROUP, group);
+    azure.delete_all().await;
+    let rule = &azure.cloud.balancer_resources()[GROUP]["properties"]["securityRules"][0];
+    assert_eq!(rule["properties"][field], link);
+}

@@ -4,7 +4,7 @@ use super::*;
 
 #[tokio::test]
 async fn a_policy_that_undoes_tags_withholds_no_address() {
-    for (tag, system_tags) in [("env", ""), ("cost", "aks-")] {
+    for (tag, system_tags) in [("env", ""), ("cost", "aks-"), ("service", "aks-")] {
         let mut azure = AzureRig::small().await;
         (azure.config["tags"], azure.config["systemTags"]) = ("env=dev".into(), system_tags.into());
         azure.restart();

@@ -92,7 +92,7 @@ async fn what_is_not_ours_survives() {
         &mut parts["frontendIPConfigurations"],
         json!({"name": "egress", "properties": {"privateIPAllocationMethod": "Dynamic", "publicIPAddress": link("publicIPAddresses/by-name")}}),
     );
-    let outbound = json!({"frontendIPConfigurations": [link("loadBalancers/kubernetes/frontendIPConfigurations/egress")], "backendAddressPool": link("loadBalancers/kubernetes/backendAddressPools/egress")});
+    let outbound = json!({"protocol": "All", "frontendIPConfigurations": [link("loadBalancers/kubernetes/frontendIPConfigurations/egress")], "backendAddressPool": link("loadBalancers/kubernetes/backendAddressPools/egress")});
     append(
         &mut parts["outboundRules"],
         json!({"name": "egress", "properties": outbound}),

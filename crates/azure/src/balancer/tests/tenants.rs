@@ -118,7 +118,9 @@ async fn naming_anothers_address_neither_writes_nor_removes_an_entry_for_it() {
         .iter_mut();
     let rule = &mut rule.find(|it| it.to_string().contains("Internet")).unwrap()["properties"];
     rule["destinationAddressPrefixes"] = json!([
-        rule["destinationAddressPrefix"].take(),
+        rule.as_object_mut()
+            .unwrap()
+            .remove("destinationAddressPrefix"),
         OUTSIDE,
         "10.225.0.8"
     ]);
