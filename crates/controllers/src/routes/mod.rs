@@ -248,7 +248,7 @@ impl Source<RouteIntent> for Routes {
     }
 
     /// A Node's pod CIDRs never change, so only a new Node of the same name asks for other routes.
-    fn version(&self, subject: &Subject, _: Part) -> u64 {
+    fn version(&self, _: &Scope, subject: &Subject, _: Part) -> u64 {
         let uid = match subject {
             Subject::Node(name) => self.context.index.get(name).map(|node| node.uid.clone()),
             Subject::Service { .. } => None,

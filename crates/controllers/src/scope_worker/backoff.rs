@@ -228,11 +228,15 @@ impl Backoff {
 
     /// Takes in how steps ended.
     pub(super) fn record(&mut self, steps: Vec<(Arc<Sent>, Ending)>, busy: &Busy, now: Instant) {
-        let mut may_resume = !steps.is_empty();
+        let (mut may_resume, mut has_room) = (!steps.is_empty(), false);
+        // Steps that end together are one try of a search, however many name the same subjects.
+        let (mut rejections, mut halved) = (self.rejections + 1, BTreeSet::new());
         for (sent, ending) in steps {
             let failure = match &ending {
                 Ending::Applied => {
                     self.note_success(&sent, now);
+                    has_room |= sent.wants.iter().any(|it| it.action == Action::Delete);
+                    (self.rejections, rejections) = (0, 1);
                     continue;
                 }
                 Ending::Failed(error) => (error, false),
@@ -241,9 +245,12 @@ impl Backoff {
             let mut blamed = sent.blamed(failure.0);
             let subjects = BTreeSet::from_iter(blamed.iter().map(|(subject, _)| subject.clone()));
             if self.calls_for_search(&blamed, failure.0) {
-                self.rejections += 1;
-                if subjects.len() > 1 && self.rejections <= LONGEST_SEARCH {
-                    self.halve(Vec::from_iter(subjects));
+                self.rejections = rejections;
+                if subjects.len() > 1 && rejections <= LONGEST_SEARCH {
+                    if halved.is_disjoint(&subjects) {
+                        halved.extend(subjects.iter().cloned());
+                        self.halve(Vec::from_iter(subjects));
+                    }
                     (may_resume, self.search_lane) = (false, Some(sent.lane.clone()));
                     continue;
                 }
@@ -257,20 +264,16 @@ impl Backoff {
                 history.note_failed(&want, failure, self.longest_pause, now);
             }
         }
+        if has_room {
+            self.histories.values_mut().for_each(|it| it.note_room(now));
+        }
         if may_resume {
             self.resume(busy);
         }
     }
 
     fn note_success(&mut self, sent: &Sent, now: Instant) {
-        self.rejections = 0;
         let mut done = Vec::from_iter(sent.changes.iter().zip(&sent.wants));
-        if done
-            .iter()
-            .any(|(change, _)| change.action == Action::Delete)
-        {
-            self.histories.values_mut().for_each(|it| it.note_room(now));
-        }
         let mut seen = HashSet::new();
         done.retain(|&(change, want)| seen.insert((&change.subject, want.digest)));
         for (change, want) in done {
@@ -345,7 +348,7 @@ impl Sent {
         }
         let mut seen = HashSet::new();
         let all = self.changes.iter().zip(&self.wants);
-        let distinct = all.filter(|(it, _)| seen.insert((&it.subject, it.action, &it.resource)));
+        let distinct = all.filter(|(it, want)| seen.insert((&it.subject, want.target())));
         Vec::from_iter(distinct.map(|(change, want)| (change.subject.clone(), want.clone())))
     }
 }

@@ -1,7 +1,7 @@
 //! What has become of one subject's writes: when each may be sent again, and when it is given up.
 
 use std::{
-    collections::HashMap,
+    collections::{HashMap, HashSet},
     hash::{DefaultHasher, Hash, Hasher},
     time::Duration,
 };
@@ -64,10 +64,13 @@ impl Want {
         }
     }
 
-    fn target(&self) -> (Action, String) {
-        (self.action, self.resource.clone())
+    pub(super) fn target(&self) -> Target {
+        (self.action, self.part, self.resource.clone())
     }
 }
+
+/// What a failure is held against, since the next try may differ in its particulars.
+type Target = (Action, Part, String);
 
 /// A change that the cloud has accepted.
 struct Applied {
@@ -84,7 +87,7 @@ struct Applied {
     was_undone: bool,
 }
 
-/// The failures in a row of one action on one resource.
+/// The failures in a row of the writes to one [`Target`].
 struct Failed {
     version: u64,
     count: u32,
@@ -99,7 +102,9 @@ struct Failed {
 pub(super) struct History {
     /// By digest.
     applied: HashMap<u64, Applied>,
-    failed: HashMap<(Action, String), Failed>,
+    failed: HashMap<Target, Failed>,
+    /// The resources whose deletion is wanted again, though we have since made them ourselves.
+    circles: HashSet<String>,
 }
 
 impl History {
@@ -113,17 +118,23 @@ impl History {
         };
         let remade = self.applied.values().filter(|it| it.was_undone);
         let is_on_probation = remade.map(|it| it.last + PROBATION).any(|end| now < end);
+        let by_digest: HashMap<_, _> = wants.iter().map(|want| (want.digest, want)).collect();
         self.applied.retain(|digest, it| {
-            let want = wants.iter().find(|want| want.digest == *digest);
+            let want = by_digest.get(digest);
             it.is_wanted = want.is_some();
             it.has_shown |= want.is_none();
             want.map_or(is_on_probation || now < it.last + memory, |want| {
                 want.version == it.want.version
             })
         });
-        self.failed.retain(|(action, resource), it| {
-            let is_it = |want: &&Want| want.action == *action && want.resource == *resource;
-            let want = wants.iter().find(is_it);
+        let again = self
+            .applied
+            .values()
+            .filter(|it| it.was_undone && it.is_wanted);
+        self.circles = again.map(|it| it.want.resource.clone()).collect();
+        let by_target: HashMap<_, _> = wants.iter().map(|want| (want.target(), want)).collect();
+        self.failed.retain(|target, it| {
+            let want = by_target.get(target);
             it.is_wanted = want.is_some();
             // A new spec gets a try at once, but a subject that stays stuck is still reported.
             if let Some(want) = want.filter(|want| want.version != it.version) {
@@ -142,9 +153,8 @@ impl History {
 
     /// Whether `want` is given up, and leaves behind a resource that works without it.
     pub(super) fn forgoes(&self, want: &Want) -> bool {
-        let can_do_without = want.action == Action::Update
-            || want.part == Part::Upkeep
-            || self.circles().next().is_some();
+        let can_do_without =
+            want.action == Action::Update || want.part == Part::Upkeep || !self.circles.is_empty();
         let applied = self.applied.get(&want.digest);
         want.part != Part::Access
             && can_do_without
@@ -164,7 +174,7 @@ impl History {
     pub(super) fn error(&self, now: Instant) -> Option<String> {
         let failed = self.failed.iter().filter(|(_, it)| it.is_wanted);
         let lasting = failed.filter(|(_, it)| !it.error.is_ordinary_wait(now - it.since));
-        if let Some((_, it)) = lasting.min_by_key(|((_, resource), it)| (it.since, resource)) {
+        if let Some((_, it)) = lasting.min_by_key(|((.., resource), it)| (it.since, resource)) {
             return Some(it.error.to_string());
         }
         let is_stuck = |it: &&Applied| {
@@ -214,7 +224,7 @@ impl History {
             let old = &it.want;
             it.was_undone |= (old.action, old.version) == (Action::Delete, want.version)
                 && old.resource == want.resource
-                && old.part != Part::Upkeep;
+                && old.part == Part::Rest;
         }
         let earlier = self
             .applied
@@ -276,20 +286,10 @@ impl History {
         waiting.for_each(|it| it.next = now);
     }
 
-    /// The deletions that are wanted again, though we have since made the resource ourselves.
-    fn circles(&self) -> impl Iterator<Item = &Want> {
-        let again = self
-            .applied
-            .values()
-            .filter(|it| it.was_undone && it.is_wanted);
-        again.map(|it| &it.want)
-    }
-
     /// The other writes of a circle only serve its deletion, so they end with it.
     fn has_given_up(&self, applied: &Applied) -> bool {
-        let want = &applied.want;
-        applied.count > NO_SHOW_PAUSES.len()
-            || (self.circles()).any(|it| it.resource == want.resource || want.part >= Part::Rest)
+        let is_in_circle = !self.circles.is_empty() && applied.want.part >= Part::Rest;
+        is_in_circle || applied.count > NO_SHOW_PAUSES.len()
     }
 }
 

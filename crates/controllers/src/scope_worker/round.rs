@@ -58,7 +58,8 @@ impl<I: Intent> Round<'_, I> {
                     tracing::warn!(%scope, %error, "cannot write yet");
                 }
                 for step in steps {
-                    let sent = Backoff::sending(&step, &|it, part| worker.source.version(it, part));
+                    let sent =
+                        Backoff::sending(&step, &|it, part| worker.source.version(scope, it, part));
                     let turns = turns.get(&step.lane.part());
                     match &lock {
                         Ok(()) => in_flight.start(sent, worker.apply(scope, step, turns)),
@@ -114,7 +115,7 @@ impl<I: Intent> Round<'_, I> {
         // The intent is taken after the read, so that nothing in the cloud is newer than it.
         let intent = self.worker.source.intent();
         let (source, backoff) = (self.worker.source, &mut *self.backoff);
-        let versions = &|subject: &Subject, part| source.version(subject, part);
+        let versions = &|subject: &Subject, part| source.version(self.scope, subject, part);
         let mut plan = observation.plan_around(&intent, &BTreeSet::new(), &backoff.setbacks);
         for _ in 0..REVIEWS {
             let is_settled = |it: &Subject| plan.reports.get(it).is_none_or(I::is_settled);

@@ -27,9 +27,9 @@ pub(crate) trait Source<I: Intent>: Send + Sync {
     /// cloud is overwritten.
     async fn renew(&self, subjects: BTreeSet<Subject>);
 
-    /// A number that changes with what `subject` asks of `part`. Writes that were given up or back
+    /// A number that changes with what `subject` asks of `part` in `scope`. Writes that were given up or back
     /// off get a new try when it does.
-    fn version(&self, subject: &Subject, part: Part) -> u64;
+    fn version(&self, scope: &Scope, subject: &Subject, part: Part) -> u64;
 
     /// Takes in what a read of `scope` showed about `intent`.
     fn report(&self, scope: &Scope, intent: &I, read: Result<Reports<I::Report>, CloudError>);

@@ -39,6 +39,8 @@ struct State {
     /// Errors for the next writes.
     faults: Vec<ErrorClass>,
     ignores_writes: bool,
+    /// Each plan has this many more copies of its quick step, as one for each port would be.
+    copies: usize,
     writes: u32,
     /// How many slow writes have begun.
     slow_writes: u32,
@@ -93,7 +95,10 @@ impl Reconciler for World {
             edits.into_iter().partition(|(entry, _)| *entry >= SLOW);
         Plan {
             stages: vec![Vec::from_iter(
-                [slow, quick].into_iter().filter(|step| !step.is_empty()),
+                (vec![quick; 1 + self.state().copies]
+                    .into_iter()
+                    .chain([slow]))
+                .filter(|step| !step.is_empty()),
             )],
             reports: settled.map(|entry| (subject(*entry), true)).collect(),
         }
@@ -132,7 +137,13 @@ impl Reconciler for World {
         }
         let mut state = self.state();
         state.writes += 1;
-        let edited = &state.entries ^ &step.iter().map(|(entry, _)| *entry).collect();
+        let mut edited = state.entries.clone();
+        for (entry, action) in step {
+            match action {
+                Action::Delete => edited.remove(entry),
+                _ => edited.insert(*entry),
+            };
+        }
         if let Some(class) = state.faults.pop() {
             return Err(CloudError::new(class, "fault"));
         } else if !edited.is_disjoint(&state.rejected) {
@@ -161,7 +172,7 @@ impl Source<Wanted> for World {
 
     async fn renew(&self, _: BTreeSet<Subject>) {}
 
-    fn version(&self, _: &Subject, _: Part) -> u64 {
+    fn version(&self, _: &Scope, _: &Subject, _: Part) -> u64 {
         0
     }
 
@@ -372,4 +383,15 @@ async fn a_slow_step_holds_up_only_its_own_lane_and_is_sent_once() {
     assert_eq!(bench.world.state().entries, [1, SLOW, SLOW + 1].into());
     assert_eq!(bench.world.state().slow_writes, 2);
     assert_eq!(bench.counts(), (3, 0));
+}
+
+#[tokio::test(start_paused = true)]
+async fn many_steps_that_fail_for_one_subject_do_not_use_up_the_search() {
+    let bench = Bench::new(State {
+        rejected: [5].into(),
+        copies: 20,
+        ..wanting(16)
+    });
+    bench.run_for(1).await;
+    assert_eq!(bench.counts(), (15, 1));
 }

@@ -281,9 +281,13 @@ impl Source<ServiceIntent> for AccountWorker {
     /// The intent holds nothing from a cache.
     async fn renew(&self, _: BTreeSet<Subject>) {}
 
-    fn version(&self, subject: &Subject, part: Part) -> u64 {
+    fn version(&self, scope: &Scope, subject: &Subject, part: Part) -> u64 {
         let intent = self.intent.borrow();
-        let own = intent.services.get(subject).map(|it| it.revision);
+        let own = intent
+            .services
+            .get(subject)
+            .or_else(|| intent.services.get(scope.service()?));
+        let own = own.map(|it| it.revision);
         // Both revisions only grow, so their sum changes when either does.
         match (own, part) {
             (Some(own), Part::Rest | Part::Upkeep) => own,

@@ -1,7 +1,7 @@
 //! Which writes of a scope may be in flight together.
 
 /// The parts of a load balancer that go on apart.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, PartialOrd, Ord)]
 pub enum Part {
     /// Who may connect.
     Access,

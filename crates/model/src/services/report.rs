@@ -101,6 +101,8 @@ impl ServiceReport {
 pub(super) struct BackendTrouble {
     /// The Nodes that should get traffic and can't, with the causes.
     blocked: Option<String>,
+    /// The Nodes that should leave and can't, with the causes.
+    lingering: Option<String>,
     /// No Node is a member, and none is about to become one.
     is_empty: bool,
 }
@@ -108,25 +110,31 @@ pub(super) struct BackendTrouble {
 impl BackendTrouble {
     /// `failures` says why the writes for some Nodes fail.
     pub(super) fn of(backends: &Backends, failures: &BTreeMap<Subject, String>) -> Self {
-        let (mut blocked, mut is_empty) = (BTreeMap::<&str, Vec<&str>>::new(), true);
+        let [mut blocked, mut lingering] = <[BTreeMap<&str, Vec<&str>>; 2]>::default();
+        let mut is_empty = true;
         for (node, place) in backends.iter() {
-            let obstacle = match &place.membership {
-                _ if place.is_member => None,
-                Membership::Blocked(why) => Some(&**why),
-                Membership::Add if !failures.is_empty() => {
-                    (failures.get(&Subject::Node(node.name.to_string()))).map(String::as_str)
-                }
-                _ => None,
+            let failure = (!failures.is_empty()).then(|| Subject::Node(node.name.to_string()));
+            let failure = failure
+                .and_then(|node| failures.get(&node))
+                .map(String::as_str);
+            let (list, why) = match (&place.membership, place.is_member) {
+                (Membership::Blocked(why), false) => (&mut blocked, Some(&**why)),
+                (Membership::Add, false) => (&mut blocked, failure),
+                (Membership::Remove(_), true) => (&mut lingering, failure),
+                _ => (&mut blocked, None),
             };
-            match obstacle {
-                Some(why) => blocked.entry(why).or_default().push(&node.name),
-                None => is_empty &= !place.is_member && place.membership != Membership::Add,
+            is_empty &= !place.is_member && (why.is_some() || place.membership != Membership::Add);
+            if let Some(why) = why {
+                list.entry(why).or_default().push(&node.name);
             }
         }
-        let causes = (blocked.iter()).map(|(why, names)| format!("{}: {why}", some_of(names)));
-        let causes = Vec::from_iter(causes).join("; ");
+        let told = |what: &str, list: BTreeMap<&str, Vec<&str>>| {
+            let causes = (list.iter()).map(|(why, names)| format!("{}: {why}", some_of(names)));
+            (!list.is_empty()).then(|| format!("{what} {}", Vec::from_iter(causes).join("; ")))
+        };
         Self {
-            blocked: (!causes.is_empty()).then(|| format!("No traffic can reach {causes}")),
+            blocked: told("No traffic can reach", blocked),
+            lingering: told("Traffic still goes to", lingering),
             is_empty,
         }
     }
@@ -142,6 +150,9 @@ impl BackendTrouble {
     ) {
         let is_new =
             service.ingress.is_empty() && matches!(report.status, ServiceStatus::Served(_));
+        let lingering = self.lingering.iter();
+        (report.events)
+            .extend(lingering.map(|why| EventReason::UpdateLoadBalancerFailed.because(why)));
         match &self.blocked {
             Some(_) if !knows_all_nodes && self.is_empty && is_new => {
                 report.status = ServiceStatus::Waiting(

@@ -98,3 +98,26 @@ fn what_is_reserved_for_each_try_and_released_after_it_keeps_the_tries_pace() {
     }
     assert!((15..30).contains(&tries), "{tries}");
 }
+
+#[test]
+fn a_revocation_is_tried_again_though_another_rule_was_added_beside_it() {
+    let [revoke, admit] =
+        [Action::Delete, Action::Create].map(|it| want(it, "rules", Part::Access, 1));
+    let (mut history, start) = (History::default(), Instant::now());
+    history.note_applied(&revoke, start);
+    history.note_applied(&admit, start);
+    let now = start + NO_SHOW_PAUSES[0];
+    history.review(std::slice::from_ref(&revoke), false, now);
+    assert!(history.is_due(&revoke, now));
+}
+
+#[test]
+fn each_part_of_one_resource_backs_off_alone() {
+    let wants = [(Part::Backends, 7), (Part::Upkeep, 1)];
+    let wants = wants.map(|(part, version)| want(Action::Update, "balancer", part, version));
+    let (mut history, now) = (History::default(), Instant::now());
+    let denied = CloudError::new(ErrorClass::Denied, "no tags");
+    history.note_failed(&wants[1], (&denied, false), 30 * SECOND, now);
+    history.review(&wants, false, now);
+    assert_eq!(wants.map(|it| history.is_due(&it, now)), [true, false]);
+}
