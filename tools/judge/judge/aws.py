@@ -66,8 +66,8 @@ class Aws:
         service = self._services.get(version)
         is_posted = (call.method, call.path, call.query) == ("POST", "/", "")
         if not is_posted or service is None or action not in service.model.operation_names:
-            flaw = Flaw("request", "calls no operation", f"{call.method} {call.path}")
-            return Verdict(f"{action} at {version}", [flaw])
+            name = f"{action}@{version}" if is_posted else f"{call.method} {call.path}"
+            return Verdict(name, [Flaw("request", "calls no operation")])
         operation = service.model.operation_model(action)
         flaws = [Flaw("request", "repeats a parameter")] if repeats else []
         flaws += service.check_request(operation, form) + service.check_reply(operation, call)

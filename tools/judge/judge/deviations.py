@@ -14,9 +14,11 @@ class Deviation:
     evidence: str
     # For what one test does on purpose: the end of its name.
     test: str = ""
+    # For what another program does: the start of its user agent.
+    agent: str = ""
 
     def covers(self, finding: str, call: Call) -> bool:
-        if not call.test.endswith(self.test):
+        if not (call.test.endswith(self.test) and call.agent.startswith(self.agent)):
             return False
         pattern = ".*".join(map(regex.escape, self.finding.split("*")))
         return bool(regex.fullmatch(pattern, finding))
@@ -26,6 +28,11 @@ _RECORDED = "cloud-provider-azure's recordings of the public and Chinese clouds 
 _PLANTED = "The test plants a field of a later API version, to see that a write keeps it."
 
 DEVIATIONS = [
+    Deviation(
+        "aws PUT /latest/api/token: request calls no operation",
+        "Upstream's SDK also looks for the metadata service at the endpoint that a test gives it.",
+        agent="aws-sdk-go-v2/",
+    ),
     Deviation(
         "azure *.hardwareProfile.vmSize is *, which its enum lacks",
         "The field's own description says that the enum is deprecated.",

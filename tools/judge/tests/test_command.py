@@ -67,3 +67,8 @@ class Deviations(unittest.TestCase):
         call = Call("gce", "GET", "/", test="routes::sends_junk")
         self.assertTrue(deviation.covers("any", call))
         self.assertFalse(deviation.covers("any", replace(call, test="routes::lists")))
+
+    def test_one_for_another_program_does_not_cover_ours(self) -> None:
+        deviation, call = Deviation("*", "", agent="go/"), Call("gce", "GET", "/", agent="go/1")
+        self.assertTrue(deviation.covers("any", call))
+        self.assertFalse(deviation.covers("any", replace(call, agent="kubemoor/1")))
