@@ -3,7 +3,10 @@
 use kubemoor_model::{Action, Part};
 
 use super::{Draft, PlanInput, Stage, access::covers};
-use crate::api::{Request, Rule};
+use crate::{
+    api::{Request, Rule},
+    balancer::names::MTU_RULE,
+};
 
 /// Lets each step that adds rules revoke those of the same group that are to go later.
 pub(super) fn offer(input: PlanInput, draft: &mut Draft) {
@@ -22,9 +25,10 @@ pub(super) fn offer(input: PlanInput, draft: &mut Draft) {
 fn revocation_for(input: PlanInput, request: &Request, revocations: &[Request]) -> Option<Request> {
     let (group, new) = (request.value("GroupId"), Rule::named_in(request));
     let in_group = revocations.iter().filter(|it| it.value("GroupId") == group);
-    let (mut spare, mut replaced): (Vec<_>, Vec<_>) = in_group
-        .flat_map(Rule::named_in)
-        .partition(|rule| is_dead(input, rule));
+    let (mtu, old): (Vec<_>, Vec<_>) =
+        (in_group.flat_map(Rule::named_in)).partition(|rule| rule.description == MTU_RULE);
+    let (mut spare, mut replaced): (Vec<_>, Vec<_>) =
+        old.iter().cloned().partition(|rule| is_dead(input, rule));
     replaced.retain(|old| {
         let is_alike = |it: &&Rule| it.protocol == old.protocol && it.ports == old.ports;
         new.iter()
@@ -35,6 +39,13 @@ fn revocation_for(input: PlanInput, request: &Request, revocations: &[Request]) 
     if new.len() <= spare.len() + replaced.len() {
         spare.extend(replaced);
     }
+    // Nothing would come back for a path MTU rule once its clients' rules have gone.
+    let stays = |source: &str| {
+        old.iter()
+            .any(|it| it.source == source && !spare.contains(it))
+    };
+    let unused = Vec::from_iter(mtu.into_iter().filter(|it| !stays(&it.source)));
+    spare.extend(unused);
     (!spare.is_empty()).then(|| Rule::write("RevokeSecurityGroupIngress", group, &spare))
 }
 

@@ -49,6 +49,7 @@ async fn rules_that_carry_clients_make_room_only_if_their_successors_then_fit() 
         rig.put(wider.clone());
         rig.serve_all().await;
         assert!(rig.admits(&wider, CLIENT, 80) && rig.admits(&wider, [100, 2, 9, 1], 80));
+        assert!(!rig.node_rules().contains("/24"));
     }
 }
 

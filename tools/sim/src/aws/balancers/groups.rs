@@ -144,7 +144,7 @@ pub(in crate::aws) fn create(world: &mut World, params: Params) -> Outcome {
     });
     before_write(world, &id);
     world.resources.put(KIND, &id, group);
-    Ok(element("return", true) + &element("groupId", id))
+    Ok(element("groupId", id))
 }
 
 pub(in crate::aws) fn delete(world: &mut World, params: Params) -> Outcome {
