@@ -22,7 +22,11 @@ pub(super) trait Resource {
 
 impl Resource for Value {
     fn text(&self, field: &str) -> Option<&str> {
-        self.get(field)?.as_str()
+        match (self.get(field), field) {
+            // A group's member has no name but the one in its link.
+            (None, "name") => self["instance"].as_str()?.rsplit('/').next(),
+            (value, _) => value?.as_str(),
+        }
     }
 
     fn render(&self, mask: &Mask, _: u64) -> String {
@@ -87,12 +91,8 @@ fn token_after(name: &str) -> String {
 /// The first half of the page `whole`, which may be nothing, and a token for the rest.
 pub(super) fn cut_short(request: &Request, whole: &Response) -> Option<Response> {
     let mut page = first_half(whole)?;
-    let name = |item: &Value| {
-        let link = item["name"].as_str().or(item["instance"].as_str())?;
-        link.rsplit('/').next().map(str::to_owned)
-    };
     let after = match page["items"].as_array().and_then(|items| items.last()) {
-        Some(last) => name(last)?,
+        Some(last) => last.text("name")?.to_owned(),
         // Another token for the same place: `!` sorts before all that a name may hold.
         None => page_start(request).ok()? + "!",
     };

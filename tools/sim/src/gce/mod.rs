@@ -17,7 +17,11 @@ mod temper;
 mod tokens;
 mod world;
 
-use std::{sync::Arc, time::Duration};
+use std::{
+    hash::{DefaultHasher, Hash, Hasher},
+    sync::Arc,
+    time::Duration,
+};
 
 use anyhow::{Context, Result};
 use rcgen::{KeyPair, PKCS_RSA_SHA256};
@@ -35,6 +39,8 @@ const REGION: &str = "europe-west1";
 const NETWORK: &str = "moor";
 /// Links name this host, whichever was called.
 const LINK_BASE: &str = "https://www.googleapis.com/compute/v1/";
+/// When every resource and operation says that it was made.
+const TIMESTAMP: &str = "2026-01-01T00:00:00.000-08:00";
 
 /// Which projects the cluster lives in.
 #[derive(Clone, Copy, Debug)]
@@ -172,6 +178,13 @@ impl Gce {
             "token_uri": format!("{}/oauth/token", self.server.url()),
         }))
     }
+}
+
+/// The numeric ID of what is at `path`, as the API spells it.
+fn id_of(path: &str) -> String {
+    let mut hasher = DefaultHasher::new();
+    path.hash(&mut hasher);
+    (hasher.finish() >> 1).to_string()
 }
 
 /// RFC 1035, which all names of resources follow.

@@ -3,10 +3,11 @@
 use serde_json::{Value, json};
 use tokio::time::Instant;
 
-use super::{LINK_BASE, balancers::Edit, errors::error};
+use super::{LINK_BASE, TIMESTAMP, balancers::Edit, errors::error, id_of};
 use crate::Response;
 
-pub(super) const SCHEMA: &str = "kind,name,operationType,targetLink,status,selfLink";
+pub(super) const SCHEMA: &str =
+    "kind,id,name,operationType,targetLink,targetId,status,progress,insertTime,selfLink";
 
 pub(super) enum Work {
     InsertRoute(Value),
@@ -118,14 +119,19 @@ impl Operation {
         let (scope, name) = (self.scope(), format!("operation-{number}"));
         let mut json = json!({
             "kind": "compute#operation",
+            "id": id_of(&name),
             "name": name,
             "operationType": self.kind,
             "targetLink": format!("{LINK_BASE}{}", self.target),
+            "targetId": id_of(&self.target),
             "status": "RUNNING",
+            "progress": 0,
+            "insertTime": TIMESTAMP,
             "selfLink": format!("{LINK_BASE}{scope}/operations/{name}"),
         });
         if let Progress::Done(outcome) = &self.progress {
             json["status"] = "DONE".into();
+            json["progress"] = 100.into();
             if let Err(failure) = outcome {
                 json["httpErrorStatusCode"] = failure.status.into();
                 json["error"] =

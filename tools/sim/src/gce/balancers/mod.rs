@@ -99,9 +99,9 @@ impl Call {
             }
             "listInstances" => {
                 found()?;
-                let entry = |link: &str| json!({"name": last_segment(link), "instance": link, "status": "RUNNING"});
+                let entry = |link: &str| json!({"instance": link, "status": "RUNNING"});
                 let mut members: Vec<_> = store.members(path).map(entry).collect();
-                members.sort_by_key(|member| member["name"].to_string());
+                members.sort_by_key(|member| last_segment(text(member, "instance")).to_owned());
                 let kind = "compute#instanceGroupsListInstances";
                 listing::list(request, kind, "instance,status", members.iter())
             }

@@ -1,11 +1,9 @@
 //! What a read adds to a stored document.
 
-use std::hash::{DefaultHasher, Hash, Hasher};
-
 use serde_json::{Value, json};
 
 use super::{admit::fill, items, store::MEMBERS};
-use crate::gce::{LINK_BASE, world::World};
+use crate::gce::{LINK_BASE, TIMESTAMP, id_of, world::World};
 
 /// The fingerprint of no labels.
 const NO_LABELS: &str = "42WmSpB8rSM=";
@@ -26,12 +24,10 @@ impl World {
             "addresses" => "address",
             plural => plural.trim_end_matches('s'),
         };
-        let mut id = DefaultHasher::new();
-        path.hash(&mut id);
         shown["kind"] = format!("compute#{singular}").into();
-        shown["id"] = (id.finish() >> 1).to_string().into();
+        shown["id"] = id_of(path).into();
         shown["selfLink"] = format!("{LINK_BASE}{path}").into();
-        shown["creationTimestamp"] = "2026-01-01T00:00:00.000-08:00".into();
+        shown["creationTimestamp"] = TIMESTAMP.into();
         for (field, mark) in [("region", "/regions/"), ("zone", "/zones/")] {
             if scope.contains(mark) {
                 shown[field] = format!("{LINK_BASE}{scope}").into();
