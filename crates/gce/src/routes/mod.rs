@@ -8,7 +8,8 @@ use std::{collections::BTreeSet, sync::Arc};
 
 use async_trait::async_trait;
 use kubemoor_model::{
-    Change, CloudError, ErrorClass, Permit, Plan, ProviderId, Reconciler, Scope, Subject,
+    Change, CloudError, ErrorClass, Lane, Part, Permit, Plan, ProviderId, Reconciler, Scope,
+    Subject,
     routes::{
         HopStyle, NewRoute, NextHop, Rivals, RouteEdit, RouteIntent, RouteStatus, Ties, decide,
     },
@@ -139,6 +140,13 @@ impl Reconciler for GceRoutes {
     fn changes(&self, step: &Step) -> Vec<Change> {
         let resource = format!("{}/{}", step.network.routes_path(), step.name);
         vec![step.edit.change(resource)]
+    }
+
+    /// Each route is a resource with operations of its own, so a slow one holds up no other.
+    fn lane(&self, Step { edit, .. }: &Step) -> Lane {
+        let old = edit.remove.as_ref().map(|old| old.destination);
+        let destination = edit.add.as_ref().map(|new| new.destination).or(old);
+        Lane::of(Part::Rest).on(destination.unwrap_or_default().to_string())
     }
 
     fn check(&self, intent: &RouteIntent, step: &Step, table: &Table) -> Result<(), String> {

@@ -4,7 +4,7 @@ use std::collections::{BTreeSet, HashMap, HashSet};
 
 use kubemoor_model::{
     Plan, RouteStatus, Subject,
-    routes::{HopStyle, NextHop, RouteEdit, RouteIntent, Target, decide},
+    routes::{HopStyle, NextHop, Route, RouteEdit, RouteIntent, Target, decide},
 };
 
 use super::{Network, Table, names};
@@ -31,8 +31,9 @@ pub(super) fn plan(
         .map(|node| node.name.as_str())
         .collect();
     let mut taken = table.taken.clone();
-    // Deletions go first: they free names, and room under the project's quota.
-    let (mut deletions, mut creations) = (Vec::new(), Vec::new());
+    let (mut ready, mut later) = (Vec::new(), Vec::new());
+    let deleted = decision.edits.iter().filter(|edit| edit.add.is_none());
+    let deleted = Vec::from_iter(deleted.filter_map(|edit| edit.remove.clone()));
     for edit in decision.edits {
         let old_name = edit.remove.as_ref().map(|old| old.name.clone());
         let (stage, name) = match (&edit.add, old_name) {
@@ -46,7 +47,14 @@ pub(super) fn plan(
                 match usable(name) {
                     Ok(name) => {
                         taken.insert(name.clone());
-                        (&mut creations, name)
+                        // It waits only for a deletion that frees its name or its addresses.
+                        let is_in_the_way = |old: &Route| {
+                            old.name == name
+                                || old.destination.contains(&new.destination)
+                                || new.destination.contains(&old.destination)
+                        };
+                        let must_wait = deleted.iter().any(is_in_the_way);
+                        (if must_wait { &mut later } else { &mut ready }, name)
                     }
                     Err(why) => {
                         reports.insert(edit.subject, RouteStatus::Refused(why));
@@ -56,7 +64,7 @@ pub(super) fn plan(
             }
             (None, Some(old_name)) => {
                 taken.remove(&old_name);
-                (&mut deletions, old_name)
+                (&mut ready, old_name)
             }
             (None, None) => continue,
         };
@@ -72,7 +80,7 @@ pub(super) fn plan(
             *status = RouteStatus::Unknown(doubt);
         }
     }
-    let stages = vec![deletions, creations];
+    let stages = vec![ready, later];
     Plan { stages, reports }
 }
 

@@ -204,6 +204,22 @@ async fn only_the_finished_operation_tells_the_outcome() {
 }
 
 #[tokio::test]
+async fn a_route_waits_for_an_operation_on_a_peering() {
+    let gce = Gce::start().await.unwrap();
+    let vms = gce.add_machines(1);
+    let account = account(&gce, "").await;
+    let intent = intent(&account, &vms).await;
+    let message = "There is a peering operation in progress on the local or peer network.";
+    gce.fail_operations("routes.insert", 400, "BAD_REQUEST", message);
+    let error = converge(&account, &intent).await.unwrap_err();
+    assert_eq!(error.class, kubemoor_model::ErrorClass::Busy);
+
+    gce.mend_operations();
+    converge(&account, &intent).await.unwrap();
+    assert_eq!(hops(&gce), [hop("10.244.0.0/24", &vms[0])]);
+}
+
+#[tokio::test]
 async fn a_namesake_clusters_route_stays_where_the_config_tells_our_instances() {
     let gce = Gce::start().await.unwrap();
     let vms = gce.add_machines(2);

@@ -97,9 +97,11 @@ impl<'a> Members<'a> {
         self.to_keep.contains(host) || self.to_keep.contains(&(String::new(), host.1.clone()))
     }
 
-    /// The links for a new pool. The API refuses one that names an instance which is gone.
-    pub(super) fn for_new_pool(&self) -> Vec<String> {
-        self.links(&self.to_add)
+    /// The links for a pool that replaces any `old` one. The API refuses an instance that is gone.
+    pub(super) fn for_new_pool(&self, old: &Resource) -> Vec<String> {
+        let mut staying = self.staying_in(old);
+        staying.retain(|host| self.planner.seen.hosts.contains_key(host));
+        self.links(&(&staying | &self.to_add))
     }
 
     pub(super) fn of_pool(&self) -> Chain {

@@ -39,7 +39,7 @@ impl Builder<'_> {
                 .rule()
                 .map_or_else(|| members.of_pool(), |_| Chain::new());
         };
-        let mut first = members.for_new_pool();
+        let mut first = members.for_new_pool(&resource);
         let rest = first.split_off(match seen.skipped.contains(&SkippedWrite::FirstMembers) {
             true => 0,
             false => first.len().min(MEMBERS_AT_CREATION),

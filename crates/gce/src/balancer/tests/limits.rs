@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use kubemoor_model::{CloudError, Permit};
+use kubemoor_model::{CheckedStep, CloudError, Part, Permit, Scope, Subject};
 use kubemoor_sim::{Fault, Filtering};
 use serde_json::json;
 
@@ -20,6 +20,16 @@ impl Project {
             drop(self.settle().await);
         }
         self.settle().await.err()
+    }
+
+    /// The steps of all stages, while `held` back off.
+    async fn steps(&self, service: &Service, held: &BTreeSet<Subject>) -> Vec<CheckedStep> {
+        let (reconciler, scope) = (
+            self.balancers.reconciler.clone(),
+            Scope::Service(service.subject()),
+        );
+        let read = reconciler.read(&scope, &self.intent).await.unwrap();
+        Vec::from_iter(read.plan(&self.intent, held).stages.into_iter().flatten())
     }
 
     fn status(&self, service: &Service) -> &ServiceStatus {
@@ -81,7 +91,7 @@ async fn a_service_that_waits_for_quota_does_not_take_the_place_of_a_rule_that_i
     (project.gce).set_operation_time_of("targetPools.insert", Duration::from_millis(300));
     let (reconciler, permit) = (&project.balancers.reconciler, Permit::unlimited());
     let send = async |service: Service| {
-        let scope = kubemoor_model::Scope::Service(service.subject());
+        let scope = Scope::Service(service.subject());
         let read = reconciler.clone().read(&scope, &project.intent).await;
         let plan = read.unwrap().plan(&project.intent, &BTreeSet::new());
         plan.stages[0][0].apply(&permit).await
@@ -161,11 +171,8 @@ async fn tidying_up_that_fails_withholds_no_address() {
         (project.gce).fail_operations(method, 400, "INVALID_USAGE", "No.");
     }
     let upkeep_only = async |project: &Project| {
-        let scope = kubemoor_model::Scope::Service(service(1).subject());
-        let read = (project.balancers.reconciler.clone()).read(&scope, &project.intent);
-        let plan = read.await.unwrap().plan(&project.intent, &BTreeSet::new());
-        let parts = BTreeSet::from_iter(plan.stages.iter().flatten().map(|it| it.lane.part()));
-        parts == [kubemoor_model::Part::Upkeep].into()
+        let steps = project.steps(&service(1), &BTreeSet::new()).await;
+        BTreeSet::from_iter(steps.iter().map(|it| it.lane.part())) == [Part::Upkeep].into()
     };
     project.put(service(1));
     assert!(project.persist().await.is_some() && upkeep_only(&project).await);
@@ -301,4 +308,49 @@ async fn an_external_rule_that_lists_its_ports_is_taken_over_as_it_is() {
     project.writes();
     project.serve(&web).await;
     assert_eq!(project.writes(), 0);
+}
+
+#[tokio::test]
+async fn a_pool_that_is_made_again_keeps_the_members_that_are_held_back() {
+    let mut project = Project::new().await;
+    let ip = project.serve(&service(1)).await;
+    let nodes = project.intent.nodes.iter();
+    let held = BTreeSet::from_iter(nodes.map(|it| Subject::Node(it.name.to_string())));
+    project.put(Service {
+        client_ip_affinity: true,
+        ..service(1)
+    });
+    while let Some(step) = project.steps(&service(1), &held).await.first() {
+        step.apply(&Permit::unlimited()).await.unwrap();
+    }
+    assert_eq!(count_of(&project.gce, "targetPools.insert"), 2);
+    assert_eq!(project.gce.serving(&ip).unwrap().backends.len(), 4);
+}
+
+#[tokio::test]
+async fn a_write_that_narrows_is_never_one_that_can_be_forgone() {
+    for base in [service(1), internal(1)] {
+        let mut project = Project::new().await;
+        project.serve(&base).await;
+        for (protocol, ports) in [
+            (Protocol::Tcp, [80]),
+            (Protocol::Udp, [53]),
+            (Protocol::Sctp, [80]),
+        ] {
+            project.put(Service {
+                source_ranges: vec!["192.0.2.0/24".into()],
+                ..with_ports(base.clone(), protocol, &ports)
+            });
+            let steps = project.steps(&base, &BTreeSet::new()).await;
+            let narrowing = (steps.iter()).filter(|step| {
+                step.changes
+                    .iter()
+                    .any(|it| it.resource == firewall_of(&base))
+            });
+            assert_eq!(
+                Vec::from_iter(narrowing.map(|it| it.lane.part())),
+                [Part::Access]
+            );
+        }
+    }
 }

@@ -60,7 +60,9 @@ async fn a_service_in_a_shared_vpc_is_mended_made_internal_and_deleted() -> Resu
     lab.edit_service("dns", internal).await?;
     let has_moved = |service: &Service| ingress_addresses(service) != [public.as_str()];
     let served = lab.wait_service("dns", "a new address", has_moved).await?;
-    assert!(has_only(&served, "gke.networking.io/l4-ilb-v1"));
+    let is_tidy = |service: &Service| has_only(service, "gke.networking.io/l4-ilb-v1");
+    lab.wait_service("dns", "the old finalizer to go", is_tidy)
+        .await?;
     assert_eq!(gce.serving(&public), None);
     let private = gce.serving(&ingress_addresses(&served)[0]).unwrap();
     assert_eq!((private.ports, private.backends.len()), ([53].into(), 3));

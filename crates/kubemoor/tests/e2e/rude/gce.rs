@@ -8,6 +8,7 @@ use kubemoor_sim::{Balancing, Cloud, Fault, Filtering, Machine, Response, gce::G
 use serde_json::json;
 
 use super::any_cloud;
+use crate::services::node_of;
 
 cases!(Gce:
     any_cloud::a_restarted_machine_loses_its_taints,
@@ -23,6 +24,7 @@ cases!(Gce:
     a_slow_rule_and_a_throttled_kind_of_call,
     resources_that_stay_in_use,
     a_release_that_fails,
+    routes_that_hang,
 );
 
 type Stage<'a> = super::Stage<'a, Gce>;
@@ -352,6 +354,48 @@ async fn a_release_that_fails(stage: &mut Stage<'_>) -> Result<()> {
         .soon("the reservation goes later", async || {
             stage.holds_no_address().await
         })
+        .await;
+    Ok(())
+}
+
+async fn routes_that_hang(stage: &mut Stage<'_>) -> Result<()> {
+    const HOUR: Duration = Duration::from_secs(3600);
+    let machines = stage.cloud.add_machines(3);
+    stage
+        .cloud
+        .add_machine_route("10.244.9.0/24", &machines[2].node_name)?;
+    stage.cloud.delete_machine(&machines[2].node_name)?;
+    for method in ["routes.insert", "routes.delete"] {
+        stage.cloud.set_operation_time_of(method, HOUR);
+    }
+    let node = |n: usize| node_of(&machines[n]).pod_cidr(&format!("10.244.{n}.0/24"));
+    stage.lab.create_node(node(0)).await?;
+    let flags = ["--allocate-node-cidrs", "--cluster-cidr=10.244.0.0/16"];
+    stage.start("route", &flags)?;
+    let (cloud, log) = (&stage.cloud, stage.cloud.server().log());
+    until("a deletion", || log.count_of("routes.delete") > 0).await?;
+    let is_sent = async || {
+        ensure!(log.count_of("routes.insert") > 0, "none was sent");
+        Ok(())
+    };
+    stage
+        .soon("a route is sent while another's deletion hangs", is_sent)
+        .await;
+
+    cloud.set_operation_time_of("routes.insert", Duration::ZERO);
+    stage.lab.create_node(node(1)).await?;
+    let is_routed = async || {
+        ensure!(
+            cloud
+                .routes()
+                .iter()
+                .any(|it| it.destination == "10.244.1.0/24"),
+            "it has none"
+        );
+        Ok(())
+    };
+    stage
+        .soon("a later Node gets its route while both hang", is_routed)
         .await;
     Ok(())
 }
