@@ -29,7 +29,7 @@ _PLANTED = "The test plants a field of a later API version, to see that a write 
 
 DEVIATIONS = [
     Deviation(
-        "aws PUT /latest/api/token: request calls no operation",
+        "aws * /latest/*: request calls no operation",
         "Upstream's SDK also looks for the metadata service at the endpoint that a test gives it.",
         agent="aws-sdk-go-v2/",
     ),
