@@ -7,7 +7,7 @@ use std::{collections::BTreeSet, sync::Arc};
 
 use async_trait::async_trait;
 use kubemoor_model::{
-    Change, CloudError, ErrorClass, Permit, Plan, Reconciler, Scope, Subject,
+    Change, CloudError, ErrorClass, Lane, Part, Permit, Plan, Reconciler, Scope, Subject,
     routes::{Rivals, RouteIntent, RouteStatus, Ties},
 };
 
@@ -141,6 +141,11 @@ impl Reconciler for Routes {
 
     fn changes(&self, step: &Step) -> Vec<Change> {
         vec![step.change.clone()]
+    }
+
+    /// The resource is one destination, so a slow write holds up no other route.
+    fn lane(&self, step: &Step) -> Lane {
+        Lane::of(Part::Rest).on(&step.change.resource)
     }
 
     fn check(&self, intent: &RouteIntent, step: &Step, seen: &Observed) -> Result<(), String> {

@@ -253,3 +253,16 @@ async fn a_listing_that_is_behind_holds_up_no_node_and_repeats_no_write() {
         assert_eq!(hop(&cloud, "10.244.0.0/24"), machines.first().and_then(to));
     }
 }
+
+#[tokio::test]
+async fn a_route_waits_only_for_a_write_to_its_own_destination() {
+    let cloud = AwsCloud::start().await.unwrap();
+    let (routes, intent) = (
+        account(&cloud, "").routes.unwrap(),
+        intent(&cloud.add_machines(2)),
+    );
+    let scope = routes.scopes_of(&intent).remove(0);
+    let plan = (routes.read(&scope, &intent).await.unwrap()).plan(&intent, &BTreeSet::new());
+    let [first, second] = [0, 1].map(|n| &plan.stages[0][n].lane);
+    assert!(first.waits_for(first) && !second.waits_for(first));
+}

@@ -187,6 +187,20 @@ impl<'a> Selection<'a> {
         (self.spared_groups).extend(groups.into_iter().map(String::as_str));
     }
 
+    /// Whether the target group `from` has a Node that `to` lacks, and that may not be added now.
+    pub(super) fn would_lose_held_back(&self, input: PlanInput, from: &str, to: &str) -> bool {
+        let has = |arn: &str, id: &str| {
+            let members = input.seen.details.members.get(arn);
+            members.is_some_and(|it| it.targets.iter().any(|target| target.id == id))
+        };
+        let held = (self.backends.iter()).filter(|(node, place)| {
+            node.exclusion == Some(Exclusion::HeldBack) && place.membership.stays()
+        });
+        let mut ids = held.filter_map(|(node, _)| instance_id(node));
+        let is_running = |id| input.seen.instances.get(id).is_some_and(|it| it.is_running);
+        ids.any(|id| is_running(id) && has(from, id) && !has(to, id))
+    }
+
     pub(super) fn fill_classic(&self, input: PlanInput, draft: &mut Draft) {
         let pool = Pool {
             resource: input.resource(),

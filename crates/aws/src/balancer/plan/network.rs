@@ -60,6 +60,7 @@ pub(super) fn build(
     set_attributes(input, spec, draft);
 
     let (listeners, mut in_use) = (&input.seen.details.listeners, Vec::new());
+    let mut is_switch_held = false;
     for port in &network.ports {
         let listener = listeners.iter().find(|it| it.port == port.port);
         let current = listener.map_or("", NetworkListener::forwards_to);
@@ -69,6 +70,8 @@ pub(super) fn build(
         if let Some(why) = left_open.flatten() {
             draft.wait(why);
             in_use.push(current.to_owned());
+        } else if selection.would_lose_held_back(input, current, &group) {
+            is_switch_held = true;
         } else {
             set_listener(input, spec, port, listener, &group, draft);
         }
@@ -88,6 +91,11 @@ pub(super) fn build(
     node_rules::admit_network(input, spec, network, &subnets, selection, draft);
     target_groups::delete_unused(input, &in_use, draft);
     own_group::delete_unused(input, &groups, draft);
+    if is_switch_held {
+        // What the old target group needs must stay too.
+        draft.steps.retain(|step| step.stage < Stage::Trim);
+        draft.wait("a new target group lacks Nodes that the old one has".to_owned());
+    }
     Ok(())
 }
 

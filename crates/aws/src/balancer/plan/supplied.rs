@@ -143,7 +143,7 @@ pub(super) fn attach(input: PlanInput, groups: &[String], draft: &mut Draft) {
         true => network::request(input, "SetSecurityGroups"),
         false => classic::request(input, "ApplySecurityGroupsToLoadBalancer"),
     };
-    draft.mend(
+    let step = draft.mend(
         if narrows && is_prepared {
             Stage::Narrow
         } else {
@@ -154,4 +154,7 @@ pub(super) fn attach(input: PlanInput, groups: &[String], draft: &mut Draft) {
         list_change("security groups", balancer.groups, groups),
         request.with_members("SecurityGroups", "", groups),
     );
+    if let Some(step) = step.filter(|_| narrows) {
+        step.part = Part::Access;
+    }
 }

@@ -178,10 +178,7 @@ async fn a_registration_names_its_nodes_and_leaves_out_one_that_is_held_back() {
         let mut new = rig.replace_nodes();
         rig.edit_nodes(|nodes| nodes[0].exclusion = Some(Exclusion::HeldBack));
         new.remove(&rig.machines[0].node_name);
-        let (reconciler, intent) = (rig.balancers.reconciler.clone(), &rig.intent);
-        let scope = reconciler.scopes_of(intent).remove(0);
-        let plan = (reconciler.read(&scope, intent).await.unwrap()).plan(intent, &BTreeSet::new());
-        let joining = plan.stages.iter().flatten().flat_map(|it| &it.joining);
+        let joining = rig.steps().await.into_iter().flat_map(|it| it.joining);
         assert_eq!(BTreeSet::from_iter(joining.map(|it| it.to_string())), new);
     }
 }
@@ -252,4 +249,33 @@ async fn one_node_with_two_tagged_groups_keeps_no_service_from_its_address() {
         .unwrap();
     rig.serve(&web).await;
     assert!(rig.warning(&web).contains("tag exactly one") && rig.admits(&web, INSIDER, 80));
+}
+
+#[tokio::test]
+async fn a_listener_keeps_its_target_group_while_a_member_cannot_join_the_next() {
+    let mut rig = AwsRig::start("").await;
+    let probing = |port, interval| {
+        service(
+            1,
+            &[
+                NLB,
+                ("healthcheck-port", port),
+                ("healthcheck-interval", interval),
+            ],
+        )
+    };
+    rig.serve(&probing("8080", "10")).await;
+    rig.edit_nodes(|nodes| nodes[0].exclusion = Some(Exclusion::HeldBack));
+    let edit = probing("9090", "20");
+    rig.put(edit.clone());
+    rig.settle().await.unwrap();
+    assert!(matches!(
+        rig.report(&edit).status,
+        ServiceStatus::Waiting(_)
+    ));
+    assert!(rig.backends(&edit).len() == 3 && rig.node_rules().contains("8080"));
+
+    rig.edit_nodes(|nodes| nodes[0].exclusion = None);
+    assert_eq!(rig.serve(&edit).await.backends.len(), 3);
+    assert!(!rig.node_rules().contains("8080"));
 }

@@ -25,7 +25,7 @@ use std::{
 };
 
 use kubemoor_model::{
-    Change, CloudError, ErrorClass, EventReason,
+    Change, CheckedStep, CloudError, ErrorClass, EventReason,
     services::{
         BackendNode, Balancers, Protocol, Service, ServiceIntent, ServicePort, ServiceReport,
         ServiceStatus,
@@ -172,6 +172,15 @@ impl AwsRig {
     /// Each change that the plans list now, of all stages, as its action and resource.
     async fn listed(&mut self) -> Result<BTreeSet<String>, CloudError> {
         Ok(self.planned().await?.iter().map(name).collect())
+    }
+
+    /// The steps of all stages for the first Service.
+    async fn steps(&self) -> Vec<CheckedStep> {
+        let (reconciler, intent) = (self.balancers.reconciler.clone(), &self.intent);
+        let scope = reconciler.scopes_of(intent).remove(0);
+        let read = reconciler.read(&scope, intent).await.unwrap();
+        let stages = read.plan(intent, &BTreeSet::new()).stages;
+        stages.into_iter().flatten().collect()
     }
 
     /// Settles, and holds that the checker had no objection and that a lone Service's first plan

@@ -274,3 +274,17 @@ async fn an_open_group_is_given_up_whatever_else_is_wrong() {
         }
     }
 }
+
+#[tokio::test]
+async fn giving_up_an_open_group_counts_as_access_and_so_is_never_forgone() {
+    for key in ["security-groups", "extra-security-groups"] {
+        let mut rig = AwsRig::start("").await;
+        let open = rig.group_for("open", "0.0.0.0/0");
+        rig.serve(&service(1, &[(key, &open)])).await;
+        rig.put(narrowed(service(1, &[])));
+        let steps = rig.steps().await.into_iter();
+        let swaps = steps.filter(|it| it.changes[0].reason == "its security groups differ");
+        let parts = Vec::from_iter(swaps.map(|it| it.lane.part()));
+        assert_eq!(parts, [kubemoor_model::Part::Access]);
+    }
+}
