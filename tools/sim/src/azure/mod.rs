@@ -243,6 +243,11 @@ impl AzureCloud {
         self.state().lifts_limits = true;
     }
 
+    /// Fills Compute's buckets, as a few quiet minutes would.
+    pub fn refill_buckets(&self) {
+        self.state().buckets = Default::default();
+    }
+
     /// Sets the subscription's quota of public IPs.
     pub fn cap_public_ips(&self, limit: usize) {
         self.state().ip_limit = Some(limit);

@@ -5,7 +5,7 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use futures::future::{join_all, try_join_all};
 use kubemoor_model::{
-    AzureVm, CloudError,
+    AzureVm, CloudError, ErrorClass,
     services::{BackendNode, Membership},
 };
 use serde_json::Value;
@@ -192,8 +192,22 @@ impl AzureBalancers {
         (machines, failure)
     }
 
-    /// Reads some interfaces of one group, or some instances of one set. Any may be gone.
+    /// Reads some interfaces of one group, or some instances of one set. Any may be gone. A few are
+    /// read directly, unless an instance's own bucket is spent: a listing draws on another.
     async fn read_collection(&self, paths: &[&str]) -> Result<Vec<Member>, CloudError> {
+        let collection = ResourceId::new(paths.first().map_or("", |first| parent(first)));
+        if paths.len() <= FEW && !self.cache.lock().instances.is_spent(&collection) {
+            match self.read_paths(paths, false).await {
+                Err(error) if error.class == ErrorClass::Busy => {
+                    self.cache.lock().instances.note_spent(collection)
+                }
+                outcome => return outcome,
+            }
+        }
+        self.read_paths(paths, true).await
+    }
+
+    async fn read_paths(&self, paths: &[&str], lists: bool) -> Result<Vec<Member>, CloudError> {
         let collection = paths.first().map_or("", |first| parent(first));
         let (kind, list, get) =
             match ResourceId::new(collection).contains("/virtualmachinescalesets/") {
@@ -206,7 +220,7 @@ impl AzureBalancers {
         };
         let mut unread = BTreeMap::from_iter(paths.iter().map(|it| (ResourceId::new(it), *it)));
         let (mut documents, mut limit) = (Vec::new(), usize::MAX);
-        if paths.len() > FEW {
+        if lists {
             match self.arm.list::<Value>(&target(list, collection)).await {
                 Ok(listing) => (documents, limit) = (listing.items, CONFIRMED_ABSENCES),
                 Err(error) if is_refusal(&error) => {}

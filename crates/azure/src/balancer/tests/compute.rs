@@ -368,3 +368,20 @@ async fn a_preempted_write_is_a_conflict() {
     );
     assert_eq!(azure.backends("web").len(), 2);
 }
+
+#[tokio::test]
+async fn an_instance_whose_bucket_others_have_spent_is_read_by_listing() {
+    let mut azure = AzureRig::with_set(&uniform(), 1).await;
+    let spent = AzureCloud::compute_throttling("GetVMScaleSetVMResource", Duration::from_secs(5));
+    azure
+        .cloud
+        .server()
+        .inject(Fault::respond(spent).on_operation("VirtualMachineScaleSetVMs_Get"));
+    azure.want("web", "TCP/80");
+    azure.settle().await;
+    assert_eq!(
+        (azure.backends("web").len(), &azure.report("web").events[..]),
+        (1, &[][..])
+    );
+    assert_eq!(azure.calls_of("VirtualMachineScaleSetVMs_Get"), 1);
+}
