@@ -19,7 +19,7 @@ use crate::{
     journal,
     saboteur::Saboteur,
     script::{Act, Extent, Script},
-    stage::{CREDENTIALS_VARIABLE, Cluster, Lockstep, Pace, Replica, Spawned, Stage},
+    stage::{CREDENTIALS_VARIABLE, Cluster, Lockstep, Pace, Replica, Spawned, Stage, create_roots},
     trials,
     truth::Truth,
     users::Users,
@@ -43,13 +43,15 @@ pub(crate) fn play(seed: u64, extent: Extent, binary: Option<&Path>) -> Result<D
     }));
     let script = Script::draw(seed, extent);
     let folder = env::home_dir().context("a run needs a home of its own")?;
+    let roots = create_roots()?;
 
     let Some(binary) = binary else {
         let lockstep = Lockstep::default();
         return lockstep.run(async {
             let (cluster, pace) = (Cluster::stand_in(seed, &folder).await?, Pace::PAUSED_CLOCK);
             let replica = |name, args| lockstep.replica(name, args);
-            let stage = Stage::build(&script.providers, cluster, pace, &folder, replica).await?;
+            let stage =
+                Stage::build(&script.providers, cluster, pace, &folder, &roots, replica).await?;
             perform(&script, &stage).await
         });
     };
@@ -63,7 +65,8 @@ pub(crate) fn play(seed: u64, extent: Extent, binary: Option<&Path>) -> Result<D
         let replica = |name, args: Vec<String>| -> Rc<dyn Replica> {
             Rc::new(Spawned::new(name, program.clone().args(args)))
         };
-        let stage = Stage::build(&script.providers, cluster, pace, &folder, replica).await?;
+        let stage =
+            Stage::build(&script.providers, cluster, pace, &folder, &roots, replica).await?;
         perform(&script, &stage).await
     })
 }

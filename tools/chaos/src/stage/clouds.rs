@@ -65,15 +65,30 @@ impl Account {
     }
 }
 
+/// Creates the file that `SSL_CERT_FILE` names, with a root that signs nothing: a client won't start
+/// with none. Outside a campaign the variable may name the machine's own roots, so the file must be new.
+pub(crate) fn create_roots() -> Result<File> {
+    let path = env::var("SSL_CERT_FILE")?;
+    let roots = File::create_new(&path);
+    let mut roots =
+        roots.with_context(|| format!("cannot create {path}, which SSL_CERT_FILE names"))?;
+    roots.write_all(
+        rcgen::generate_simple_self_signed([])?
+            .cert
+            .pem()
+            .as_bytes(),
+    )?;
+    Ok(roots)
+}
+
 /// Starts the clouds, and gives the flags that point a controller at them.
 pub(super) async fn start(
     providers: &[&str],
     pace: Pace,
     folder: &Path,
+    mut roots: &File,
 ) -> Result<(Vec<Account>, Vec<String>)> {
     let (mut accounts, mut flags) = (Vec::new(), Vec::new());
-    // A client won't start with no root at all.
-    let mut roots = rcgen::generate_simple_self_signed([])?.cert.pem();
     let friends = network_of(&FRIEND).parse()?;
     for provider in providers {
         let (mut credentials, mut round) = (None, ROUND_OVERHEAD + WRITE_TIME + OPERATION_TIME);
@@ -83,7 +98,8 @@ pub(super) async fn start(
                 let azure = AzureCloud::start().await?;
                 estate = azure.settle(friends)?;
                 azure.set_operation_time(pace.of(OPERATION_TIME));
-                roots += azure.server().ca_pem().context("Azure has no CA")?;
+                let ca = azure.server().ca_pem().context("Azure has no CA")?;
+                roots.write_all(ca.as_bytes())?;
                 Arc::new(azure)
             }
             "aws" => {
@@ -116,10 +132,6 @@ pub(super) async fn start(
             _credentials: credentials,
         });
     }
-    // Outside a campaign the variable may name the machine's own roots, so the file must be new.
-    let path = env::var("SSL_CERT_FILE")?;
-    let written = File::create_new(&path).and_then(|mut file| file.write_all(roots.as_bytes()));
-    written.with_context(|| format!("cannot create {path}, which SSL_CERT_FILE names"))?;
     Ok((accounts, flags))
 }
 

@@ -5,12 +5,12 @@ mod cluster;
 mod lockstep;
 mod replica;
 
-use std::{path::Path, rc::Rc, time::Duration};
+use std::{fs::File, path::Path, rc::Rc, time::Duration};
 
 use anyhow::Result;
 
 pub(crate) use self::{
-    clouds::{Account, CREDENTIALS_VARIABLE},
+    clouds::{Account, CREDENTIALS_VARIABLE, create_roots},
     cluster::Cluster,
     lockstep::Lockstep,
     replica::{Replica, Spawned},
@@ -54,15 +54,17 @@ pub(crate) struct Stage {
 }
 
 impl Stage {
-    /// `replica` makes a controller from its name and command line. Files go into `folder`.
+    /// `replica` makes a controller from its name and command line. Files go into `folder`, and
+    /// the clouds' CAs into `roots`.
     pub(crate) async fn build(
         providers: &[&str],
         cluster: Cluster,
         pace: Pace,
         folder: &Path,
+        roots: &File,
         mut replica: impl FnMut(&'static str, Vec<String>) -> Rc<dyn Replica>,
     ) -> Result<Self> {
-        let (accounts, mut flags) = clouds::start(providers, pace, folder).await?;
+        let (accounts, mut flags) = clouds::start(providers, pace, folder, roots).await?;
         flags.extend([
             format!("--cluster-cidr={CLUSTER_CIDR}"),
             "--allocate-node-cidrs".to_owned(),
