@@ -45,6 +45,9 @@ pub trait Cloud: Balancing + Send + Sync {
     /// Turns the cloud's documented request quotas on or off. They start off.
     fn set_quotas(&self, enforced: bool);
 
+    /// Ends the default caps on resources, as for an account that has had its quotas raised.
+    fn lift_limits(&self);
+
     /// The routes of the cluster's table or network, without those that the cloud itself adds.
     fn routes(&self) -> Vec<Route>;
 

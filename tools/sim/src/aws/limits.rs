@@ -33,7 +33,7 @@ impl AwsCloud {
     }
 
     /// Allows any number of rules, balancers and targets.
-    pub fn lift_limits(&self) {
+    pub(super) fn end_caps(&self) {
         self.world().limits = Limits {
             rules: usize::MAX,
             classic_balancers: usize::MAX,

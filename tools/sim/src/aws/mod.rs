@@ -212,6 +212,10 @@ impl Cloud for AwsCloud {
         self.world().buckets = enforced.then(Default::default);
     }
 
+    fn lift_limits(&self) {
+        self.end_caps();
+    }
+
     fn routes(&self) -> Vec<Route> {
         let world = self.world();
         let describe = |route: &TableRoute| Route {

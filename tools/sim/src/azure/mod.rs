@@ -238,11 +238,6 @@ impl AzureCloud {
         self.state().release_time = time;
     }
 
-    /// Ends the caps on resources, for more of them than one load balancer or table takes.
-    pub fn lift_limits(&self) {
-        self.state().lifts_limits = true;
-    }
-
     /// Fills Compute's buckets, as a few quiet minutes would.
     pub fn refill_buckets(&self) {
         self.state().buckets = Default::default();
@@ -385,6 +380,10 @@ impl Cloud for AzureCloud {
 
     fn set_quotas(&self, enforced: bool) {
         self.state().quotas = enforced.then(Quotas::documented);
+    }
+
+    fn lift_limits(&self) {
+        self.state().lifts_limits = true;
     }
 
     fn routes(&self) -> Vec<Route> {

@@ -95,6 +95,10 @@ impl Cloud for Gce {
         *lock(&self.api.quotas) = enforced.then(Minute::new);
     }
 
+    fn lift_limits(&self) {
+        self.end_caps();
+    }
+
     fn routes(&self) -> Vec<Route> {
         let world = self.api.world();
         let describe = |raw: &Value| {

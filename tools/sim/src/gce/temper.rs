@@ -107,7 +107,7 @@ impl Gce {
     }
 
     /// Removes all quotas on load balancers' resources.
-    pub fn lift_limits(&self) {
+    pub(super) fn end_caps(&self) {
         self.api.world().temper.quotas.clear();
     }
 

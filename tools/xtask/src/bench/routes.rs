@@ -213,6 +213,7 @@ impl Stage {
         let lab = Lab::start().await?;
         let user = lab.user(USER, Rights::controller(provider)).await?;
         let cloud = start_cloud(provider).await?;
+        cloud.lift_limits();
         cloud.server().set_latency(Duration::ZERO, WRITE_TIME);
         Ok(Self {
             lab,

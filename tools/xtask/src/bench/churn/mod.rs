@@ -55,7 +55,9 @@ async fn measure(session: &Session, options: &Options, turn: Turn<'_>) -> Result
     let lab = Lab::start().await?;
     let mut clouds = Vec::new();
     for provider in PROVIDERS {
-        clouds.push(start_cloud(provider).await?);
+        let cloud = start_cloud(provider).await?;
+        cloud.lift_limits();
+        clouds.push(cloud);
     }
     let rights = Rights::azure_controller().allow("", "configmaps", "get list create");
     let user = lab.user(USER, rights).await?;

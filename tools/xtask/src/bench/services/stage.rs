@@ -61,6 +61,7 @@ impl Stage {
     /// With initialised Nodes and no Service.
     pub(super) async fn new(provider: &str, program: Program) -> Result<Self> {
         let (lab, cloud) = (Lab::start().await?, start_cloud(provider).await?);
+        cloud.lift_limits();
         let user = lab.user(USER, Rights::controller(provider)).await?;
         let mut backends = BTreeSet::new();
         for machine in cloud.add_machines(NODES) {
