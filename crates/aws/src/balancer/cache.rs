@@ -3,6 +3,7 @@
 use std::{
     collections::{BTreeMap, HashMap},
     sync::{OnceLock, atomic::AtomicBool},
+    time::Duration,
 };
 
 use kubemoor_model::CloudError;
@@ -14,13 +15,16 @@ use super::{
     Intent, Write,
     group_writes::GroupWrites,
     names,
-    observe::{Absences, Instances, VpcSnapshot},
+    observe::{Absences, Details, Instances, VpcSnapshot},
     spec::Pairs,
 };
 use crate::{
     api::{Request, Zone},
     unlisted::LONGEST_LAG,
 };
+
+/// How long the details of a Service serve while it only waits for an instance.
+const IDLE_LIFE: Duration = Duration::from_secs(30);
 
 #[derive(Default)]
 pub(super) struct Cache {
@@ -59,6 +63,9 @@ pub(super) struct ServiceCache {
     pub(super) traced_groups: Vec<String>,
     /// The user's tags as last sent or first seen, for when they may not be read.
     pub(super) user_tags: Option<Pairs>,
+    /// The revision and details of a Service that only waits for an instance to run. Every Service
+    /// may wait for the same one, and their polls must not use up ELB's quota of reads.
+    pub(super) idle: Option<(u64, Details)>,
     pub(super) rejected: Option<Rejection>,
     /// A write that traffic needs has failed since listings last showed all that the Service wants.
     pub(super) has_failed: bool,
@@ -96,10 +103,17 @@ impl ServiceCache {
     }
 
     pub(super) fn record_outcome(&mut self, write: &Write, outcome: &Result<(), CloudError>) {
+        self.idle = None;
         self.has_failed |= outcome.is_err() && !write.is_upkeep;
         if outcome.is_ok() && write.user_tags.is_some() {
             self.user_tags.clone_from(&write.user_tags);
         }
+    }
+
+    /// The details that need not be read again. They serve once, until a plan finds nothing to do.
+    pub(super) fn idle_details(&mut self, revision: u64) -> Option<Details> {
+        let (_, details) = self.idle.take().filter(|it| it.0 == revision)?;
+        (details.read_at?.elapsed() < IDLE_LIFE).then_some(details)
     }
 
     /// The last rejection, if it was of this very write.

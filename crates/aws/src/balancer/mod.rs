@@ -147,9 +147,10 @@ impl BalancerProvider for AwsBalancers {
             Followup::FreshInstances => {
                 seen.set_instances(self.instances(intent, true).await?, intent)
             }
-            Followup::Confirm => self
-                .cache
-                .edit(&seen.name, |it| it.confirm(wanted.revision)),
+            Followup::Confirm { awaits_instances } => self.cache.edit(&seen.name, |it| {
+                it.confirm(wanted.revision);
+                it.idle = awaits_instances.then(|| (wanted.revision, seen.details.clone()));
+            }),
         }
         seen.is_followed_up = true;
         Ok(())

@@ -83,12 +83,13 @@ pub(crate) enum Followup {
     /// List the instances again, since a rule must not be revoked on the word of a cached listing.
     FreshInstances,
     /// Note that the listings show all that the Service wants, and so all that was written for it.
-    Confirm,
+    Confirm { awaits_instances: bool },
 }
 
 /// What listings leave out. None of it is read for a Service that is leaving.
-#[derive(Default)]
+#[derive(Clone, Default)]
 pub(super) struct Details {
+    pub(super) read_at: Option<Instant>,
     pub(super) attributes: Pairs,
     pub(super) tags: Pairs,
     pub(super) listeners: Vec<NetworkListener>,
@@ -96,6 +97,7 @@ pub(super) struct Details {
     pub(super) members: BTreeMap<String, Members>,
 }
 
+#[derive(Clone)]
 pub(super) struct Members {
     pub(super) targets: Vec<Target>,
     /// The group's attributes, if the Service sets any or limits its sources.
@@ -136,13 +138,20 @@ impl AwsBalancers {
         };
         seen.set_instances(instances, intent);
         if !wanted.leaving {
-            seen.details = self.details(basics, &seen).await?;
+            let idle = self
+                .cache
+                .edit(&seen.name, |it| it.idle_details(wanted.revision));
+            seen.details = match idle {
+                Some(details) => details,
+                None => self.details(basics, &seen).await?,
+            };
         }
         Ok(seen)
     }
 
     async fn details(&self, basics: &Basics, seen: &Observed) -> Result<Details, CloudError> {
         let (name, mut details) = (&seen.name, Details::default());
+        details.read_at = Some(Instant::now());
         if seen.classic().is_some() {
             let tags = self.classic_tags(name, &basics.user_tags);
             (details.attributes, details.tags) =

@@ -65,7 +65,8 @@ pub(super) fn followup(input: PlanInput) -> Option<Followup> {
         return Some(Followup::Expected(draft.expected));
     }
     if draft.steps.is_empty() && draft.blocker.is_none() {
-        return Some(Followup::Confirm);
+        let awaits_instances = !draft.expected.is_empty();
+        return Some(Followup::Confirm { awaits_instances });
     }
     let mut rule_edits = draft.steps.iter().filter(|it| it.part == Part::Access);
     let revokes = rule_edits.any(|it| it.action != Action::Create);

@@ -33,3 +33,17 @@ async fn services_that_need_nothing_share_their_listings() {
         ]
     );
 }
+
+#[tokio::test]
+async fn waiting_for_an_instance_costs_few_of_elbs_reads() {
+    let (mut rig, web) = (AwsRig::start("").await, service(1, &[NLB]));
+    rig.cloud.stop_machine(&rig.machines[0].node_name).unwrap();
+    rig.serve(&web).await;
+    rig.writes();
+    for (seconds, reads) in [(1, 0), (2, 0), (4, 0), (30, 1)] {
+        pass(seconds).await;
+        rig.serve_all().await;
+        let log = rig.cloud.server().log();
+        assert_eq!(log.count_of("DescribeTargetHealth"), reads);
+    }
+}
