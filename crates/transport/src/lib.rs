@@ -13,6 +13,7 @@ mod quota;
 mod reply;
 mod shared_read;
 mod tokens;
+mod urgency;
 
 pub use caller::{Access, Call, Caller};
 pub use clients::{cloud_client, metadata_client, vet_roots};
@@ -23,3 +24,4 @@ pub use quota::Quota;
 pub use reply::{BodyError, Reply, describe_failure};
 pub use shared_read::SharedRead;
 pub use tokens::{Token, TokenCache};
+pub use urgency::urgent_while;

@@ -14,6 +14,11 @@ use governor::{
 };
 use tokio::time::sleep;
 
+use crate::urgency::UrgentWaiters;
+
+/// How long a call gives way to urgent ones, so that a tenant who keeps narrowing stops nobody.
+const LONGEST_COURTESY: Duration = Duration::from_secs(5);
+
 /// The runtime's clock, so that a quota keeps step with every other timer.
 struct RuntimeClock;
 
@@ -28,7 +33,9 @@ impl Clock for RuntimeClock {
 /// A token bucket that mirrors one of a cloud's, so that we wait before the cloud makes us.
 pub struct Quota {
     bucket: RateLimiter<NotKeyed, InMemoryState, RuntimeClock, NoOpMiddleware<Instant>>,
+    refill: Duration,
     enforced: AtomicBool,
+    urgent: UrgentWaiters,
 }
 
 impl Quota {
@@ -39,7 +46,9 @@ impl Quota {
             .allow_burst(NonZeroU32::new(burst).unwrap_or(NonZeroU32::MIN));
         Self {
             bucket: RateLimiter::direct_with_clock(rate, RuntimeClock),
+            refill: rate.replenish_interval(),
             enforced: AtomicBool::new(true),
+            urgent: UrgentWaiters::default(),
         }
     }
 
@@ -53,9 +62,17 @@ impl Quota {
 
     /// Waits for a token and takes it.
     pub async fn take(&self) {
-        while self.enforced.load(Ordering::Relaxed)
-            && let Err(empty) = self.bucket.check()
-        {
+        let (mut place, mut courtesy) = (None, Duration::ZERO);
+        while self.enforced.load(Ordering::Relaxed) {
+            place = place.or_else(|| self.urgent.join());
+            if place.is_none() && self.urgent.any() && courtesy < LONGEST_COURTESY {
+                courtesy += self.refill;
+                sleep(self.refill).await;
+                continue;
+            }
+            let Err(empty) = self.bucket.check() else {
+                return;
+            };
             sleep(empty.wait_time_from(RuntimeClock.now())).await;
         }
     }
@@ -70,7 +87,47 @@ impl Quota {
 
 #[cfg(test)]
 mod tests {
+    use std::sync::{Arc, atomic::AtomicU32};
+
     use super::*;
+    use crate::{SharedRead, urgent_while};
+
+    #[tokio::test(start_paused = true)]
+    async fn an_urgent_call_and_the_shared_read_that_it_needs_overtake_a_queue() {
+        let quota = Arc::new(Quota::new(1, Duration::from_millis(100)));
+        let (listing, served) = (
+            Arc::<SharedRead<()>>::default(),
+            Arc::<AtomicU32>::default(),
+        );
+        for _ in 0..40 {
+            let (quota, served) = (quota.clone(), served.clone());
+            tokio::spawn(async move {
+                quota.take().await;
+                served.fetch_add(1, Ordering::Relaxed);
+            });
+        }
+        let list = move || {
+            let (quota, listing) = (quota.clone(), listing.clone());
+            async move {
+                let now = tokio::time::Instant::now();
+                let read = async {
+                    quota.take().await;
+                    Ok(())
+                };
+                listing
+                    .get(now, Duration::ZERO, |_, ()| false, read)
+                    .await
+                    .unwrap();
+                quota.take().await;
+            }
+        };
+        tokio::spawn(list());
+        sleep(Duration::from_millis(50)).await;
+        urgent_while(|| true, list()).await;
+        assert!(served.load(Ordering::Relaxed) <= 4, "{served:?}");
+        sleep(Duration::from_secs(10)).await;
+        assert_eq!(served.load(Ordering::Relaxed), 40);
+    }
 
     #[tokio::test]
     async fn a_lenient_quota_starts_empty_at_the_first_throttling() {

@@ -8,14 +8,22 @@ use tokio::{
     time::{Instant, sleep_until},
 };
 
+use crate::urgency::{UrgentWaiters, urgent_while};
+
 type Answer<T> = Result<Arc<T>, CloudError>;
 
 /// The last answer to a read, and when that read began.
-pub struct SharedRead<T>(Mutex<Option<(Instant, Answer<T>)>>);
+pub struct SharedRead<T> {
+    last: Mutex<Option<(Instant, Answer<T>)>>,
+    urgent: UrgentWaiters,
+}
 
 impl<T> Default for SharedRead<T> {
     fn default() -> Self {
-        Self(Mutex::new(None))
+        Self {
+            last: Mutex::new(None),
+            urgent: UrgentWaiters::default(),
+        }
     }
 }
 
@@ -29,7 +37,8 @@ impl<T> SharedRead<T> {
         is_still_good: impl Fn(Duration, &T) -> bool,
         read: impl Future<Output = Result<T, CloudError>>,
     ) -> Answer<T> {
-        let mut last = self.0.lock().await;
+        let _place = self.urgent.join();
+        let mut last = self.last.lock().await;
         if let Some((began, answer)) = &*last
             && (*began > since
                 || (answer.as_ref()).is_ok_and(|it| is_still_good(began.elapsed(), it)))
@@ -39,6 +48,8 @@ impl<T> SharedRead<T> {
         if !gathering.is_zero() {
             sleep_until(since + gathering).await;
         }
+        // The read is as urgent as anyone who waits for it.
+        let read = urgent_while(|| self.urgent.any(), read);
         let (began, answer) = (Instant::now(), read.await.map(Arc::new));
         *last = Some((began, answer.clone()));
         answer
@@ -46,6 +57,6 @@ impl<T> SharedRead<T> {
 
     /// Drops the last answer, which a write has shown to be wrong.
     pub async fn forget(&self) {
-        *self.0.lock().await = None;
+        *self.last.lock().await = None;
     }
 }

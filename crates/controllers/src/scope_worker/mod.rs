@@ -18,6 +18,7 @@ use futures::{
     stream::{self, FuturesUnordered},
 };
 use kubemoor_model::{AnyReconciler, CheckedStep, Intent, Observation, Permit, Plan, Scope};
+use kubemoor_transport::urgent_while;
 use tokio::{
     sync::Semaphore,
     time::{Instant, sleep, timeout_at},
@@ -100,7 +101,8 @@ impl<I: Intent> Worker<'_, I> {
         loop {
             for scope in self.reconciler.scopes_of(&self.source.intent()) {
                 if served.insert(scope.clone()) {
-                    servers.push(self.serve(scope, &turns));
+                    let server = self.serve(scope.clone(), &turns);
+                    servers.push(urgent_while(move || self.source.is_urgent(&scope), server));
                 }
             }
             let next_change = async {
