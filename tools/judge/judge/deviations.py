@@ -52,6 +52,10 @@ DEVIATIONS = [
         test="::one_write_adds_repairs_and_removes_and_keeps_all_that_is_not_ours",
     ),
     Deviation(
+        "azure *.properties.neighbourPreviewSetting is unknown",
+        "The simulator's third party plants this field, to see that a write keeps it.",
+    ),
+    Deviation(
         "azure GET /progress@: request calls no operation",
         "The test makes up the URL at which an operation is polled.",
         test="::a_write_is_followed_to_its_end_however_azure_reports_progress",

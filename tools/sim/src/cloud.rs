@@ -45,6 +45,10 @@ pub trait Cloud: Balancing + Send + Sync {
     /// Turns the cloud's documented request quotas on or off. They start off.
     fn set_quotas(&self, enforced: bool);
 
+    /// Fills the buckets of calls that a cloud has for each resource, as a few quiet minutes would.
+    /// A test that polls with a command needs that.
+    fn rest(&self) {}
+
     /// Ends the default caps on resources, as for an account that has had its quotas raised.
     fn lift_limits(&self);
 

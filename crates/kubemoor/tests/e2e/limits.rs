@@ -261,7 +261,8 @@ async fn a_clouds_reply_may_not_be_huge_deep_or_circular() -> Result<()> {
             ),
             _ => (
                 r#"{"items":["#.repeat(100_000),
-                json!({"value": [], "nextLink": "?p=2", "nextPageToken": "a"}).to_string(),
+                json!({"value": [], "nextLink": "?api-version=2025-05-01", "nextPageToken": "a"})
+                    .to_string(),
             ),
         };
         for (body, said) in [

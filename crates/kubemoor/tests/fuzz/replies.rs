@@ -9,7 +9,7 @@ use kubemoor_model::{
     routes::{RouteIntent, RouteNode, Target},
 };
 use kubemoor_sim::{Effect, Fault, Request, Response, Server};
-use tokio::time::timeout;
+use tokio::time::{sleep, timeout};
 
 use crate::{
     clouds::{Rig, service},
@@ -17,7 +17,7 @@ use crate::{
     mutate::{Format, mutate, pick},
 };
 
-const ROUNDS: usize = 8;
+const ROUNDS: usize = 12;
 /// On the paused clock. A damaged reply may ask for a longer wait than is worth sitting out.
 const PATIENCE: Duration = Duration::from_secs(90);
 
@@ -200,6 +200,8 @@ async fn settle<I: Intent>(reconciler: &Arc<dyn AnyReconciler<I>>, intent: &I) -
             Ok(Err(error)) => check_refusal(&error.message),
             Err(_) => break,
         }
+        // Reads lag, and what was just let go is in use for a moment.
+        sleep(Duration::from_secs(1)).await;
     }
     Err("it did not settle".into())
 }

@@ -238,11 +238,6 @@ impl AzureCloud {
         self.state().release_time = time;
     }
 
-    /// Fills Compute's buckets, as a few quiet minutes would.
-    pub fn refill_buckets(&self) {
-        self.state().buckets = Default::default();
-    }
-
     /// Sets the subscription's quota of public IPs.
     pub fn cap_public_ips(&self, limit: usize) {
         self.state().ip_limit = Some(limit);
@@ -380,6 +375,10 @@ impl Cloud for AzureCloud {
 
     fn set_quotas(&self, enforced: bool) {
         self.state().quotas = enforced.then(Quotas::documented);
+    }
+
+    fn rest(&self) {
+        self.state().buckets = Default::default();
     }
 
     fn lift_limits(&self) {

@@ -22,9 +22,6 @@ pub(super) trait Dialect: Cloud + Filtering {
 
     /// Adds a machine that can't join a public load balancer.
     fn add_unfit_machine(&self) -> Result<Machine>;
-
-    /// Undoes what the last scenario has spent of the limits on calls.
-    fn rest(&self) {}
 }
 
 impl Dialect for AzureCloud {
@@ -62,10 +59,6 @@ impl Dialect for AzureCloud {
             json!([[pool], []]),
         );
         Ok(machine)
-    }
-
-    fn rest(&self) {
-        self.refill_buckets();
     }
 }
 

@@ -22,7 +22,7 @@ macro_rules! play {
         $(
         let name = stringify!($scenario);
         if name.contains(&chosen) {
-            $scene.cloud.rest();
+            kubemoor_sim::Cloud::rest($scene.cloud);
             Box::pin($scenario(&mut $scene)).await.context(name)?;
             $scene.reset().await.with_context(|| format!("cleaning up after {name}"))?;
         }

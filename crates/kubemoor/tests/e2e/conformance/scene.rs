@@ -96,6 +96,7 @@ impl<'a, C: Dialect> Scene<'a, C> {
     }
 
     fn command(&self, words: &[&str]) -> Program {
+        self.cloud.rest();
         let program = kubemoor().args(words).args(FLAGS).args(&self.flags);
         program.envs(self.env.clone())
     }

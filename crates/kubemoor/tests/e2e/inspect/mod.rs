@@ -37,6 +37,7 @@ impl<'a> Scene<'a> {
     }
 
     fn command(&self, words: &[&str]) -> Program {
+        self.cloud.rest();
         let program = kubemoor().args(words).arg(self.user.flag()).args(NETWORK);
         program
             .arg("--controllers=*,nodeipam")

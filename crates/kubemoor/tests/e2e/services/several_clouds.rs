@@ -154,6 +154,7 @@ impl Scene {
     }
 
     fn command(&self, name: &str) -> Program {
+        self.clouds.iter().for_each(|cloud| cloud.rest());
         kubemoor()
             .args([name, &self.user, "--logging-format=json"])
             .args(FLAGS)
