@@ -233,6 +233,19 @@ fn backends_are_right(
     let is_unidentified =
         |host: &Host| find(&nodes, host.serial).is_some_and(|node| provider_id(node).is_none());
     let mut allowed = named(&|host| host.power != Power::Gone || is_unidentified(host));
+    // A write could start a stopped instance of a scale set, so it leaves its pools once it runs.
+    let is_untouchable = |host: &&Host| {
+        host.power == Power::Stopped
+            && host
+                .machine
+                .provider_id
+                .contains("/virtualMachineScaleSets/")
+    };
+    allowed.extend(
+        hosts()
+            .filter(is_untouchable)
+            .map(|it| it.machine.node_name.clone()),
+    );
     // A lying Node's own machine is one of the cluster's, for as long as it has that Node.
     let liars = truth.liars.values().map(|liar| liar.name.clone());
     allowed.extend(liars.filter(|name| nodes.values().any(|node| node.name_any() == *name)));

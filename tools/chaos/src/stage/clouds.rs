@@ -104,8 +104,9 @@ pub(super) async fn start(
             }
             "aws" => {
                 let aws = Arc::new(AwsCloud::start().await?);
-                // A script's Services need more than a group's usual 60 rules. This is the most.
+                // A script's Services need raised quotas. A group can take no more rules than these.
                 aws.set_rule_limit(1000);
+                aws.set_classic_limit(50);
                 aws.set_listing_lag(pace.of(Duration::from_secs(3)));
                 aws.set_release_time(pace.of(Duration::from_secs(5)));
                 (estate, round) = (aws.settle(friends)?, ROUND_OVERHEAD + WRITE_TIME);

@@ -27,6 +27,11 @@ impl AwsCloud {
         self.world().limits.rules = limit;
     }
 
+    /// Sets how many Classic Load Balancers the account may have. That is 20 at first.
+    pub fn set_classic_limit(&self, limit: usize) {
+        self.world().limits.classic_balancers = limit;
+    }
+
     /// Sets how many targets a target group takes. That is 1,000 at first.
     pub fn set_target_limit(&self, limit: usize) {
         self.world().limits.targets = limit;
