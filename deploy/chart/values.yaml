@@ -4,7 +4,7 @@ cloudProvider: ""
 # The cloud's config, from at most one of three places. AWS and GCE can do without.
 # On Azure the default is the hostPath /etc/kubernetes/azure.json.
 cloudConfig:
-  # A file on the control-plane machines, which the controller's user must be able to read.
+  # A file on the control-plane machines. See controller.runAsUser.
   hostPath: ""
   # A Secret in the controller's namespace.
   secretName: ""
@@ -47,8 +47,9 @@ image:
   pullSecrets: []
 
 controller:
-  # Each needs a machine of its own, as it uses the host's port.
-  replicas: 2
+  # Each needs a machine of its own, as it uses the host's port. The default is 2, or 1 if helm
+  # finds only one such machine in the cluster.
+  replicas: null
   # Health and metrics. Upstream has 10258 and 10268, so both programs fit on one machine.
   port: 10278
   extraArgs: []
@@ -60,11 +61,14 @@ controller:
   serviceAccountAnnotations: {}
   podLabels: {}
   podAnnotations: {}
-  runAsUser: 65532
+  # The default is 65532, or root with no capabilities if a cloud config is a host file, as that
+  # is usually readable by root alone.
+  runAsUser: null
   resources:
     requests: {cpu: 50m, memory: 64Mi}
-  # One at a time would stall where there are fewer machines than replicas.
-  maxUnavailable: 100%
+  # The default replaces one replica at a time. With all of them allowed to be unavailable, the
+  # Deployment counts as available even when none runs.
+  maxUnavailable: null
   # The default is the control-plane machines. A nodeSelector or an affinity replaces it.
   nodeSelector: {}
   affinity: {}

@@ -11,7 +11,7 @@ use std::{io, path::PathBuf};
 
 use kubemoor_metadata::MetadataError;
 
-pub use kubelet::BootStep;
+pub use kubelet::{BootStep, stored_node_name};
 pub use pods::StaticPods;
 
 /// Why the files were left as they were.

@@ -49,6 +49,8 @@ pub struct Options {
     pub cloud_config: Option<String>,
     /// Where the agent finds the API server, for an input that doesn't say.
     pub api_server: Option<Endpoint>,
+    /// The boot step's name for this machine, if it has yet to join a cluster.
+    pub node_name: Option<String>,
     /// kubemoor's image.
     pub image: String,
     /// Why kubemoor's controller would not start with this flag and value, if it would not.

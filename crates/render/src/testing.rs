@@ -11,6 +11,7 @@ impl Default for Options {
             cluster_name: None,
             cloud_config: None,
             api_server: None,
+            node_name: None,
             image: DEFAULT_IMAGE.into(),
             controller_objection: |flag, _| (flag == "--refused").then(|| "is refused".into()),
         }

@@ -70,6 +70,35 @@ labels:
 {{- dict "accounts" $accounts "providers" $providers | toJson }}
 {{- end }}
 
+{{/*
+JSON: the `count` of Nodes that the controller may run on, which is 0 if helm can't tell, and the
+`roles` that mark control-plane machines. The API server warns of the old role, so it is there only
+if a Node has no other.
+*/}}
+{{- define "kubemoor.machines" -}}
+{{- $own := .Values.controller }}
+{{- $current := "node-role.kubernetes.io/control-plane" }}
+{{- $old := "node-role.kubernetes.io/master" }}
+{{- $roles := list $current }}
+{{- $count := 0 }}
+{{- if not $own.affinity }}
+  {{- range (lookup "v1" "Node" "" "").items }}
+    {{- $labels := .metadata.labels | default dict }}
+    {{- $fits := or (not (empty $own.nodeSelector)) (hasKey $labels $current) (hasKey $labels $old) }}
+    {{- range $key, $value := $own.nodeSelector }}
+      {{- $fits = and $fits (hasKey $labels $key) (eq (get $labels $key) $value) }}
+    {{- end }}
+    {{- if $fits }}
+      {{- $count = add1 $count }}
+    {{- end }}
+    {{- if and (hasKey $labels $old) (not (hasKey $labels $current)) }}
+      {{- $roles = list $current $old }}
+    {{- end }}
+  {{- end }}
+{{- end }}
+{{- dict "count" $count "roles" $roles | toJson }}
+{{- end }}
+
 {{/* Not empty if there are agents. */}}
 {{- define "kubemoor.hasAgents" -}}
 {{ if and .Values.agent.enabled (not .Values.dryRun) }}true{{ end }}

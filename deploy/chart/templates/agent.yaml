@@ -12,6 +12,7 @@ kind: DaemonSet
 metadata:
   {{- include "kubemoor.metadata" (list $component $) | nindent 2 }}
 spec:
+  minReadySeconds: 10
   updateStrategy:
     type: RollingUpdate
     rollingUpdate: {maxUnavailable: 10%}
@@ -49,6 +50,7 @@ spec:
             {{- include "kubemoor.containerSecurity" $ | nindent 12 }}
           {{- end }}
           imagePullPolicy: {{ $.Values.image.pullPolicy }}
+          terminationMessagePolicy: FallbackToLogsOnError
           args:
             - --cloud-provider={{ $provider }}
             - --node-name=$(NODE_NAME)

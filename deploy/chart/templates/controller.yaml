@@ -15,17 +15,32 @@
     {{- $mounts = append $mounts (dict "name" $name "mountPath" (dir .path) "readOnly" true) }}
   {{- end }}
 {{- end }}
+{{- $machines := include "kubemoor.machines" . | fromJson }}
+{{- $replicas := ternary 1 2 (eq (int $machines.count) 1) }}
+{{- if not (kindIs "invalid" $own.replicas) }}
+  {{- $replicas = int $own.replicas }}
+{{- end }}
+{{- if .Values.dryRun }}
+  {{- $replicas = int (min 1 $replicas) }}
+{{- end }}
+{{- $user := ternary (ternary 0 65532 $readsHost) $own.runAsUser (kindIs "invalid" $own.runAsUser) }}
 apiVersion: apps/v1
 kind: Deployment
 metadata:
   {{- include "kubemoor.metadata" (list "controller" .) | nindent 2 }}
 spec:
-  replicas: {{ if .Values.dryRun }}{{ min 1 $own.replicas }}{{ else }}{{ $own.replicas }}{{ end }}
+  replicas: {{ $replicas }}
+  minReadySeconds: 10
   strategy:
+    {{- /* The host's port rules out a surge, and a lone replica that may be unavailable always counts as available. */}}
+    {{- if and (le $replicas 1) (not $own.maxUnavailable) }}
+    type: Recreate
+    {{- else }}
     type: RollingUpdate
     rollingUpdate:
       maxSurge: 0
-      maxUnavailable: {{ $own.maxUnavailable }}
+      maxUnavailable: {{ $own.maxUnavailable | default 1 }}
+    {{- end }}
   selector:
     matchLabels:
       {{- include "kubemoor.selector" "controller" | nindent 6 }}
@@ -43,7 +58,7 @@ spec:
       {{- include "kubemoor.bootstrap" . | nindent 6 }}
       serviceAccountName: kubemoor-controller
       securityContext:
-        {{- include "kubemoor.podSecurity" $own.runAsUser | nindent 8 }}
+        {{- include "kubemoor.podSecurity" $user | nindent 8 }}
       nodeSelector:
         {{- merge (deepCopy $own.nodeSelector) (dict "kubernetes.io/os" "linux") | toYaml | nindent 8 }}
       {{- if $own.affinity }}
@@ -54,8 +69,9 @@ spec:
         nodeAffinity:
           requiredDuringSchedulingIgnoredDuringExecution:
             nodeSelectorTerms:
-              - matchExpressions: [{key: node-role.kubernetes.io/control-plane, operator: Exists}]
-              - matchExpressions: [{key: node-role.kubernetes.io/master, operator: Exists}]
+              {{- range $machines.roles }}
+              - matchExpressions: [{key: {{ . }}, operator: Exists}]
+              {{- end }}
       {{- end }}
       tolerations:
         {{- toYaml $own.tolerations | nindent 8 }}
@@ -103,6 +119,10 @@ spec:
             {{- range $own.extraArgs }}
             - {{ quote . }}
             {{- end }}
+            {{- /* A list of the user's replaces the default, and the probes need these two. */}}
+            {{- if regexMatch "(^| )--authorization[-_]always" (join " " $own.extraArgs) }}
+            - --authorization-always-allow-paths=/healthz,/readyz
+            {{- end }}
             {{- /* AWS needs the allocator's name. It comes last, as a controller's first mention decides. */}}
             {{- $hasStar := regexMatch "(^| )--controllers[= ][^ ]*[*]" (join " " $own.extraArgs) }}
             {{- if and .Values.allocateNodeCIDRs (or $hasStar (not $chosen)) }}
@@ -120,6 +140,11 @@ spec:
             failureThreshold: 8
             initialDelaySeconds: 10
             timeoutSeconds: 10
+          readinessProbe:
+            httpGet: {host: 127.0.0.1, path: /readyz, port: {{ $own.port }}, scheme: HTTPS}
+            periodSeconds: 5
+            timeoutSeconds: 5
+          terminationMessagePolicy: FallbackToLogsOnError
           resources:
             {{- toYaml $own.resources | nindent 12 }}
           securityContext:

@@ -1,6 +1,6 @@
-//! The names that a machine had before it had an environment file.
+//! The names that a machine has outside its environment file.
 
-use std::path::Path;
+use std::path::{Path, PathBuf};
 
 use x509_parser::pem::Pem;
 
@@ -30,6 +30,23 @@ pub(super) fn from_drop_ins(folder: &Path) -> Result<Remembered, BootError> {
                 Some((PROVIDER_ID, value)) => found.provider_id = value.to_owned(),
                 _ => {}
             }
+        }
+    }
+    Ok(found)
+}
+
+/// The last `--hostname-override` in environment files that hold flags for the kubelet.
+pub(super) fn overriding_name(paths: &[PathBuf]) -> Result<Option<String>, BootError> {
+    let mut found = None;
+    for path in paths {
+        let text = files::read_text(path)?;
+        let lines = text.lines().map(str::trim_start);
+        let mut words = lines
+            .filter(|line| !line.starts_with(['#', ';']))
+            .flat_map(|line| line.split([' ', '\t', '=', '"', '\'', '\\']))
+            .filter(|word| !word.is_empty());
+        while words.any(|word| word == "--hostname-override") {
+            found = words.next().map(str::to_owned);
         }
     }
     Ok(found)

@@ -10,7 +10,9 @@ use std::{
     time::Duration,
 };
 
-use kubemoor_metadata::{Metadata, MetadataError, NODE_NAME_LIMIT, NameRule, retry};
+use kubemoor_metadata::{
+    Metadata, MetadataError, NODE_NAME_LIMIT, NameRule, is_dns_subdomain, retry,
+};
 use kubemoor_model::{AddressKind, IpFamily, Machine, NotText, ProviderId, decode_text};
 
 use crate::{
@@ -42,8 +44,10 @@ pub struct BootStep {
     pub ip_families: Vec<IpFamily>,
     /// Where OpenShift's older kubelet drop-ins may be.
     pub drop_in_dir: Option<PathBuf>,
-    /// The kubelet's client certificate, whose name a first run must not contradict.
+    /// The kubelet's client certificate, whose name the node name must not contradict.
     pub kubelet_cert: Option<PathBuf>,
+    /// Environment files with flags that outrank ours on the kubelet's command line, in order.
+    pub kubelet_flag_files: Vec<PathBuf>,
     /// How long to keep asking metadata.
     pub patience: Duration,
 }
@@ -53,7 +57,17 @@ pub struct BootStep {
 struct Settings {
     provider_id: Option<ProviderId>,
     node_name: String,
+    /// What the rule gives, whether or not that is the node name.
+    name_by_rule: Option<String>,
     node_ip: Option<String>,
+}
+
+/// The node name that the boot step left in `env_file`, if it left one.
+pub fn stored_node_name(env_file: &Path) -> Result<Option<String>, BootError> {
+    let (content, _) = read_env_file(env_file)?;
+    let name = parse(env_file, &content)?.get(NODE_NAME);
+    let name = name.map(|name| name.to_ascii_lowercase());
+    Ok(name.filter(|name| is_dns_subdomain(name)))
 }
 
 impl BootStep {
@@ -68,13 +82,19 @@ impl BootStep {
             settings.node_ip = Some(self.node_ip_of(&machine)?);
         }
         let id = settings.provider_id.as_ref();
-        match naming::decide(&disk, id) {
-            Naming::Cloned => tracing::warn!(
+        let naming = naming::decide(&disk, id);
+        if let Some(name) = self.correction_by_certificate(&settings, &naming)? {
+            tracing::warn!(
+                "the node name is {name}, as in the kubelet's certificate, and not {}",
+                settings.node_name
+            );
+            settings.node_name = name;
+        }
+        if naming == Naming::Cloned {
+            tracing::warn!(
                 was = disk.provider_id,
                 "this disk comes from another machine, whose identity is dropped"
-            ),
-            Naming::First => self.check_against_certificate(&settings.node_name)?,
-            Naming::Keep(_) => {}
+            );
         }
         self.check_length(&settings.node_name, &disk)?;
         let changed = self.write(&settings)?;
@@ -132,6 +152,7 @@ impl BootStep {
     ) -> Result<(Settings, Option<Machine>), MetadataError> {
         let identity = metadata.identity().await?;
         let by_rule = identity.node_name(self.name_rule);
+        let name_by_rule = by_rule.as_ref().ok().cloned();
         let node_name = match self.settled_name(disk, Some(&identity.provider_id)) {
             Some(name) => {
                 if let Some(other) = by_rule
@@ -139,7 +160,8 @@ impl BootStep {
                     .filter(|other| !other.eq_ignore_ascii_case(&name))
                 {
                     tracing::info!(
-                        "the node name is {name}, though metadata would make it {other}"
+                        "the node name is {name}, though metadata would make it {other}; \
+                         --node-name renames a machine that has not joined a cluster"
                     );
                 }
                 name
@@ -155,6 +177,7 @@ impl BootStep {
         let settings = Settings {
             provider_id: Some(identity.provider_id),
             node_name,
+            name_by_rule,
             node_ip: None,
         };
         Ok((settings, machine))
@@ -217,23 +240,47 @@ impl BootStep {
         Ok(())
     }
 
-    /// A kubelet that comes back under another name is locked out of its cluster.
-    fn check_against_certificate(&self, name: &str) -> Result<(), BootError> {
-        let is_chosen = self.node_name.is_some() || name.is_empty();
-        let Some(path) = self.kubelet_cert.as_ref().filter(|_| !is_chosen) else {
-            return Ok(());
+    /// A kubelet under another name than its certificate's is locked out of its cluster. So that
+    /// name replaces ours if the operator asks for it anywhere, and otherwise the step stops.
+    fn correction_by_certificate(
+        &self,
+        settings: &Settings,
+        naming: &Naming,
+    ) -> Result<Option<String>, BootError> {
+        let name = &settings.node_name;
+        let Some(path) = self.kubelet_cert.as_ref().filter(|_| !name.is_empty()) else {
+            return Ok(None);
         };
-        match adoption::certified_name(path)? {
-            Some(registered) if registered != name => Err(BootError::Invalid {
-                place: path.display().to_string(),
-                cause: format!(
-                    "the kubelet is registered as {registered:?}, but the rule {} would name it \
-                     {name:?}; choose with --node-name or --node-name-from",
-                    self.name_rule
-                ),
-            }),
-            _ => Ok(()),
-        }
+        let certified = adoption::certified_name(path)?;
+        let Some(certified) = certified.filter(|other| !other.eq_ignore_ascii_case(name)) else {
+            return Ok(None);
+        };
+        let rejoin = "remove the kubelet's credentials, as `kubeadm reset` does, run this step \
+                      again, and give kubeadm";
+        let fix = if *naming == Naming::Cloned {
+            format!("This disk comes from another machine: {rejoin} --node-name={name}")
+        } else {
+            let by_flag = adoption::overriding_name(&self.kubelet_flag_files)?;
+            let by_rule = settings.name_by_rule.as_ref();
+            let mut wishes = by_flag
+                .iter()
+                .chain(by_rule.filter(|_| self.node_name.is_none()));
+            if wishes.any(|wish| wish.eq_ignore_ascii_case(&certified)) {
+                return Ok(Some(certified));
+            }
+            format!(
+                "To keep the certificate's name, give this step --node-name={}, or a rule in \
+                 --node-name-from that yields it. To change it, {rejoin} --node-name={name}",
+                certified.escape_debug()
+            )
+        };
+        Err(BootError::Invalid {
+            place: path.display().to_string(),
+            cause: format!(
+                "the kubelet's certificate is for {certified:?}, but its node name would be \
+                 {name:?}. {fix}"
+            ),
+        })
     }
 
     fn write(&self, settings: &Settings) -> Result<usize, BootError> {

@@ -9,6 +9,7 @@ mod kubeconfig;
 mod metrics;
 mod plugin;
 mod rate_limit;
+pub(crate) mod rights;
 mod sender;
 mod service_account;
 mod session;

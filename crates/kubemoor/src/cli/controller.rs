@@ -58,6 +58,10 @@ struct Choice {
     #[arg(long)]
     use_service_account_credentials: bool,
 
+    /// Do nothing until this identity may patch Nodes, and the status of Nodes and Services
+    #[arg(long)]
+    wait_for_rights: bool,
+
     /// The time between the two reads that must both find a machine gone before its Node is deleted
     #[arg(long, value_name = "DURATION", default_value = "30s", value_parser = values::duration)]
     node_deletion_grace: Duration,
@@ -100,6 +104,10 @@ pub(crate) struct Chosen {
 }
 
 impl ControllerFlags {
+    pub(crate) fn waits_for_rights(&self) -> bool {
+        self.controllers.wait_for_rights
+    }
+
     pub(crate) fn choose(&self, clouds: &[Setting]) -> Result<Chosen, ConfigError> {
         let mut selected = selection::select(&self.controllers.controllers)?;
         let providers: Vec<_> = clouds.iter().map(|setting| setting.cloud).collect();

@@ -2,6 +2,7 @@
 
 use std::{collections::HashMap, sync::Arc, time::Duration};
 
+use kubemoor_controllers::Health;
 use kubemoor_model::{Account, Cloud, ConfigError, ConnectError};
 use kubemoor_transport::CallMetrics;
 use prometheus_client::{
@@ -38,6 +39,7 @@ impl Accounts {
     pub(crate) fn follow(
         settings: Vec<Setting>,
         connector: Connector,
+        health: &Health,
         registry: &mut Registry,
     ) -> Self {
         let loaded = Family::<_, Gauge>::default();
@@ -67,6 +69,7 @@ impl Accounts {
                 setting,
                 Arc::clone(&connector),
                 calls.clone(),
+                health.clone(),
                 tell.clone(),
             ));
         }

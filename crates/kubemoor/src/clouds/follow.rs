@@ -3,15 +3,18 @@
 use std::{sync::Arc, time::Duration};
 
 use kubemoor_azure::asks_to_disable;
+use kubemoor_controllers::Health;
 use kubemoor_model::{Account, Cloud, ConfigError, ConnectError};
 use kubemoor_transport::CallMetrics;
 use tokio::{sync::mpsc, time::sleep};
 
-use super::{Connector, Reloading, Setting};
+use super::{Connector, Reloading, Setting, mount};
 
 /// Longer than it takes to notice a change, which a retry would otherwise keep interrupting.
 const FIRST_RETRY: Duration = Duration::from_secs(5);
 const LONGEST_RETRY: Duration = Duration::from_secs(60);
+
+const REPLACED: &str = "it was replaced outside this container, which mounts the single file";
 
 pub(super) enum Update {
     Connected(Account),
@@ -26,6 +29,7 @@ pub(super) async fn follow(
     setting: Setting,
     connector: Arc<Connector>,
     metrics: CallMetrics,
+    health: Health,
     updates: mpsc::Sender<(usize, Update)>,
 ) {
     let Setting {
@@ -35,6 +39,7 @@ pub(super) async fn follow(
         ..
     } = setting;
     let tell = async |update| updates.send((slot, update)).await.is_ok();
+    let mut mount = source.own_mount();
     let mut text = match source.first().await {
         Ok(text) => text,
         Err(error) => {
@@ -44,10 +49,14 @@ pub(super) async fn follow(
     };
     // The text at start, and then the last that connected.
     let mut trusted = text.clone();
-    let mut disabled = false;
+    let (mut disabled, mut is_replaced) = (false, false);
     let mut pause = FIRST_RETRY;
     loop {
         let update = match reloading.admit(cloud, &text) {
+            _ if is_replaced => {
+                let cause = format!("{REPLACED}; restart the container, or mount the folder");
+                Update::Failed(ConfigError::new(source.to_string(), cause).into())
+            }
             Err(veto) if text != trusted => {
                 Update::Failed(ConfigError::new(source.to_string(), veto.to_string()).into())
             }
@@ -65,7 +74,17 @@ pub(super) async fn follow(
         if !tell(update).await {
             return;
         }
+        // A restart takes the new text unseen. An empty INI file would be valid then, and could
+        // open a load balancer, while an empty azure.json is refused.
+        let may_restart = cloud == Cloud::Azure && reloading.admit(cloud, &trusted).is_ok();
+        let watches_mount = reloading != Reloading::Never && (may_restart || !failed);
         tokio::select! {
+            () = mount::replaced(mount.as_ref()), if watches_mount => {
+                if may_restart {
+                    return health.abort(format!("restarting to reload {source}: {REPLACED}"));
+                }
+                (mount, is_replaced) = (None, true);
+            }
             changed = source.changed_from(&text), if reloading != Reloading::Never => {
                 tracing::info!("the cloud config in {source} changed");
                 disabled = cloud == Cloud::Azure && asks_to_disable(&changed);

@@ -4,6 +4,7 @@ mod accounts;
 mod connect;
 mod flags;
 mod follow;
+mod mount;
 mod reloading;
 mod source;
 

@@ -12,6 +12,7 @@ use kubemoor_controllers::{Tolerant, describe};
 use kubemoor_model::ConfigError;
 use tokio::time::{sleep, timeout};
 
+use super::mount::FileMount;
 use crate::config_file;
 
 // Reading again, unlike a watch, survives symlink swaps and remounts, and needs only `get`.
@@ -56,6 +57,13 @@ impl Source {
                 }
             }
             sleep(SECRET_PERIOD).await;
+        }
+    }
+
+    pub(super) fn own_mount(&self) -> Option<FileMount> {
+        match self {
+            Self::File(path) => FileMount::of(path),
+            Self::Absent | Self::Secret(_) => None,
         }
     }
 

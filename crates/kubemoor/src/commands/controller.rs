@@ -16,7 +16,7 @@ use prometheus_client::{
 use serde_json::json;
 
 use crate::{
-    api_server::{AZURE_LOCK_ACCOUNT, ApiServer},
+    api_server::{AZURE_LOCK_ACCOUNT, ApiServer, rights},
     cli::{
         controller::{Chosen, ControllerFlags},
         migration::{Gate, Migration},
@@ -24,7 +24,7 @@ use crate::{
     },
     clouds::{Accounts, Setting},
     runtime,
-    serve::{self, Pages},
+    serve::{self, Pages, STARTUP_CHECK},
     watchdog,
 };
 
@@ -127,7 +127,8 @@ impl Flags {
             "dryRun": self.dry_run,
         }});
 
-        let mut accounts = Accounts::follow(clouds, flags.clouds.connector(), &mut registry);
+        let mut accounts =
+            Accounts::follow(clouds, flags.clouds.connector(), health, &mut registry);
         let leader_metric = LeaderMetric::register(&mut registry);
         let dry_run = self.dry_run.then(|| DryRunMetrics::register(&mut registry));
         let manager = Manager::new(flags, chosen, migration, api_server, &mut registry);
@@ -138,9 +139,15 @@ impl Flags {
             health: health.clone(),
             settings,
         };
+        let cause = "it waits for an account to connect, or for its rights";
+        health.fail_after(STARTUP_CHECK, Duration::ZERO, cause);
         flags.serving.start(pages, api_server).await?;
 
         accounts.ready().await?;
+        if flags.waits_for_rights() && !self.dry_run {
+            rights::wait(api_server.client(&Permit::unlimited())?).await;
+        }
+        health.remove(STARTUP_CHECK);
         if let Some(metrics) = dry_run {
             return manager.rehearse(accounts, metrics).await;
         }

@@ -32,9 +32,13 @@ pub(crate) struct Kubelet {
     /// Write KUBEMOOR_NODE_IP too. A kubelet that is given it hides the Node's other internal IPs
     #[arg(long)]
     node_ip: bool,
-    /// The kubelet's client certificate: stop if a first run would change the name in it
+    /// The kubelet's client certificate: stop if the node name is not the one in it
     #[arg(long, value_name = "FILE", requires = "env_file")]
     kubelet_cert: Option<PathBuf>,
+    /// An environment file whose --hostname-override outranks ours, such as kubeadm-flags.env;
+    /// may be repeated
+    #[arg(long, value_name = "FILE", requires = "kubelet_cert")]
+    kubelet_flags_file: Vec<PathBuf>,
     /// The kubelet's systemd drop-ins, where older OpenShift releases left the node name
     #[arg(long, value_name = "DIR", requires = "env_file")]
     unit_drop_in_dir: Option<PathBuf>,
@@ -57,6 +61,7 @@ impl Kubelet {
             ip_families: self.metadata.ip_families.clone(),
             drop_in_dir: self.unit_drop_in_dir,
             kubelet_cert: self.kubelet_cert,
+            kubelet_flag_files: self.kubelet_flags_file,
             patience: self.metadata.timeout_or(BOOT_PATIENCE),
         };
         runtime::single_threaded(async {

@@ -3,7 +3,7 @@
 use std::{sync::Arc, time::Duration};
 
 use clap::Args;
-use kubemoor_controllers::{AgentSettings, MachineSource, run_agent};
+use kubemoor_controllers::{AgentSettings, Health, MachineSource, run_agent};
 use kubemoor_metadata::Metadata;
 use kubemoor_model::{Cloud, ConfigError, Permit};
 use prometheus_client::registry::Registry;
@@ -79,7 +79,7 @@ impl Flags {
         let mut registry = serve::new_registry();
         let api_server = ApiServer::new(&self.cluster, &mut registry)?;
         let health = &api_server.health;
-        let accounts = self.accounts(&mut registry)?;
+        let accounts = self.accounts(health, &mut registry)?;
         let pages = Pages {
             program: "cloud-node-manager",
             default_port: 0,
@@ -145,7 +145,11 @@ impl Flags {
     }
 
     /// The one account that stands in for instance metadata, if that is asked for.
-    fn accounts(&self, registry: &mut Registry) -> Result<Option<Accounts>, ConfigError> {
+    fn accounts(
+        &self,
+        health: &Health,
+        registry: &mut Registry,
+    ) -> Result<Option<Accounts>, ConfigError> {
         if self.use_instance_metadata {
             return Ok(None);
         }
@@ -163,6 +167,8 @@ impl Flags {
             allow_untagged_cloud: true,
             metadata_endpoint: self.metadata.endpoint().cloned(),
         };
-        Ok(Some(Accounts::follow(settings, connector, registry)))
+        Ok(Some(Accounts::follow(
+            settings, connector, health, registry,
+        )))
     }
 }

@@ -57,6 +57,11 @@ pub(crate) struct Flags {
     #[arg(long, value_name = "HOST:PORT")]
     api_server: Option<Endpoint>,
 
+    /// The boot step's file, whose node name goes to `kubeadm init` unless this machine has
+    /// joined a cluster; empty for none
+    #[arg(long, value_name = "FILE", default_value = "/etc/kubernetes/node.env")]
+    env_file: String,
+
     /// kubemoor's image; customCcmImage outranks it for the controller
     #[arg(long, value_name = "IMAGE", default_value = DEFAULT_IMAGE, value_parser = image)]
     image: String,
@@ -99,12 +104,25 @@ impl Flags {
             .print(&outcome, || describe(&rendering, &outcome.files))
     }
 
+    /// A machine that has joined is not about to be a first node, and its cluster's file may
+    /// serve other machines too.
+    fn node_name(&self) -> Result<Option<String>, ConfigError> {
+        let path = Path::new(&self.env_file);
+        let has_joined = path.with_file_name("kubelet.conf").exists();
+        if self.kubeadm.is_none() || self.env_file.is_empty() || has_joined {
+            return Ok(None);
+        }
+        kubemoor_boot::stored_node_name(path)
+            .map_err(|error| ConfigError::new("--env-file", error.to_string()))
+    }
+
     fn render(&self) -> Result<Rendering, ConfigError> {
         let options = Options {
             kubernetes_version: self.kubernetes_version,
             cluster_name: self.cluster_name.clone(),
             cloud_config: self.cloud_config.clone(),
             api_server: self.api_server.clone(),
+            node_name: self.node_name()?,
             image: self.image.clone(),
             controller_objection,
         };

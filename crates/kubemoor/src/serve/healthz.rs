@@ -10,16 +10,24 @@ use axum::{
 use http::StatusCode;
 use kubemoor_controllers::{Health, lease};
 
+/// Fails until the controller can compete for the Lease. A restart would not help, so only
+/// `/readyz` has it.
+pub(crate) const STARTUP_CHECK: &str = "startup";
+
 type Results = BTreeMap<String, Result<(), String>>;
 type Page = (StatusCode, String);
 
 pub(super) fn router(health: &Health) -> Router {
     let mut router = Router::new();
-    for (page, only) in [("healthz", None), ("readyz", Some(lease::HEALTH_CHECK))] {
+    for page in ["healthz", "readyz"] {
         let health = health.clone();
         let results = move || {
             let mut results = health.results();
-            results.retain(|name, _| only.is_none_or(|only| only == name));
+            results.retain(|name, _| match name.as_str() {
+                lease::HEALTH_CHECK => true,
+                STARTUP_CHECK => page == "readyz",
+                _ => page == "healthz",
+            });
             results.insert("ping".into(), Ok(()));
             results
         };

@@ -35,12 +35,15 @@ use tokio::{
 };
 use tower::Layer;
 
-pub(crate) use self::pages::{Pages, new_registry};
 use self::{
     certificate::{CertificateFlags, Certificates, SelfSigned},
     guard::{Guard, GuardFlags},
     handshake::Tls,
     protocol::ProtocolFlags,
+};
+pub(crate) use self::{
+    healthz::STARTUP_CHECK,
+    pages::{Pages, new_registry},
 };
 use crate::api_server::ApiServer;
 

@@ -46,6 +46,17 @@ fn lines(id: &str, name: &str) -> String {
     format!("KUBELET_PROVIDERID={id}\nKUBELET_NODE_NAME={name}\n")
 }
 
+/// A kubelet's client certificate and key.
+fn certificate(node: &str) -> Result<String> {
+    let mut subject = rcgen::CertificateParams::default();
+    let user = format!("system:node:{node}");
+    subject
+        .distinguished_name
+        .push(rcgen::DnType::CommonName, user);
+    let key = rcgen::KeyPair::generate()?;
+    Ok(subject.self_signed(&key)?.pem() + &key.serialize_pem())
+}
+
 #[tokio::test]
 async fn every_vector_gets_the_agents_provider_id_and_its_name() -> Result<()> {
     for vector in Vector::all()? {
@@ -99,13 +110,7 @@ async fn a_name_outlives_dhcp_changes_but_not_cloning() -> Result<()> {
 async fn a_first_run_keeps_the_registered_name_or_stops_with_both() -> Result<()> {
     let (service, disk) = on("aws/custom-dhcp-domain").await?;
     let registered = "ip-10-0-2-34.eu-central-1.compute.internal";
-    let mut subject = rcgen::CertificateParams::default();
-    subject.distinguished_name.push(
-        rcgen::DnType::CommonName,
-        format!("system:node:{registered}"),
-    );
-    let key = rcgen::KeyPair::generate()?;
-    let pem = subject.self_signed(&key)?.pem() + &key.serialize_pem();
+    let pem = certificate(registered)?;
     let step = disk
         .step(service.flags())
         .arg("--kubelet-cert")
@@ -237,5 +242,68 @@ async fn files_in_other_encodings_lose_nothing() -> Result<()> {
     let older: Vec<u8> = older.flat_map(u16::to_be_bytes).collect();
     disk.0.write("20-aws-node-name.conf", older)?;
     assert_eq!(disk.boot(&step).await?, lines(AWS_ID, "old"));
+    Ok(())
+}
+
+#[tokio::test]
+async fn a_name_that_the_certificate_contradicts_stops_every_run() -> Result<()> {
+    for vector in ["aws/plain", "azure/vmss-zonal", "gce/plain"] {
+        let (service, disk) = on(vector).await?;
+        let step = disk.step(service.flags()).arg("--kubelet-cert");
+        let step = step.arg(disk.0.path().join("client.pem"));
+        let step = step
+            .arg("--kubelet-flags-file")
+            .arg(disk.0.path().join("flags.env"));
+        let first = disk.boot(&step).await?;
+
+        disk.0.write("client.pem", certificate("by-kubeadm")?)?;
+        disk.0
+            .write("flags.env", "#ARGS=--hostname-override=by-kubeadm\n")?;
+        for run in [step.clone(), step.clone().arg("--node-name=third")] {
+            let stopped = run.output().await?;
+            assert_eq!((stopped.code, &disk.read("node.env")), (Some(1), &first));
+            for fix in ["--node-name=by-kubeadm", "kubeadm reset"] {
+                assert!(stopped.stderr.contains(fix), "{}", stopped.stderr);
+            }
+        }
+        let settled = disk
+            .boot(&step.clone().arg("--node-name=by-kubeadm"))
+            .await?;
+        assert!(settled.ends_with("=by-kubeadm\n"), "{settled}");
+
+        // A kubelet that kubeadm has given that name works, and must start after a reboot too.
+        disk.0.write("node.env", &first)?;
+        disk.0.write(
+            "flags.env",
+            "ARGS=\"--hostname-override=by-kubeadm --v=2\"\n",
+        )?;
+        assert_eq!(disk.boot(&step).await?, settled);
+
+        disk.0
+            .write("node.env", lines("gce://p/z/other", "by-kubeadm"))?;
+        let cloned = step.output().await?;
+        assert_eq!(cloned.code, Some(1));
+        assert!(
+            cloned.stderr.contains("another machine"),
+            "{}",
+            cloned.stderr
+        );
+    }
+    Ok(())
+}
+
+#[tokio::test]
+async fn a_rule_that_yields_the_certificates_name_replaces_the_stored_one() -> Result<()> {
+    let (service, disk) = on("aws/custom-dhcp-domain").await?;
+    let step = disk.step(service.flags());
+    disk.boot(&step).await?;
+    let pem = disk.0.write("client.pem", certificate("ip-10-0-2-34")?)?;
+    let step = step
+        .arg("--node-name-from=short-hostname")
+        .arg("--kubelet-cert");
+    assert_eq!(
+        disk.boot(&step.arg(pem)).await?,
+        lines(AWS_ID, "ip-10-0-2-34")
+    );
     Ok(())
 }

@@ -70,6 +70,7 @@ fn reader(vector: &Vector, service: &MetadataServer) -> Result<Metadata> {
 pub(crate) async fn env_file(fuzzer: &mut Fuzzer) -> Result<()> {
     let path = folder().join("kubelet.env");
     let step = BootStep {
+        kubelet_flag_files: Vec::new(),
         env_file: Some(path.clone()),
         config_dir: None,
         node_name: None,

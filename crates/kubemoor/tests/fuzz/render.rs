@@ -26,6 +26,7 @@ fn options() -> Options {
         cluster_name: None,
         cloud_config: None,
         api_server: None,
+        node_name: None,
         image: DEFAULT_IMAGE.into(),
         controller_objection: |_, _| None,
     }

@@ -2,6 +2,7 @@
 
 mod cluster;
 mod documents;
+mod node_name;
 #[cfg(test)]
 mod tests;
 
@@ -54,6 +55,8 @@ pub fn from_kubeadm(
         flags: BTreeMap::new(),
     };
 
+    let machine = options.node_name.as_deref();
+    node_name::align(init.as_mut(), machine, &mut switch.report)?;
     let mut users_kubelets = Vec::new();
     for document in init.iter_mut().chain(&mut join) {
         let kubelet = switch.component(document, Component::Kubelet)?;
@@ -193,6 +196,8 @@ impl Switch<'_> {
             agents_everywhere: true,
         };
         controller.complete(&mut flags, &manager, report);
+        // Kubernetes itself lets this user take any Lease, before `rbac.yaml` gives it the rest.
+        flags.default_to("--wait-for-rights", "true");
         limits::inherited(&mut flags, &manager, options, report);
         limits::cluster_name(self.cloud, &name, network.routes, report);
         switch::note_what_is_left(self.cloud, self.version, report);

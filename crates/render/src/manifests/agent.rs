@@ -52,6 +52,8 @@ impl<'a> Agent<'a> {
             "kind": "DaemonSet",
             "metadata": metadata(AGENT),
             "spec": {
+                // An agent that fails at start must not count as available, and let a rollout go on.
+                "minReadySeconds": 10,
                 "selector": {"matchLabels": labels(AGENT)},
                 "template": {"metadata": {"labels": labels(AGENT)}, "spec": spec},
                 "updateStrategy": {"type": "RollingUpdate", "rollingUpdate": {"maxUnavailable": "10%"}},

@@ -37,6 +37,7 @@ pub(super) fn spec(mut container: Value, host_paths: &[HostPath], version: Versi
         security["seccompProfile"] = json!({"type": "RuntimeDefault"});
     }
     container["imagePullPolicy"] = json!("IfNotPresent");
+    container["terminationMessagePolicy"] = json!("FallbackToLogsOnError");
     container["securityContext"] = json!({
         "allowPrivilegeEscalation": false,
         "capabilities": {"drop": ["ALL"]},

@@ -244,3 +244,49 @@ fn by_policy(answer: kube::Result<Node>) -> Result<()> {
     );
     Ok(())
 }
+
+#[needs("helm")]
+#[tokio::test]
+async fn the_default_replicas_fit_the_control_plane() -> Result<()> {
+    const ROLE: &str = "node-role.kubernetes.io/control-plane";
+    let (helm, lab) = (Helm::find().await?, Lab::start().await?);
+    let upgrade = async |values: &str| -> Result<Value> {
+        let chart = helm
+            .install(
+                &lab,
+                &format!("cloudProvider=aws,agent.enabled=false,{values}"),
+            )
+            .await?;
+        let spec = &chart.get("Deployment", "controller")["spec"];
+        Ok(json!([spec["replicas"], spec["strategy"]["type"]]))
+    };
+    let (one, two) = (json!([1, "Recreate"]), json!([2, "RollingUpdate"]));
+    lab.create_node(NodeFixture::new("first").label(ROLE, ""))
+        .await?;
+    lab.create_node(NodeFixture::new("worker").label("pool", "a"))
+        .await?;
+    // These were once the defaults, and the upgrade from them changes the strategy's type.
+    assert_eq!(
+        upgrade("controller.replicas=2,controller.maxUnavailable=100%").await?,
+        two
+    );
+    assert_eq!(upgrade("").await?, one);
+    lab.create_node(NodeFixture::new("second").label(ROLE, ""))
+        .await?;
+    assert_eq!(upgrade("").await?, two);
+    assert_eq!(upgrade("controller.nodeSelector.pool=a").await?, one);
+
+    let old_role = "node-role.kubernetes.io/master";
+    lab.create_node(NodeFixture::new("old").label(old_role, ""))
+        .await?;
+    let kubeconfig = format!("--kubeconfig={}", lab.kubeconfig().display());
+    let output = helm
+        .run(
+            &["upgrade", "--output=json", &kubeconfig],
+            "cloudProvider=aws",
+        )
+        .await?;
+    let term = format!("matchExpressions: [{{key: {old_role}");
+    assert!(output.stdout.contains(&term), "{}", output.stderr);
+    Ok(())
+}

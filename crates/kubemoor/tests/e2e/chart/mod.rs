@@ -37,6 +37,7 @@ impl Helm {
         let command = ["upgrade", "--install", "--output=json", &kubeconfig];
         let output = self.run(&command, values).await?;
         ensure!(output.code == Some(0), "{}", output.stderr);
+        ensure!(!output.stderr.contains("deprecated"), "{}", output.stderr);
         let release: Value = serde_json::from_str(&output.stdout)?;
         Ok(Objects(serde_saphyr::from_multiple(
             release["manifest"].as_str().context("no manifest")?,
@@ -75,7 +76,7 @@ impl Objects {
     }
 }
 
-fn arguments(pod: &Value) -> Vec<&str> {
+pub(crate) fn arguments(pod: &Value) -> Vec<&str> {
     let arguments = pod["containers"][0]["args"]
         .as_array()
         .into_iter()

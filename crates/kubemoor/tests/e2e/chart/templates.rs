@@ -20,6 +20,7 @@ const SAME_CLUSTER: &str = "clusterName=harbour,clusterCIDR=10.244.0.0/16,apiSer
 fn is_shared(flag: &&str) -> bool {
     let own = [
         "kubeconfig=",
+        "--wait-for-rights=",
         "--secure-port=",
         "--route-reconciliation-period=10s",
     ];
@@ -67,7 +68,14 @@ async fn chart_and_render_agree() -> Result<()> {
             let mut flags: Vec<_> = arguments(pod).into_iter().filter(is_shared).collect();
             flags.sort_unstable();
             let container = &pod["containers"][0];
-            let same = ["image", "command", "securityContext", "resources"].map(|f| &container[f]);
+            let same = [
+                "image",
+                "command",
+                "securityContext",
+                "resources",
+                "terminationMessagePolicy",
+            ]
+            .map(|f| &container[f]);
             (flags, same, &pod["hostNetwork"], &pod["dnsPolicy"])
         });
         assert_eq!(deployed, fixed, "{cloud}");
@@ -199,6 +207,53 @@ async fn configs_are_reloaded_unless_one_is_a_host_file() -> Result<()> {
         let objects = helm.template(&values).await?;
         let flags = arguments(objects.pod("Deployment", "controller"));
         assert_eq!(flags.contains(&"--enable-dynamic-reloading=true"), reloads);
+    }
+    Ok(())
+}
+
+#[needs("helm")]
+#[tokio::test]
+async fn a_pod_that_fails_at_start_is_not_available_and_says_why() -> Result<()> {
+    let helm = Helm::find().await?;
+    let open = "controller.extraArgs={--authorization-always-allow-paths=/metrics}";
+    let chart = helm.template(&format!("cloudProvider=aws,{open}")).await?;
+    for (kind, component) in [("Deployment", "controller"), ("DaemonSet", "node")] {
+        assert_eq!(chart.get(kind, component)["spec"]["minReadySeconds"], 10);
+        let container = &chart.pod(kind, component)["containers"][0];
+        assert_eq!(
+            container["terminationMessagePolicy"],
+            "FallbackToLogsOnError"
+        );
+    }
+    // Kubernetes calls a Deployment available while it lacks no more than this many replicas.
+    let strategy = &chart.get("Deployment", "controller")["spec"]["strategy"];
+    assert_eq!(strategy["rollingUpdate"]["maxUnavailable"], 1);
+    let pod = chart.pod("Deployment", "controller");
+    assert_eq!(
+        pod["containers"][0]["readinessProbe"]["httpGet"]["path"],
+        "/readyz"
+    );
+    assert!(arguments(pod).contains(&"--authorization-always-allow-paths=/healthz,/readyz"));
+    Ok(())
+}
+
+#[needs("helm")]
+#[tokio::test]
+async fn the_controller_is_root_only_to_read_a_host_file() -> Result<()> {
+    let helm = Helm::find().await?;
+    for (values, user) in [
+        ("cloudProvider=azure", 0),
+        ("cloudProvider=gce,cloudConfig.hostPath=/etc/gce.conf", 0),
+        ("cloudProvider=azure,cloudConfig.secretName=azure", 65532),
+        ("cloudProvider=azure,controller.runAsUser=1000", 1000),
+        ("cloudProvider=aws,controller.runAsUser=0", 0),
+    ] {
+        let chart = helm.template(values).await?;
+        let pod = chart.pod("Deployment", "controller");
+        assert_eq!(pod["securityContext"]["runAsUser"], user, "{values}");
+        assert_eq!(pod["securityContext"]["runAsNonRoot"], user != 0);
+        let capabilities = &pod["containers"][0]["securityContext"]["capabilities"];
+        assert_eq!(*capabilities, json!({"drop": ["ALL"]}));
     }
     Ok(())
 }

@@ -3,7 +3,8 @@
 use std::{fs, os::unix::fs::symlink};
 
 use anyhow::{Result, ensure};
-use kubemoor_lab::{Lab, Port, Rights, Scratch};
+use kubemoor_lab::{Lab, Port, Process, Program, Rights, Scratch};
+use kubemoor_sim::{ControllerSetup, PROVIDERS, start_cloud};
 
 use super::{LEASE, gce_config, on_prem, record, serving::get};
 use crate::kubemoor;
@@ -146,5 +147,51 @@ async fn one_account_given_twice_is_refused() -> Result<()> {
         "{}",
         ended.stderr
     );
+    Ok(())
+}
+
+/// A controller that sees its cloud config as a pod does: through a mount of the single file.
+fn behind_a_mount(folder: &Scratch, setup: &ControllerSetup, closed: &Port) -> Result<Process> {
+    let point = folder.write("mount point", "")?;
+    let script = r#"mount --bind "$1" "$2" && shift 2 && exec "$@""#;
+    Program::new("unshare")
+        .args(["--map-root-user", "--mount", "sh", "-c", script, "sh"])
+        .args([&setup.config, &point])
+        .args([env!("CARGO_BIN_EXE_kubemoor"), "controller"])
+        .args(["--secure-port=0", "--master", &closed.url("http")])
+        .args(setup.flags())
+        .arg(format!("--cloud-config={}", point.display()))
+        .envs(setup.env.clone())
+        .spawn()
+}
+
+#[tokio::test]
+async fn a_config_that_is_replaced_behind_its_mount_restarts_or_is_reported() -> Result<()> {
+    let closed = Port::reserve()?;
+    let cases = PROVIDERS.map(|provider| (provider, "-i"));
+    for (provider, in_place) in cases.into_iter().chain([("azure", "-i.old")]) {
+        let (cloud, folder) = (start_cloud(provider).await?, Scratch::new()?);
+        let setup = cloud.controller_setup(folder.path())?;
+        let manager = behind_a_mount(&folder, &setup, &closed)?;
+        manager.wait_for_log("connected to").await?;
+        let edit = Program::new("sed")
+            .args([in_place, "$G"])
+            .arg(&setup.config);
+        assert_eq!(edit.output().await?.code, Some(0));
+        if provider == "azure" {
+            let ended = manager.wait().await?;
+            assert_eq!(ended.code, Some(1));
+            assert!(
+                ended.stderr.contains("restarting to reload"),
+                "{}",
+                ended.stderr
+            );
+        } else {
+            manager
+                .wait_for_log("restart the container, or mount the folder")
+                .await?;
+            assert_eq!(manager.terminate().await?.code, Some(0));
+        }
+    }
     Ok(())
 }
