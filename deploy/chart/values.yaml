@@ -26,14 +26,14 @@ configureCloudRoutes: true
 # Turn this on only if kube-controller-manager's --allocate-node-cidrs is off.
 allocateNodeCIDRs: false
 
-# Approve kubelets' requests for serving certificates. See docs/serving-certificates.md.
+# Approve kubelets' requests for serving certificates. See docs/reference/serving-certificates.md.
 servingCertificates:
   enabled: false
   # The domains of Nodes' names that are yours, where the cloud doesn't list them.
   domains: []
 
 # Drain a Node before the cloud interrupts its machine. This turns on agent.interruptionNotices
-# too. See docs/drain.md.
+# too. See docs/reference/drain.md.
 interruptionDrain:
   enabled: false
 
@@ -115,7 +115,7 @@ agent:
     - operator: Exists
 
 # Answers Azure's shared health probe on each Linux machine, in the agent's pod. See
-# docs/health-probe-proxy.md.
+# docs/reference/health-probe-proxy.md.
 healthProbeProxy:
   enabled: false
   # The same as clusterServiceSharedLoadBalancerHealthProbePort in azure.json.
@@ -123,7 +123,7 @@ healthProbeProxy:
   # kube-proxy's health port.
   targetPort: 10256
 
-# The agent on Windows machines, as a HostProcess pod. See docs/windows.md.
+# The agent on Windows machines, as a HostProcess pod. See docs/reference/windows.md.
 windows:
   enabled: false
   # The default is the image above, with -windows after its tag.

@@ -1,6 +1,6 @@
 //! The labels, annotations and taints that we read or write on Nodes.
 //!
-//! Those under `kubemoor.io` are a stored format: see docs/safety.md before changing one.
+//! Those under `kubemoor.io` are a stored format: see docs/reference/safety.md before changing one.
 
 /// Labels that, with this value in any letter case, put a Node out of our hands.
 pub(crate) const UNMANAGED_LABELS: [(&str, &str); 3] = [

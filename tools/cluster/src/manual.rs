@@ -15,13 +15,13 @@ use crate::machine::{METADATA_URL, Machine};
 use crate::plan::with_commas;
 use crate::{media, say};
 
-/// From docs/packages.md.
+/// From docs/reference/packages.md.
 const ENABLE_BOOT_STEP: &str = "
     systemctl enable kubemoor-kubelet.service
     mkdir -p /etc/systemd/system/kubelet.service.d
     ln -s /usr/share/kubemoor/kubelet.service.d/50-kubemoor.conf /etc/systemd/system/kubelet.service.d/
     systemctl daemon-reload";
-/// From docs/boot.md. A kubeadm command follows, with [`NODE_NAME`].
+/// From docs/reference/boot.md. A kubeadm command follows, with [`NODE_NAME`].
 const RUN_BOOT_STEP: &str = "
     systemctl start kubemoor-kubelet
     . /etc/kubernetes/node.env";
@@ -181,7 +181,7 @@ pub(crate) async fn image_name(cluster: &Cluster) -> Result<String> {
     Ok(name.context("the image has no name")?.to_owned())
 }
 
-/// From docs/render.md.
+/// From docs/reference/render.md.
 async fn render(cluster: &Cluster) -> Result<()> {
     let command = format!(
         "kubemoor render --kubeadm kubeadm.yaml --cloud-provider {} --cloud-config {} --image {} --out switch {}",

@@ -1,4 +1,4 @@
-//! `cargo xtask bench`. docs/testing.md describes the method.
+//! `cargo xtask bench`. docs/development/testing.md describes the method.
 
 mod all;
 mod chart;

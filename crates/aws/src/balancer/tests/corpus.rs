@@ -89,7 +89,7 @@ fn the_manual_the_code_and_the_corpus_have_the_same_annotations() {
             .map(|found| found[1].to_owned())
             .collect()
     };
-    let manual = include_str!("../../../../../docs/aws-load-balancers.md");
+    let manual = include_str!("../../../../../docs/reference/aws-load-balancers.md");
     let documented = names(
         r"(?m)^\| `([a-z][a-z0-9-]+)` \| (?:both|Classic|Network) \|",
         manual,

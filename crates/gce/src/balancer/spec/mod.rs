@@ -335,7 +335,7 @@ mod tests {
 
     #[test]
     fn the_manual_lists_exactly_the_annotations_that_are_read() {
-        let manual = include_str!("../../../../../docs/gce-load-balancers.md");
+        let manual = include_str!("../../../../../docs/reference/gce-load-balancers.md");
         let (_, rest) = manual.split_once("## Annotations").unwrap();
         let rows = rest.lines().take_while(|line| !line.starts_with("## "));
         let listed = rows.filter_map(|row| row.strip_prefix("| `")?.split('`').next());
