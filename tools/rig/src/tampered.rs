@@ -73,6 +73,16 @@ impl<P: BalancerProvider> BalancerProvider for Tampered<P> {
         self.provider.observe(&intent, &wanted).await
     }
 
+    async fn observe_backends(
+        &self,
+        intent: &ParsedIntent<P>,
+        wanted: &ParsedService<P>,
+        settled: &P::Observed,
+    ) -> Result<P::Observed, CloudError> {
+        let (intent, wanted) = self.misled(intent, wanted);
+        (self.provider.observe_backends(&intent, &wanted, settled)).await
+    }
+
     fn followup(
         &self,
         intent: &ParsedIntent<P>,

@@ -72,6 +72,21 @@ pub trait BalancerProvider: Sized + Send + Sync + 'static {
         wanted: &ParsedService<Self>,
     ) -> Result<Self::Observed, CloudError>;
 
+    /// Reads again only the backends, and the rules and zones that they need, and takes the rest
+    /// from `settled`: the last full read, which found this very revision of the Service settled.
+    ///
+    /// The frame calls it in a Service's own scope when only the Nodes have changed since, until the
+    /// Service is settled again or anything fails. If a plan on its result would write anything
+    /// else, [`followup`](Self::followup) must ask for a full read.
+    async fn observe_backends(
+        &self,
+        intent: &ParsedIntent<Self>,
+        wanted: &ParsedService<Self>,
+        _settled: &Self::Observed,
+    ) -> Result<Self::Observed, CloudError> {
+        self.observe(intent, wanted).await
+    }
+
     /// What the planner needs beyond `seen`. The frame asks again after each followup, up to four
     /// times, so no observer has to call a planner.
     fn followup(
