@@ -60,17 +60,7 @@ pub async fn connect(options: Options<'_>) -> Result<Account, ConnectError> {
     };
     let sdk = Sdk::load(metadata_url.as_ref()).await?;
 
-    let settings = [
-        ("Region", config.region.is_some()),
-        ("VPC", config.vpc.is_some()),
-        ("KubernetesClusterID", config.cluster_id.is_some()),
-        ("credentials", sdk.has_own_credentials()),
-    ];
-    let missing: Vec<_> = settings
-        .iter()
-        .filter(|(_, given)| !given)
-        .map(|(name, _)| *name)
-        .collect();
+    let missing = missing_settings(&config, sdk.has_own_credentials());
     let (region, own_instance) = match &config.region {
         Some(region) if missing.is_empty() => (region.clone(), None),
         region => {
@@ -109,6 +99,25 @@ pub async fn connect(options: Options<'_>) -> Result<Account, ConnectError> {
         name_by_number(&mut account).await;
     }
     Ok(account)
+}
+
+/// The settings that a controller with this config would have to ask instance metadata for.
+pub fn left_to_metadata(
+    config: &[u8],
+    has_credentials: bool,
+) -> Result<Vec<&'static str>, ConfigError> {
+    Config::parse("the cloud config", config).map(|it| missing_settings(&it, has_credentials))
+}
+
+fn missing_settings(config: &Config, has_credentials: bool) -> Vec<&'static str> {
+    let settings = [
+        ("Region", config.region.is_some()),
+        ("VPC", config.vpc.is_some()),
+        ("KubernetesClusterID", config.cluster_id.is_some()),
+        ("credentials", has_credentials),
+    ];
+    let missing = settings.into_iter().filter(|(_, given)| !given);
+    missing.map(|(name, _)| name).collect()
 }
 
 /// Gives the account the name that it would have with a `RoleARN`, if AWS tells its number soon.

@@ -19,4 +19,4 @@ mod tagging;
 mod tests;
 mod unlisted;
 
-pub use connect::{ConfigFile, Options, connect};
+pub use connect::{ConfigFile, Options, connect, left_to_metadata};

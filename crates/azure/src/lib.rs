@@ -18,7 +18,7 @@ use std::sync::Arc;
 use kubemoor_model::{Account, Cloud, ConnectError};
 use kubemoor_transport::{CallMetrics, Caller, cloud_client, metadata_client};
 
-pub use crate::config::{asks_to_disable, may_be_cut};
+pub use crate::config::{asks_to_disable, credential_file, may_be_cut, names_endpoint};
 use crate::{
     arm::Arm, auth::SignIn, balancer::AzureBalancers, config::Config, machines::AzureMachines,
     pod_ranges::MaskTags, routes::AzureRoutes,
@@ -42,9 +42,12 @@ pub struct Options {
 ///
 /// It makes no call: endpoints are discovered, and tokens fetched, when first needed.
 pub async fn connect(options: Options) -> Result<Account, ConnectError> {
-    let env = |name: &str| std::env::var(name).ok().filter(|value| !value.is_empty());
-    let config = Config::parse(&options.config_path, &options.config, &env)?;
+    let config = Config::parse(&options.config_path, &options.config, &variable)?;
     assemble(config, options, cloud_client(Vec::new())?)
+}
+
+fn variable(name: &str) -> Option<String> {
+    kubemoor_input::env::var(name).filter(|value| !value.is_empty())
 }
 
 fn assemble(

@@ -162,6 +162,7 @@ pub async fn run(
         () = context.index.synced() => {}
         part = supervisor.first_to_end() => return part,
     }
+    let _leading = context.metrics.lead(context.index.clone());
     tracing::info!(
         nodes = context.index.snapshot().len(),
         "the controllers are running"

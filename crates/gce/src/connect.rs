@@ -132,7 +132,7 @@ async fn locate(
                 }
             }
             (_, SignIn::ApplicationDefault, Some(_)) => None,
-            _ => std::env::var(UNIVERSE_VARIABLE).ok(),
+            _ => kubemoor_input::env::var(UNIVERSE_VARIABLE),
         };
         let stated = stated.filter(|domain| !domain.is_empty());
         Ok(stated.unwrap_or_else(|| PUBLIC_UNIVERSE.to_owned()))

@@ -76,7 +76,6 @@ pub enum EventReason {
     LoadBalancerBackendPoolUpdateFailed,
     LoadBalancerManualChange,
     SourceRangesIgnored,
-    SourceRangesNotEnforced,
     SyncLoadBalancerFailed,
     UnAvailableLoadBalancer,
     UpdateLoadBalancerFailed,

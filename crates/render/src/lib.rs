@@ -39,9 +39,13 @@ pub use limits::{check_host_path, check_image};
 pub use node_life::NodeLife;
 pub use report::{Note, NoteKind};
 pub use version::Version;
+pub use yaml::stream as to_yaml;
 
-/// The image of this version, as `cargo xtask package` names it.
-pub const DEFAULT_IMAGE: &str = concat!("kubemoor:", env!("CARGO_PKG_VERSION"));
+/// The image of this version. `cargo xtask package` builds the program with the name that it gives.
+pub const DEFAULT_IMAGE: &str = match option_env!("KUBEMOOR_IMAGE") {
+    Some(name) => name,
+    None => concat!("kubemoor:", env!("CARGO_PKG_VERSION")),
+};
 
 /// What the command line adds to the input.
 pub struct Options {

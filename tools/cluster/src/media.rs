@@ -123,7 +123,8 @@ fn pack() -> Result<()> {
     let mut strip = Command::new("strip");
     strip.arg("-o").arg(&stripped).arg(beside_us("kubemoor")?);
     ensure!(strip.status()?.success(), "strip failed");
-    kubemoor_package::build(&stripped, "kubemoor:checkout", Path::new(CURRENT))?;
+    kubemoor_package::Release::for_tests(&stripped, "kubemoor:checkout")?
+        .pack(Path::new(CURRENT))?;
     Ok(fs::remove_file(stripped)?)
 }
 

@@ -4,13 +4,13 @@ use anyhow::Result;
 use kubemoor_render::DEFAULT_PLUGIN_DIR;
 
 use crate::{
-    DESCRIPTION, PLUGINS, VERSION,
+    DESCRIPTION, PLUGINS, THIRD_PARTY, VERSION,
     archive::{Archive, gzip},
     binary::Binary,
     files_under, licence,
 };
 
-pub(crate) fn pack(binary: &Binary) -> Result<Vec<u8>> {
+pub(crate) fn pack(binary: &Binary, licences: &str) -> Result<Vec<u8>> {
     let mut data = Archive::new(binary.time);
     data.program("usr/bin/kubemoor", &binary.content)?;
     for name in PLUGINS {
@@ -18,6 +18,10 @@ pub(crate) fn pack(binary: &Binary) -> Result<Vec<u8>> {
         data.link(&format!("{folder}/{name}"), "../../bin/kubemoor")?;
     }
     data.file("usr/share/doc/kubemoor/copyright", &licence()?)?;
+    data.file(
+        &format!("usr/share/doc/kubemoor/{THIRD_PARTY}"),
+        licences.as_bytes(),
+    )?;
     for (name, content) in files_under("deploy/systemd")? {
         // In force, the kubelet's drop-in could rename the Node at its next restart.
         let folder = match name.ends_with(".service") {

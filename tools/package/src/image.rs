@@ -1,13 +1,13 @@
 //! The container images: one with the program alone, and one with a shell too.
 
-use std::{fs, path::Path};
+use std::fs;
 
-use anyhow::{Context, Result};
+use anyhow::{Context, Result, ensure};
 use base64::{Engine, engine::general_purpose::STANDARD};
 use serde_json::json;
 
 use crate::{
-    DESCRIPTION, VERSION,
+    DESCRIPTION, THIRD_PARTY, VERSION,
     archive::{Archive, gzip},
     binary::Binary,
     licence, sha256,
@@ -41,8 +41,8 @@ pub(crate) struct Layer {
 }
 
 impl Layer {
-    /// The program, its links, its libraries and the CA roots.
-    pub(crate) fn base(binary: &Binary) -> Result<Self> {
+    /// The program, its links, the CA roots and, unless it is static, its libraries.
+    pub(crate) fn base(binary: &Binary, licences: &str) -> Result<Self> {
         let mut layer = Archive::new(binary.time);
         layer.program(PROGRAM.trim_start_matches('/'), &binary.content)?;
         layer.link(&format!("usr/local/bin/{ENTRY_POINT}"), PROGRAM)?;
@@ -51,25 +51,34 @@ impl Layer {
                 layer.link(&format!("{folder}{name}"), PROGRAM)?;
             }
         }
-        add_libraries(&mut layer, &binary.libraries)?;
+        add_libraries(&mut layer, libraries(binary)?)?;
         add_terms(&mut layer, &["libc6", "libgcc-s1"])?;
         layer.file("usr/share/doc/kubemoor/copyright", &licence()?)?;
+        layer.file(
+            &format!("usr/share/doc/kubemoor/{THIRD_PARTY}"),
+            licences.as_bytes(),
+        )?;
         layer.file(ROOTS, roots().as_bytes())?;
         layer.file("etc/nsswitch.conf", b"hosts: files dns\n")?;
         Self::of(layer)
     }
 
-    /// What OpenShift's manifests need on top of that: this machine's bash, and Red Hat's CA path.
-    pub(crate) fn shell(binary: &Binary) -> Result<Self> {
-        let mut bash = Binary::read(Path::new("/bin/bash")).context("/bin/bash")?;
-        bash.libraries
-            .retain(|path| !binary.libraries.contains(path));
+    /// What OpenShift's manifests need on top of that: bash, and Red Hat's CA path.
+    pub(crate) fn shell(binary: &Binary, bash: &Binary) -> Result<Self> {
+        ensure!(
+            bash.architecture == binary.architecture,
+            "bash is for {}, and kubemoor for {}",
+            bash.architecture,
+            binary.architecture
+        );
+        let (mut needed, present) = (libraries(bash)?.to_vec(), libraries(binary)?);
+        needed.retain(|path| !present.contains(path));
         let mut layer = Archive::new(binary.time);
         layer.program("bin/bash", &bash.content)?;
         for link in ["bin/sh", "usr/bin/bash", "usr/bin/sh"] {
             layer.link(link, "/bin/bash")?;
         }
-        add_libraries(&mut layer, &bash.libraries)?;
+        add_libraries(&mut layer, &needed)?;
         add_terms(&mut layer, &["bash", "libtinfo6"])?;
         layer.file(RED_HAT_ROOTS, roots().as_bytes())?;
         layer.link(ROOTS, &format!("/{RED_HAT_ROOTS}"))?;
@@ -83,6 +92,13 @@ impl Layer {
             diff_id: format!("sha256:{}", sha256(&tar)),
         })
     }
+}
+
+fn libraries(binary: &Binary) -> Result<&[String]> {
+    binary.libraries.as_deref().with_context(|| {
+        let architecture = binary.architecture;
+        format!("a program for {architecture} must be static to go into an image on this machine")
+    })
 }
 
 fn add_libraries(layer: &mut Archive, paths: &[String]) -> Result<()> {
@@ -111,10 +127,11 @@ pub fn shell_image_name(name: &str) -> String {
 
 pub(crate) fn pack(binary: &Binary, name: &str, layers: &[&Layer]) -> Result<Vec<u8>> {
     let (name, tag) = in_full(name);
+    let architecture = binary.architecture.to_string();
     let diff_ids: Vec<_> = layers.iter().map(|layer| &layer.diff_id).collect();
     // No user is set, as upstream's manifests count on root to read the machine's cloud config.
     let config = json!({
-        "architecture": binary.architecture,
+        "architecture": architecture,
         "os": "linux",
         "config": {
             "Entrypoint": [ENTRY_POINT],
@@ -152,7 +169,7 @@ pub(crate) fn pack(binary: &Binary, name: &str, layers: &[&Layer]) -> Result<Vec
         "layers": layers,
     });
     let (_, mut manifest) = add_blob("manifest.v1+json", manifest.to_string().as_bytes())?;
-    manifest["platform"] = json!({"architecture": binary.architecture, "os": "linux"});
+    manifest["platform"] = json!({"architecture": architecture, "os": "linux"});
     manifest["annotations"] =
         json!({"io.containerd.image.name": name, "org.opencontainers.image.ref.name": tag});
 
@@ -178,12 +195,17 @@ fn roots() -> String {
     pem
 }
 
-/// The name as a kubelet asks its runtime for it, and the tag alone.
-fn in_full(name: &str) -> (String, &str) {
-    let (repository, tag) = match name.rsplit_once(':') {
+/// An image's repository and tag. A name without a tag gets the version.
+pub fn tagged(name: &str) -> (&str, &str) {
+    match name.rsplit_once(':') {
         Some((repository, tag)) if !tag.contains('/') => (repository, tag),
         _ => (name, VERSION),
-    };
+    }
+}
+
+/// The name as a kubelet asks its runtime for it, and the tag alone.
+fn in_full(name: &str) -> (String, &str) {
+    let (repository, tag) = tagged(name);
     let registry = match repository.split_once('/') {
         None => "docker.io/library/",
         Some((host, _)) if host.contains(['.', ':']) || host == "localhost" => "",

@@ -62,10 +62,15 @@ pub(crate) fn release_binary() -> Result<PathBuf> {
 
 /// Builds one of the workspace's programs, and says where it is.
 pub(crate) fn binary(name: &str, flags: &[&str]) -> Result<PathBuf> {
-    let output = command()
-        .args(["build", "--locked", "--bin", name])
-        .args(flags)
+    build(name, command().arg("build").args(flags), &[])
+}
+
+/// Finishes and runs a `cargo build` or a `cargo rustc` of one program, and says where that is.
+pub(crate) fn build(name: &str, cargo: &mut Command, last: &[&str]) -> Result<PathBuf> {
+    let output = cargo
+        .args(["--locked", "--bin", name])
         .arg("--message-format=json-render-diagnostics")
+        .args(last)
         .stderr(Stdio::inherit())
         .output()
         .context("cannot start cargo")?;

@@ -31,7 +31,7 @@ enum Task {
     Chaos(chaos::Options),
     /// Follows the manual to a whole cluster on a simulated cloud, and sends packets through it
     Cluster(cluster::Options),
-    /// Builds the image, the tarball, the Debian package and the chart
+    /// Builds the images, the tarball, the Debian package, the chart, the SBOM and the licences
     Package(package::Options),
 }
 

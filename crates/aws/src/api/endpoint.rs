@@ -1,6 +1,7 @@
 //! Where a service is, and how to sign for it.
 
 use aws_types::{SdkConfig, service_config::ServiceConfigKey};
+use kubemoor_input::env;
 use kubemoor_model::ConfigError;
 use url::Url;
 
@@ -108,7 +109,10 @@ fn url_in_settings(service: Service, sdk: &SdkConfig) -> Option<String> {
         .service_config()
         .zip(key.build().ok())
         .and_then(|(settings, key)| settings.load_config(key));
+    let suffix = service.id.to_uppercase().replace(' ', "_");
     own.or_else(|| sdk.endpoint_url().map(str::to_owned))
+        .or_else(|| env::lent(&format!("AWS_ENDPOINT_URL_{suffix}")))
+        .or_else(|| env::lent("AWS_ENDPOINT_URL"))
         .filter(|url| !url.is_empty())
 }
 

@@ -1,9 +1,7 @@
 //! The SDK's view of the environment: variables, shared files and the source of credentials.
 
-use std::env;
-
 use aws_config::{BehaviorVersion, SdkConfig, imds, provider_config::ProviderConfig};
-use kubemoor_input::file;
+use kubemoor_input::{env, file};
 use kubemoor_model::{ConfigError, decode_text};
 use kubemoor_transport::{cloud_client, metadata_client};
 use reqwest::{Certificate, Client};
@@ -67,7 +65,8 @@ impl Sdk {
         let mut client = imds::Client::builder()
             .configure(&providers)
             .max_attempts(2);
-        if let Some(url) = metadata_url {
+        let lent = env::lent("AWS_EC2_METADATA_SERVICE_ENDPOINT").and_then(|it| it.parse().ok());
+        if let Some(url) = metadata_url.or(lent.as_ref()) {
             let chosen = client.endpoint(url.origin().ascii_serialization());
             client = chosen
                 .map_err(|error| ConfigError::new("the metadata endpoint", error.to_string()))?;
@@ -112,7 +111,7 @@ impl Sdk {
 }
 
 pub(super) fn variable(name: &str) -> Option<String> {
-    env::var(name).ok().filter(|value| !value.trim().is_empty())
+    env::var(name).filter(|value| !value.trim().is_empty())
 }
 
 fn is_true(name: &str) -> bool {

@@ -149,3 +149,24 @@ pub fn asks_to_disable(config: &[u8]) -> bool {
     let flag = Settings::parse("", config).and_then(|file| file.flag(DISABLE));
     flag.unwrap_or(false)
 }
+
+/// The key and the path of the file that a config would have us sign in with, if there is one.
+pub fn credential_file(config: &[u8]) -> Option<(&'static str, String)> {
+    let settings = Settings::parse("", config).ok()?;
+    let is_on = |key| settings.flag(key).unwrap_or(false);
+    let has_other = is_on("useManagedIdentityExtension")
+        || settings.has("aadClientSecret")
+        || crate::variable("AZURE_CLIENT_SECRET").is_some();
+    let key = match is_on("useFederatedWorkloadIdentityExtension") {
+        _ if crate::variable("AZURE_FEDERATED_TOKEN_FILE").is_some() => return None,
+        true => "aadFederatedTokenFile",
+        false if has_other => return None,
+        false => "aadClientCertPath",
+    };
+    Some((key, settings.text(key).ok()??.to_owned()))
+}
+
+/// Whether a config sends calls, and credentials with them, to an address of its own.
+pub fn names_endpoint(config: &[u8]) -> bool {
+    Settings::parse("", config).is_ok_and(|settings| settings.has("resourceManagerEndpoint"))
+}

@@ -2,10 +2,11 @@
 
 mod network;
 mod node_life;
+mod objects;
 mod queue;
 mod services;
 
-use std::time::Duration;
+use std::{sync::Arc, time::Duration};
 
 use prometheus_client::{
     metrics::{
@@ -17,8 +18,11 @@ use prometheus_client::{
     registry::Registry,
 };
 
-use self::{network::NetworkMetrics, node_life::NodeLifeMetrics, queue::Queues};
-pub(crate) use self::{queue::QueueMetrics, services::ServiceMetrics};
+use self::{
+    network::NetworkMetrics, node_life::NodeLifeMetrics, objects::ObjectMetrics, queue::Queues,
+};
+pub(crate) use self::{objects::ServiceTally, queue::QueueMetrics, services::ServiceMetrics};
+use crate::cluster::NodeIndex;
 
 type Label = [(&'static str, String); 1];
 
@@ -31,6 +35,7 @@ pub struct ControllerMetrics {
     pub(crate) services: ServiceMetrics,
     pub(crate) network: NetworkMetrics,
     pub(crate) node_life: NodeLifeMetrics,
+    pub(crate) objects: ObjectMetrics,
     initialisation_delay: Histogram,
     nodes: Family<Label, Gauge>,
     deleted_nodes: Counter,
@@ -49,6 +54,7 @@ impl ControllerMetrics {
             services: ServiceMetrics::register(registry),
             network: NetworkMetrics::register(registry),
             node_life: NodeLifeMetrics::register(registry),
+            objects: ObjectMetrics::register(registry),
             initialisation_delay: Histogram::new(exponential_buckets(1.0, 4.0, 6)),
             nodes: Family::default(),
             deleted_nodes: Counter::default(),
@@ -87,6 +93,12 @@ impl ControllerMetrics {
         metrics
     }
 
+    /// Has the gauges describe the cluster, whose Nodes are in `index`, until the result is dropped.
+    pub(crate) fn lead(&self, index: Arc<NodeIndex>) -> Leading<'_> {
+        self.objects.show_nodes(Some(index));
+        Leading(self)
+    }
+
     pub(crate) fn node_initialised(&self, age: Duration) {
         self.initialisation_delay.observe(age.as_secs_f64());
     }
@@ -110,6 +122,19 @@ impl ControllerMetrics {
 
     pub(crate) fn set_unmatched_nodes(&self, count: usize) {
         set(&self.unmatched_nodes, count);
+    }
+}
+
+/// Clears the gauges when dropped, or a former leader would keep alerts firing.
+pub(crate) struct Leading<'a>(&'a ControllerMetrics);
+
+impl Drop for Leading<'_> {
+    fn drop(&mut self) {
+        self.0.objects.show_nodes(None);
+        self.0.nodes.clear();
+        self.0.withheld_deletions.clear();
+        self.0.unmatched_nodes.set(0);
+        self.0.network.clear_gauges();
     }
 }
 

@@ -83,6 +83,12 @@ impl NetworkMetrics {
         metrics
     }
 
+    pub(super) fn clear_gauges(&self) {
+        self.usage.clear();
+        self.unrouted.clear();
+        self.set_cidr_troubles(0, 0);
+    }
+
     pub(crate) fn blocks_searched(&self, searches: &[(IpNet, u32)]) {
         for (range, tries) in searches {
             self.tries

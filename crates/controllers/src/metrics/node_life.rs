@@ -18,23 +18,33 @@ impl NodeLifeMetrics {
     pub(super) fn register(registry: &mut Registry) -> Self {
         let metrics = Self::default();
         let registry = registry.sub_registry_with_prefix("kubemoor");
-        for (name, help, family) in [
+        for (name, help, family, label, values) in [
             (
                 "serving_certificate_checks",
                 "Checks of kubelets' requests, by outcome",
                 &metrics.request_checks,
+                "outcome",
+                &["approved", "refused", "failed"][..],
             ),
             (
                 "drains",
                 "Drains that have reached each stage",
                 &metrics.drains,
+                "stage",
+                &["started", "completed", "overdue", "undone"],
             ),
             (
                 "drain_evictions",
                 "Attempts to evict a pod, by outcome",
                 &metrics.evictions,
+                "outcome",
+                &["evicted", "blocked", "failed"],
             ),
         ] {
+            // Prometheus sees no increase in a counter that first appears at 1.
+            for value in values {
+                family.get_or_create_owned(&[(label, *value)]);
+            }
             registry.register(name, help, family.clone());
         }
         metrics

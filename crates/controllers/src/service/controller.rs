@@ -19,10 +19,11 @@ use super::{
     account::AccountWorker,
     assign::{self, Assignment, BalancerAccounts},
     backends,
-    edit::{self, ServicePatch},
+    edit,
     index::{Records, ServiceIndex},
     record::ServiceRecord,
     reminders::{Reminders, TICK},
+    standing::Standings,
     status::{self, Response},
     surroundings::SurroundingsReader,
 };
@@ -41,8 +42,6 @@ const SPACING_PER_NODE: Duration = Duration::from_micros(25);
 const WIDEST_SPACING: Duration = Duration::from_millis(500);
 /// How long a Service is left alone after a write to it failed, and the longest time between syncs.
 const RETRY_PERIOD: Duration = Duration::from_secs(5);
-/// An error that quotes a request's ID differs at every try, so its condition is renewed only so often.
-const FAILURE_RENEWAL: Duration = Duration::from_secs(30);
 
 pub(super) struct ServiceController {
     shared: Arc<Shared>,
@@ -58,8 +57,7 @@ pub(super) struct ServiceController {
     keys_known: usize,
     /// When a write last failed, by the Service's UID.
     failed_writes: HashMap<String, Instant>,
-    /// When the condition for a failed write was last set, by the Service's UID.
-    noted_failures: HashMap<String, Instant>,
+    standings: Standings,
     waits: Waits,
     reminders: Reminders,
     surroundings: SurroundingsReader,
@@ -99,6 +97,7 @@ impl ServiceController {
         Self {
             workers: workers.map(Arc::new).collect(),
             events: Events::new(cluster.clone(), "service-controller"),
+            standings: Standings::new(shared.context.metrics.objects.tally_services()),
             shared,
             cluster,
             index: Arc::new(index),
@@ -107,7 +106,6 @@ impl ServiceController {
             node_count: 0,
             keys_known: 0,
             failed_writes: HashMap::new(),
-            noted_failures: HashMap::new(),
             waits: Waits::default(),
             reminders: Reminders::default(),
             surroundings,
@@ -268,35 +266,24 @@ impl ServiceController {
 
     async fn respond_to_all(&mut self, all: &[Assigned<'_>]) {
         (self.failed_writes).retain(|_, at| at.elapsed() < RETRY_PERIOD);
-        (self.noted_failures).retain(|_, at| at.elapsed() < FAILURE_RENEWAL);
+        let present = HashSet::<&str>::from_iter(all.iter().map(|it| &*it.record.service.uid));
+        self.standings.retain(|uid| present.contains(uid));
         let waiting = all
             .iter()
             .filter_map(|it| Some((&*it.record.service.uid, self.awaited(it)?)));
         let mut stalled = self.waits.stalled(Vec::from_iter(waiting), Instant::now());
-        let due =
-            (all.iter()).filter(|it| !self.failed_writes.contains_key(&it.record.service.uid));
-        let mut responses = Vec::from_iter(due.filter_map(|it| {
+        let mut responses = Vec::from_iter(all.iter().filter_map(|it| {
             let mut response = self.response(it);
             if let Some(event) = stalled.remove(&*it.record.service.uid) {
                 response.get_or_insert_default().events.push(event);
             }
-            Some((it.record, response?))
+            let is_ours = !matches!(it.assignment, Assignment::Ignore(_));
+            (self.standings).review(it.record, is_ours, &mut response, Instant::now());
+            let is_due = !self.failed_writes.contains_key(&it.record.service.uid);
+            Some((it.record, response.filter(|_| is_due)?))
         }));
         if self.cluster.recorder().is_none() {
             self.remind(all, &mut responses);
-        }
-        for (record, response) in &mut responses {
-            response.edits.retain(|edit| {
-                let uid = &record.service.uid;
-                if !matches!(edit.patch, ServicePatch::WriteFailed(Some(_))) {
-                    return true;
-                }
-                let is_due =
-                    record.write_failure.is_none() || !self.noted_failures.contains_key(uid);
-                self.noted_failures
-                    .extend(is_due.then(|| (uid.clone(), Instant::now())));
-                is_due
-            });
         }
         let this = &*self;
         let writes: Vec<_> = (responses.into_iter())

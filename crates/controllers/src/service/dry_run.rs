@@ -221,6 +221,7 @@ impl Findings {
             (finding.report, finding.last_error) = (report.clone(), last_error.clone());
         }
         if is_waiting && last_error.is_none() && written_for.get(&subject) != Some(&false) {
+            report.too_open = None;
             report.status = match (record.wants_balancer(), report.awaits_address) {
                 (false, _) => ServiceStatus::Removed,
                 (true, true) => ServiceStatus::Served(vec![Ingress::Hostname(NEW_ADDRESS.into())]),

@@ -5,7 +5,9 @@ use std::sync::Arc;
 use kubemoor_model::{Action, Change, Difference, Event, services::Ingress};
 use serde_json::{Value, json};
 
-use super::record::{PORTS_ERROR, PORTS_ERROR_REASON, ServiceRecord, WRITE_FAILED};
+use super::record::{
+    NotReady, PORTS_ERROR, PORTS_ERROR_REASON, READY, ServiceRecord, WRITE_FAILED,
+};
 use crate::{
     cluster::{Cluster, ClusterError, Edit, Recorder},
     keys,
@@ -23,6 +25,8 @@ pub(super) enum ServicePatch {
     PortsError(Option<String>),
     /// Sets or removes the condition by which `explain` and `doctor` learn of a failed write.
     WriteFailed(Option<Event>),
+    /// Sets or removes the condition of a stuck Service.
+    NotReady(Option<NotReady>),
 }
 
 /// Makes `edits` in one write, which lands only if the Service is still as in `record`.
@@ -54,7 +58,7 @@ fn edit_copy(copy: &mut ServiceRecord, edit: &Edit<ServicePatch>, recorder: &Rec
         differences: Vec::from_iter(edit.patch.apply(copy)),
     };
     match &edit.patch {
-        ServicePatch::Pin(_) | ServicePatch::WriteFailed(_) => {
+        ServicePatch::Pin(_) | ServicePatch::WriteFailed(_) | ServicePatch::NotReady(_) => {
             recorder.note(|preview| preview.records.push(change));
         }
         _ => recorder.change(change),
@@ -85,6 +89,15 @@ impl ServicePatch {
             Self::WriteFailed(Some(Event { reason, message })) => {
                 condition(WRITE_FAILED, &reason.to_string(), message)
             }
+            Self::NotReady(Some(it)) => {
+                let mut condition = condition(READY, &it.state.reason(), &it.message);
+                condition["status"] = "False".into();
+                if let Some(since) = it.since {
+                    condition["lastTransitionTime"] = json!(since);
+                }
+                condition
+            }
+            Self::NotReady(None) => json!({"type": READY, "$patch": "delete"}),
             Self::PortsError(None) => json!({"type": PORTS_ERROR, "$patch": "delete"}),
             Self::WriteFailed(None) => json!({"type": WRITE_FAILED, "$patch": "delete"}),
         };
@@ -95,7 +108,7 @@ impl ServicePatch {
     }
 
     /// Does to `record` what the API server would, and returns what differs.
-    fn apply(&self, record: &mut ServiceRecord) -> Option<Difference> {
+    pub(super) fn apply(&self, record: &mut ServiceRecord) -> Option<Difference> {
         let service = Arc::make_mut(&mut record.service);
         let joined = |items: Vec<&str>| (!items.is_empty()).then(|| items.join(", "));
         let in_conditions = |kind| format!("status.conditions[{kind}]");
@@ -138,6 +151,12 @@ impl ServicePatch {
                 let message = event.as_ref().map(|event| event.message.clone());
                 let before = std::mem::replace(&mut record.write_failure, message.clone());
                 Difference::of(in_conditions(WRITE_FAILED), before, message)
+            }
+            Self::NotReady(wanted) => {
+                let said = |it: &NotReady| format!("{}: {}", it.state.reason(), it.message);
+                let before = std::mem::replace(&mut record.not_ready, wanted.clone().map(Box::new));
+                let (before, wanted) = (before.as_deref().map(said), wanted.as_ref().map(said));
+                Difference::of(in_conditions(READY), before, wanted)
             }
         }
     }

@@ -22,6 +22,7 @@ mod node_sync;
 pub(crate) mod prune;
 pub(crate) mod record;
 mod reminders;
+pub(crate) mod standing;
 mod status;
 mod surroundings;
 pub(crate) mod wire;

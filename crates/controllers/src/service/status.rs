@@ -5,7 +5,7 @@ use kubemoor_model::{
     services::{Ingress, RefusalKind, ServiceReport, ServiceStatus},
 };
 
-use super::{assign::FINALIZER, edit::ServicePatch, record::ServiceRecord};
+use super::{assign::FINALIZER, edit::ServicePatch, record::ServiceRecord, standing::Finding};
 use crate::cluster::Edit;
 
 const DELETION_FAILED: &str = "Error deleting load balancer: ";
@@ -43,6 +43,26 @@ impl SyncResult {
             _ => None,
         }
     }
+
+    /// `last_error` is that of a write which still matters.
+    fn finding(&self, last_error: Option<&str>) -> Finding {
+        let status = &self.report.status;
+        // A narrowing that is under way is no exposure yet.
+        let is_at_work = last_error.is_none() && (self.has_steps || self.is_under_way());
+        match (&self.report.too_open, status, last_error) {
+            (Some(how), ServiceStatus::Refused(refusal), _) if !is_at_work => {
+                Finding::Exposed(format!("{how}; it is refused: {refusal}"))
+            }
+            (Some(how), ..) if !is_at_work => Finding::Exposed(how.clone()),
+            (_, ServiceStatus::Refused(refusal), _) => Finding::Refused(refusal.message.clone()),
+            (_, _, Some(error)) => Finding::WriteFailed(error.into()),
+            (_, ServiceStatus::Unknown(why), _) => Finding::Unreadable(why.clone()),
+            (_, ServiceStatus::Waiting(what), _) => Finding::Waiting(what.clone()),
+            (Some(how), ServiceStatus::Served(_), _) => Finding::Waiting(how.clone()),
+            (None, ServiceStatus::Served(_), _) => Finding::Served,
+            (_, ServiceStatus::Removed | ServiceStatus::LeftToOthers(_), _) => Finding::Released,
+        }
+    }
 }
 
 /// One write to a Service, and the Events that follow it.
@@ -54,6 +74,8 @@ pub(super) struct Response {
     pub(super) is_served: bool,
     /// It is served, and nothing at all is left to write for it.
     pub(super) is_complete: bool,
+    /// What its condition and metrics go by.
+    pub(super) finding: Finding,
 }
 
 impl Response {
@@ -77,6 +99,7 @@ impl Response {
     pub(super) fn failure(record: &ServiceRecord, why: &str) -> Self {
         Self {
             events: vec![failure(record, why)],
+            finding: Finding::Unassigned(why.into()),
             ..Self::default()
         }
     }
@@ -84,13 +107,14 @@ impl Response {
     /// `cloud_finalizers` are those of the Service's cloud, which go with the common one.
     pub(super) fn to(
         record: &ServiceRecord,
-        SyncResult {
+        result: &SyncResult,
+        cloud_finalizers: &[&'static str],
+    ) -> Self {
+        let SyncResult {
             report,
             last_error,
             has_steps,
-        }: &SyncResult,
-        cloud_finalizers: &[&'static str],
-    ) -> Self {
+        } = result;
         let mut response = Self {
             events: report
                 .events
@@ -140,6 +164,7 @@ impl Response {
             }
             _ => {}
         }
+        response.finding = result.finding(last_error);
         response.note_write_failure(record, last_error, is_settled);
         response.is_complete =
             response.is_served && response.edits.is_empty() && !has_steps && !report.awaits_status;

@@ -11,7 +11,9 @@ use kube::api::ObjectMeta;
 use kubemoor_model::services::{self as model, Ingress, Protocol, ServicePort};
 use serde::{Deserialize, de::IgnoredAny};
 
-use super::record::{PORTS_ERROR, PORTS_ERROR_REASON, ServiceRecord, WRITE_FAILED};
+use super::record::{
+    NotReady, PORTS_ERROR, PORTS_ERROR_REASON, READY, ServiceRecord, ServiceState, WRITE_FAILED,
+};
 use crate::{
     cluster::{Version, core_resource},
     keys,
@@ -96,12 +98,25 @@ struct IngressEntry {
 }
 
 #[derive(Default, Deserialize)]
-#[serde(default)]
+#[serde(default, rename_all = "camelCase")]
 struct Condition {
     #[serde(rename = "type")]
     kind: String,
     reason: String,
     message: String,
+    last_transition_time: Option<String>,
+}
+
+impl Condition {
+    fn as_not_ready(&self) -> Option<Box<NotReady>> {
+        (self.kind == READY).then(|| {
+            Box::new(NotReady {
+                state: ServiceState::of_reason(&self.reason),
+                message: self.message.clone(),
+                since: (self.last_transition_time.as_ref()).and_then(|it| it.parse().ok()),
+            })
+        })
+    }
 }
 
 impl From<Service> for WireService {
@@ -139,6 +154,7 @@ impl From<Service> for WireService {
             class: spec.load_balancer_class,
             deleting: metadata.deletion_timestamp.is_some(),
             pin,
+            not_ready: status.conditions.iter().find_map(Condition::as_not_ready),
             write_failure: (status.conditions.into_iter())
                 .find_map(|c| (c.kind == WRITE_FAILED).then_some(c.message)),
         };

@@ -120,6 +120,18 @@ impl Compute {
         self.pages(first).await
     }
 
+    /// The resources that match `filter`, with all their fields.
+    pub(crate) async fn list_whole<T: DeserializeOwned>(
+        &self,
+        method: Method,
+        path: &str,
+        filter: &str,
+    ) -> Result<Vec<T>, CloudError> {
+        let mut first = Outgoing::read(method, path);
+        first.query.push(("filter", filter));
+        self.pages(first).await
+    }
+
     /// A listing that is asked for with a body.
     pub(crate) async fn search<T: DeserializeOwned>(
         &self,

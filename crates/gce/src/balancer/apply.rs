@@ -26,7 +26,6 @@ const MEMBERS_IN_A_CALL: usize = 1000;
 
 impl GceBalancers {
     pub(super) async fn send_all(&self, write: &Write, permit: &Permit) -> Result<(), CloudError> {
-        self.cache.frontends.note_write(&write.balancer);
         let _remake = write.remakes_rule().then(|| self.cache.remakes.begin());
         for call in &write.calls {
             // A rule that is made again leaves its place in the quota free for a moment.
@@ -48,9 +47,6 @@ impl GceBalancers {
             if let Err(error) = outcome {
                 return Err(self.interpret(write, call, error).await);
             }
-            if matches!(call.verb, Verb::Delete) {
-                (self.cache.frontends).note_deletion(&write.balancer, &call.resource);
-            }
         }
         Ok(())
     }
@@ -63,7 +59,7 @@ impl GceBalancers {
         permit: &Permit,
     ) -> Result<(), CloudError> {
         if !call.resource.shared {
-            return self.send(call, permit).await;
+            return self.send_noted(call, permit).await;
         }
         let shared = self.cache.shared(&call.resource);
         let mut last = shared.last_write.lock().await;
@@ -74,9 +70,15 @@ impl GceBalancers {
             );
             return Err(CloudError::new(ErrorClass::Conflict, message));
         }
-        self.send(call, permit).await?;
+        self.send_noted(call, permit).await?;
         *last = Some((write.basis, Instant::now()));
         Ok(())
+    }
+
+    async fn send_noted(&self, call: &Call, permit: &Permit) -> Result<(), CloudError> {
+        let outcome = self.send(call, permit).await;
+        self.cache.recent_writes.note(call, &outcome);
+        outcome
     }
 
     async fn send(&self, call: &Call, permit: &Permit) -> Result<(), CloudError> {

@@ -14,13 +14,12 @@ use tokio::{
 };
 
 use super::{
-    Intent, Wanted,
-    observe::{HostCache, HostKey, ObservedService, PendingOperations},
+    listing::Listings,
+    observe::{HostCache, HostKey, PendingOperations},
+    recent_writes::RecentWrites,
     resource::{Document, Resource},
 };
 
-/// Nodes that never stop changing must not put off the check for drift for ever.
-const FRONTEND_LIFETIME: Duration = Duration::from_secs(300);
 /// After this long a skipped write is tried again.
 const SKIP_LIFETIME: Duration = Duration::from_secs(3600);
 /// Each edit of a Service may add a skipped write, and a plan can meet only a few of them.
@@ -32,14 +31,19 @@ const REJECTION_LIFETIME: Duration = Duration::from_secs(600);
 pub(super) struct Cache {
     pub(super) zones: OnceCell<Vec<String>>,
     pub(super) hosts: HostCache,
-    pub(super) frontends: FrontendCache,
+    pub(super) listings: Listings,
+    pub(super) recent_writes: RecentWrites,
     pub(super) operations: PendingOperations,
     pub(super) skipped: SkippedWrites,
     pub(super) balanced_elsewhere: BalancedElsewhere,
     pub(super) remakes: Remakes,
     /// The turns to read and to write each shared resource, by its path. There are only a few.
     shared: Mutex<HashMap<String, Arc<SharedResource>>>,
+    /// The listings of instance groups, by their zone and the start of their names.
+    groups: Mutex<HashMap<(String, String), Arc<GroupListing>>>,
 }
+
+type GroupListing = SharedRead<Vec<Document>>;
 
 #[derive(Default)]
 pub(super) struct SharedResource {
@@ -56,65 +60,10 @@ impl Cache {
             .or_default()
             .clone()
     }
-}
 
-/// What was last read of each sound load balancer but for its backends, by balancer name. It spares
-/// those reads when only the Nodes have changed.
-#[derive(Default)]
-pub(super) struct FrontendCache(Mutex<HashMap<String, CachedFrontend>>);
-
-struct CachedFrontend {
-    seen: ObservedService,
-    revision: u64,
-    /// The Nodes that the last read was for, unless a write has followed it.
-    nodes_revision: Option<u64>,
-}
-
-impl FrontendCache {
-    pub(super) fn remember(&self, intent: &Intent, wanted: &Wanted, seen: &ObservedService) {
-        let mut seen = seen.clone();
-        for part in &mut seen.frontends {
-            part.forget_backends();
-        }
-        let frontend = CachedFrontend {
-            seen,
-            revision: wanted.revision,
-            nodes_revision: Some(intent.nodes_revision),
-        };
-        self.0
-            .lock()
-            .insert(wanted.service.balancer_name(), frontend);
-    }
-
-    /// A read that follows neither a change of the Nodes nor a write is a check for drift, and
-    /// gets nothing.
-    pub(super) fn recall(&self, intent: &Intent, wanted: &Wanted) -> Option<ObservedService> {
-        let (mut all, nodes) = (self.0.lock(), intent.nodes_revision);
-        let cached = all.get_mut(&wanted.service.balancer_name())?;
-        let is_news = cached.nodes_revision.replace(nodes) != Some(nodes);
-        let holds =
-            cached.revision == wanted.revision && cached.seen.began.elapsed() < FRONTEND_LIFETIME;
-        (is_news && holds).then(|| cached.seen.clone())
-    }
-
-    pub(super) fn note_write(&self, balancer: &str) {
-        if let Some(cached) = self.0.lock().get_mut(balancer) {
-            cached.nodes_revision = None;
-        }
-    }
-
-    pub(super) fn note_deletion(&self, balancer: &str, resource: &Resource) {
-        if let Some(cached) = self.0.lock().get_mut(balancer) {
-            for part in &mut cached.seen.frontends {
-                part.found.remove(resource);
-            }
-        }
-    }
-
-    /// Also forgets what has expired, as a Service may go without a last read.
-    pub(super) fn forget(&self, balancer: &str) {
-        let is_fresh = |cached: &CachedFrontend| cached.seen.began.elapsed() < FRONTEND_LIFETIME;
-        (self.0.lock()).retain(|name, cached| name != balancer && is_fresh(cached));
+    pub(super) fn groups(&self, zone: &str, prefix: &str) -> Arc<GroupListing> {
+        let key = (zone.to_owned(), prefix.to_owned());
+        self.groups.lock().entry(key).or_default().clone()
     }
 }
 
@@ -141,30 +90,33 @@ pub(super) enum SkippedWrite {
 
 /// The skipped writes, by the name of their frontend. After a restart each is learnt again from the refusal.
 #[derive(Default)]
-pub(super) struct SkippedWrites(Mutex<Vec<(String, Instant, SkippedWrite)>>);
+pub(super) struct SkippedWrites(Mutex<HashMap<String, Vec<(Instant, SkippedWrite)>>>);
 
 impl SkippedWrites {
     pub(super) fn of(&self, balancer: &str) -> Vec<SkippedWrite> {
-        let mut all = self.0.lock();
-        all.retain(|(_, since, _)| since.elapsed() < SKIP_LIFETIME);
-        let own = all.iter().filter(|(name, ..)| name == balancer);
-        own.map(|(.., skip)| skip.clone()).collect()
+        let all = self.0.lock();
+        let own = all.get(balancer).into_iter().flatten();
+        let fresh = own.filter(|(since, _)| since.elapsed() < SKIP_LIFETIME);
+        fresh.map(|(_, skip)| skip.clone()).collect()
     }
 
+    /// Also forgets what has expired, as a Service may go without a last read.
     pub(super) fn add(&self, balancer: &str, skip: SkippedWrite) {
-        let mut all = self.0.lock();
-        all.retain(|(name, _, known)| name != balancer || *known != skip);
-        let own = Vec::from_iter((0..all.len()).filter(|index| all[*index].0 == balancer));
+        let (mut all, now) = (self.0.lock(), Instant::now());
+        all.retain(|_, skips| skips.last().is_some_and(|it| now < it.0 + SKIP_LIFETIME));
+        let own = all.entry(balancer.to_owned()).or_default();
+        own.retain(|(_, known)| *known != skip);
         if own.len() >= SKIPS_FOR_A_SERVICE {
-            all.remove(own[0]);
+            own.remove(0);
         }
-        all.push((balancer.to_owned(), Instant::now(), skip));
+        own.push((now, skip));
     }
 
     /// The Service itself may have been the user, and its last write may have ended that.
     pub(super) fn forget_uses(&self, balancer: &str) {
-        let is_use = |skip: &SkippedWrite| matches!(skip, SkippedWrite::InUse(_));
-        (self.0.lock()).retain(|(name, _, skip)| name != balancer || !is_use(skip));
+        if let Some(own) = self.0.lock().get_mut(balancer) {
+            own.retain(|(_, skip)| !matches!(skip, SkippedWrite::InUse(_)));
+        }
     }
 }
 

@@ -25,10 +25,12 @@ mod effects;
 mod frontend;
 mod layout;
 mod leftovers;
+mod listing;
 mod names;
 mod observe;
 mod plan;
 mod ports;
+mod recent_writes;
 mod refusals;
 mod resource;
 mod settings;
@@ -128,6 +130,15 @@ impl BalancerProvider for GceBalancers {
         wanted: &Wanted,
     ) -> Result<ObservedService, CloudError> {
         self.read(intent, wanted).await
+    }
+
+    async fn observe_backends(
+        &self,
+        intent: &Intent,
+        wanted: &Wanted,
+        settled: &ObservedService,
+    ) -> Result<ObservedService, CloudError> {
+        self.read_beside(settled, intent, wanted).await
     }
 
     fn followup(

@@ -16,6 +16,7 @@ mod gce;
 mod identify;
 mod inspect;
 mod limits;
+mod manual;
 mod network;
 mod nodes;
 mod notices;

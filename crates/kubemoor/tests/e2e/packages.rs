@@ -6,7 +6,7 @@ use anyhow::{Context, Result, ensure};
 use k8s_openapi::api::core::v1::{ConfigMap, Pod};
 use kube::{Api, api::PostParams};
 use kubemoor_lab::{Kubelet, Lab, NodeFixture, Program, Rights, Tools};
-use kubemoor_package::{DEFAULT_IMAGE, Packages, shell_image_name};
+use kubemoor_package::{DEFAULT_IMAGE, Packages, Release, shell_image_name};
 use kubemoor_sim::{Cloud, MetadataServer, Vector, gce::Gce};
 use serde_json::{Value, from_value, json};
 
@@ -27,7 +27,7 @@ controllerManager:
 async fn each_package_initialises_a_node_and_the_image_does_under_a_real_kubelet() -> Result<()> {
     let lab = Lab::start().await?;
     let binary = Path::new(env!("CARGO_BIN_EXE_kubemoor"));
-    let packages = kubemoor_package::build(binary, DEFAULT_IMAGE, &lab.folder().join("dist"))?;
+    let packages = Release::for_tests(binary, DEFAULT_IMAGE)?.pack(&lab.folder().join("dist"))?;
     unpacked_programs_initialise_nodes(&lab, &packages).await?;
 
     let vector = Vector::named("gce/plain")?;
@@ -38,7 +38,8 @@ async fn each_package_initialises_a_node_and_the_image_does_under_a_real_kubelet
         "--cloud-provider=external".to_owned(),
         format!("--hostname-override={}", vector.node),
     ];
-    let images = [packages.image.as_path(), &packages.shell_image];
+    let shell_image = packages.shell_image.context("no image with a shell")?;
+    let images = [packages.image.as_path(), &shell_image];
     let kubelet = Kubelet::start(&lab, &manifests, &images, &flags).await?;
     let registration = async || Ok(lab.nodes().get(&vector.node).await?);
     kubelet.process.wait_for("the Node", registration).await?;

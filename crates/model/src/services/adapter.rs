@@ -293,6 +293,7 @@ impl<P: BalancerProvider> Reconciler for Adapter<P> {
                 && !matches!(report.status, ServiceStatus::LeftToOthers(_))
             {
                 (report.events).extend(parsed.warnings.iter().chain(&parsed.unenforced).cloned());
+                report.too_open = report.too_open.take().or_else(|| parsed.too_open(report));
             }
             if let Some((wanted, backends)) = staying.zip(report.backends.clone()) {
                 let trouble = troubles.entry(Arc::as_ptr(&backends));

@@ -20,6 +20,7 @@ mod effect;
 mod families;
 mod intent;
 mod leftover;
+mod openness;
 mod provider;
 mod report;
 mod request;

@@ -21,6 +21,8 @@ pub struct ServiceReport {
     pub resources: Vec<String>,
     /// Who can reach it now, if it has an address in the cloud.
     pub exposure: Option<Exposure>,
+    /// How it is open wider than it asks. The frame adds what it can tell from `exposure`.
+    pub too_open: Option<String>,
     /// The IP families in which the cloud shows an address for it.
     pub families: Vec<IpFamily>,
     /// The ports that the cloud forwards for it.
@@ -87,6 +89,7 @@ impl From<ServiceStatus> for ServiceReport {
             goal: None,
             resources: Vec::new(),
             exposure: None,
+            too_open: None,
             families: Vec::new(),
             ports: BTreeSet::new(),
             details: Vec::new(),

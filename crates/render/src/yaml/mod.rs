@@ -91,7 +91,7 @@ impl Stream {
 }
 
 /// New documents, one after the other.
-pub(crate) fn stream(documents: &[Value]) -> String {
+pub fn stream(documents: &[Value]) -> String {
     let documents: Vec<_> = documents.iter().map(document).collect();
     documents.join("---\n")
 }

@@ -140,8 +140,9 @@ struct Term<'a> {
 }
 
 enum Pattern<'a> {
-    /// The usual case, which a regular expression would make slow in a debug build.
-    Prefix(&'a str),
+    /// The usual cases, which a regular expression would make slow in a debug build: one text of
+    /// each group in turn, and then anything.
+    Prefix(Vec<Vec<&'a str>>),
     Regex(Regex),
 }
 
@@ -157,9 +158,8 @@ fn term(text: &str) -> Option<Term<'_>> {
     let (field, rest) = text.split_once(' ')?;
     let (operator, literal) = rest.split_once(' ')?;
     let literal = literal.trim_matches(['"', '\'']);
-    let is_plain = |text: &&str| text.chars().all(|c| c.is_alphanumeric() || c == '-');
-    let pattern = match literal.strip_suffix(".*").filter(is_plain) {
-        Some(prefix) => Pattern::Prefix(prefix),
+    let pattern = match literal.strip_suffix(".*").and_then(groups) {
+        Some(groups) => Pattern::Prefix(groups),
         None => Pattern::Regex(Regex::new(&format!("^(?:{literal})$")).ok()?),
     };
     matches!(operator, "eq" | "ne").then_some(Term {
@@ -169,11 +169,33 @@ fn term(text: &str) -> Option<Term<'_>> {
     })
 }
 
+/// Splits a pattern of only plain text, `(a|b)` and `(a|b)?`.
+fn groups(mut pattern: &str) -> Option<Vec<Vec<&str>>> {
+    let mut groups = Vec::new();
+    while let Some(rest) = pattern.strip_prefix('(') {
+        let (inside, rest) = rest.split_once(')')?;
+        let after_mark = rest.strip_prefix('?');
+        groups.push(Vec::from_iter(inside.split('|').chain(after_mark.map(|_| ""))));
+        pattern = after_mark.unwrap_or(rest);
+    }
+    groups.push(vec![pattern]);
+    let is_plain = |text: &&str| text.chars().all(|c| c.is_alphanumeric() || c == '-');
+    groups.iter().flatten().all(is_plain).then_some(groups)
+}
+
+fn starts_with(value: &str, groups: &[Vec<&str>]) -> bool {
+    let Some((first, others)) = groups.split_first() else {
+        return true;
+    };
+    let mut rests = first.iter().filter_map(|text| value.strip_prefix(text));
+    rests.any(|rest| starts_with(rest, others))
+}
+
 impl Term<'_> {
     fn holds(&self, resource: &impl Resource) -> bool {
         let value = resource.text(self.field).unwrap_or_default();
         let matches = match &self.pattern {
-            Pattern::Prefix(prefix) => value.starts_with(prefix),
+            Pattern::Prefix(groups) => starts_with(value, groups),
             Pattern::Regex(regex) => regex.is_match(value),
         };
         matches == self.equal
@@ -185,6 +207,20 @@ mod tests {
     use serde_json::json;
 
     use super::*;
+
+    #[test]
+    fn the_quick_patterns_match_as_regular_expressions_do() {
+        for pattern in ["k8s-.*", "(k8s-fw-|k8s-)?(a1|a2).*", "(k8s-|a)1.*", ".*"] {
+            let filter = format!("name eq {pattern}");
+            let (quick, whole) = (term(&filter).unwrap(), format!("^(?:{pattern})$"));
+            assert!(matches!(quick.pattern, Pattern::Prefix(_)));
+            let regex = Regex::new(&whole).unwrap();
+            for name in ["a1", "a3", "k8s-a2-hc", "k8s-fw-a1", "k8s-fw-", "xa1", ""] {
+                let holds = quick.holds(&json!({"name": name}));
+                assert_eq!(holds, regex.is_match(name), "{pattern} {name}");
+            }
+        }
+    }
 
     #[test]
     fn short_pages_lead_to_every_item_once() {

@@ -246,8 +246,8 @@ fn the_manual_and_the_corpus_have_every_annotation() {
             .iter()
             .filter_map(|key| key.strip_prefix(keys::PREFIX)),
     );
-    let manual =
-        ["load-balancers", "private-links"].map(|it| read(&format!("../../docs/azure-{it}.md")));
+    let manual = ["load-balancers", "private-links"]
+        .map(|it| read(&format!("../../docs/reference/azure-{it}.md")));
     let first_cells = (manual.iter().flat_map(|page| page.split("\n## ")))
         .filter(|section| section.starts_with("Annotations"))
         .flat_map(str::lines)

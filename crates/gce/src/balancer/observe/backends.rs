@@ -1,6 +1,6 @@
 //! The reads of a load balancer's target, its instance groups and the Nodes' instances.
 
-use std::{collections::BTreeSet, sync::Arc};
+use std::{collections::BTreeSet, sync::Arc, time::Duration};
 
 use kubemoor_model::CloudError;
 
@@ -57,14 +57,14 @@ impl GceBalancers {
         let name = group_name(&seen.names.cluster_id);
         let mut own: Vec<_> = zones.iter().map(|z| seen.names.group(z, &name)).collect();
         if let Some(prefix) = &self.settings.external_groups_prefix {
-            let listed = self.groups_by_prefix(&seen.names, &own, prefix).await?;
+            let listed = self.groups_by_prefix(seen, &own, prefix).await?;
             for group in listed.into_iter().filter(|group| !own.contains(group)) {
                 let found = self.read_one(&group, seen.began).await?;
                 (seen.external_groups).extend(found.map(|document| (group, document)));
             }
         }
         if !self.settings.manages_groups {
-            own = self.groups_by_prefix(&seen.names, &own, &name).await?;
+            own = self.groups_by_prefix(seen, &own, &name).await?;
         }
         self.read_into(seen, own).await
     }
@@ -72,7 +72,7 @@ impl GceBalancers {
     /// The groups whose names start with `prefix`, in the zones of the cluster's `own`.
     async fn groups_by_prefix(
         &self,
-        names: &Names,
+        seen: &Observed,
         own: &[Resource],
         prefix: &str,
     ) -> Result<Vec<Resource>, CloudError> {
@@ -80,10 +80,11 @@ impl GceBalancers {
         for sample in own {
             let (method, path) = (sample.kind.methods().list, sample.collection_path());
             let listing = (self.project.api).list(method, path, Some(&filter), "name");
-            let listed: Vec<Document> = listing.await?;
+            let shared = self.cache.groups(sample.zone(), prefix);
+            let listed = (shared.get(seen.began, Duration::ZERO, |_, _| false, listing)).await?;
             let matching = (listed.iter().map(|group| group.text("name")))
                 .filter(|name| name.starts_with(prefix) && is_resource_name(name));
-            groups.extend(matching.map(|name| names.group(sample.zone(), name)));
+            groups.extend(matching.map(|name| seen.names.group(sample.zone(), name)));
         }
         Ok(groups)
     }

@@ -2,7 +2,7 @@
 
 use kubemoor_model::CloudError;
 
-use super::{BalancerKind, GceBalancers, Intent, Kind, Observed, Progress, Spec, Wanted};
+use super::{BalancerKind, GceBalancers, Intent, Kind, Observed, Spec, Wanted};
 use crate::{api::is_forbidden, balancer::frontend::Frontend, network::Subnet};
 
 impl GceBalancers {
@@ -60,8 +60,8 @@ impl GceBalancers {
         }
     }
 
-    /// While an IP has yet to be picked, the target and the firewall come in a later stage, which
-    /// has reads of its own.
+    /// While an IP has yet to be picked, the firewall comes in a later stage, which has reads of
+    /// its own.
     async fn skip_unbuilt(&self, spec: &Spec, seen: &mut Observed) -> Result<(), CloudError> {
         let is_internal = spec.kind == BalancerKind::InternalService;
         if seen.rule(spec.kind).is_some()
@@ -75,11 +75,7 @@ impl GceBalancers {
         let address = seen.names.address();
         self.read_into(seen, vec![address.clone()]).await?;
         if seen.get(&address).is_none() {
-            let later = [
-                seen.names.own_target(spec.kind),
-                seen.names.traffic_firewall(),
-            ];
-            seen.asked.extend(later);
+            seen.asked.insert(seen.names.traffic_firewall());
         }
         Ok(())
     }
@@ -130,7 +126,7 @@ impl GceBalancers {
             parts.extend(names.inherited_firewall(kind).filter(|_| is_internal));
         }
         self.read_into(seen, parts).await?;
-        seen.progress = Progress::Frontend;
+        seen.awaits_ips = true;
         // A check goes after its firewall, so only a check that exists can have left one.
         let left = seen
             .get(&names.check(kind, true))

@@ -39,6 +39,26 @@ struct Known {
     hosts: Arc<Hosts>,
     /// When each instance was asked for.
     asked: BTreeMap<HostKey, Instant>,
+    /// Spares every Service a look at every Node.
+    answered: Option<Answered>,
+}
+
+/// The question that `hosts` answers in full, and until when.
+struct Answered {
+    nodes: Arc<[BackendNode]>,
+    needs_tags: bool,
+    until: Instant,
+}
+
+impl Known {
+    /// When `host` must be asked for again, if it ever was.
+    fn expiry(&self, host: &HostKey, needs_tags: bool) -> Option<Instant> {
+        let lifetime = match self.hosts.get(host) {
+            Some(host) if host.tag.is_some() || !needs_tags => LIFETIME,
+            _ => LIFETIME_OF_A_LACK,
+        };
+        Some(*self.asked.get(host)? + lifetime)
+    }
 }
 
 pub(in crate::balancer) fn host_key(id: &ProviderId) -> Option<HostKey> {
@@ -64,39 +84,45 @@ impl HostCache {
     pub(in crate::balancer) async fn read(
         &self,
         project: &Project,
-        nodes: &[BackendNode],
+        nodes: &Arc<[BackendNode]>,
         needs_tags: bool,
     ) -> Result<Arc<Hosts>, CloudError> {
+        let mut known = self.0.lock().await;
+        let now = Instant::now();
+        if known.answered.as_ref().is_some_and(|it| {
+            Arc::ptr_eq(&it.nodes, nodes) && it.needs_tags == needs_tags && now < it.until
+        }) {
+            return Ok(known.hosts.clone());
+        }
         let backends = nodes.iter().filter(|node| node.exclusion.is_none());
         let wanted: BTreeMap<_, _> = (backends.filter_map(|node| node.provider_id.as_ref()))
             .filter(|id| matches!(project.claim(id), Claim::Ours))
             .filter_map(|id| Some((host_key(id)?, id)))
             .collect();
-        let mut known = self.0.lock().await;
-        let is_fresh = |host: &HostKey| {
-            let lifetime = match known.hosts.get(host) {
-                Some(host) if host.tag.is_some() || !needs_tags => LIFETIME,
-                _ => LIFETIME_OF_A_LACK,
-            };
-            (known.asked.get(host)).is_some_and(|asked| asked.elapsed() < lifetime)
-        };
-        let stale: Vec<_> = (wanted.iter().filter(|(host, _)| !is_fresh(host)))
+        let is_stale = |host: &HostKey| known.expiry(host, needs_tags).is_none_or(|it| it <= now);
+        let stale: Vec<_> = (wanted.iter().filter(|(host, _)| is_stale(host)))
             .map(|(_, id)| ProviderId::clone(id))
             .collect();
-        if stale.is_empty() && known.asked.len() == wanted.len() {
-            return Ok(known.hosts.clone());
+        if !stale.is_empty() || known.asked.len() != wanted.len() {
+            let found = look_up(project, &stale).await?;
+            let Known { hosts, asked, .. } = &mut *known;
+            let edited = Arc::make_mut(hosts);
+            for host in stale.iter().filter_map(host_key) {
+                edited.remove(&host);
+                asked.insert(host, Instant::now());
+            }
+            edited.extend(found);
+            edited.retain(|host, _| wanted.contains_key(host));
+            asked.retain(|host, _| wanted.contains_key(host));
         }
-        let found = look_up(project, &stale).await?;
-        let Known { hosts, asked } = &mut *known;
-        let edited = Arc::make_mut(hosts);
-        for host in stale.iter().filter_map(host_key) {
-            edited.remove(&host);
-            asked.insert(host, Instant::now());
-        }
-        edited.extend(found);
-        edited.retain(|host, _| wanted.contains_key(host));
-        asked.retain(|host, _| wanted.contains_key(host));
-        Ok(hosts.clone())
+        let expiries = wanted.keys().filter_map(|it| known.expiry(it, needs_tags));
+        let until = expiries.min().unwrap_or(now);
+        known.answered = Some(Answered {
+            nodes: nodes.clone(),
+            needs_tags,
+            until,
+        });
+        Ok(known.hosts.clone())
     }
 
     /// For when the API has refused an instance, which may be gone.

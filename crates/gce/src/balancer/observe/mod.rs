@@ -11,40 +11,45 @@ mod operations;
 mod reader;
 mod service;
 
-use std::{collections::BTreeMap, net::IpAddr, sync::Arc};
+use std::{collections::BTreeMap, net::IpAddr, sync::Arc, time::Duration};
 
 use futures::future::try_join_all;
 use kubemoor_model::{CloudError, ErrorClass, services::Service};
-use tokio::time::Instant;
+use tokio::time::{Instant, timeout};
 
 pub(crate) use self::service::ObservedService;
 pub(super) use self::{
     hosts::{HostCache, HostKey, commonest, host_at, host_key, look_up},
-    observed::{Found, Observed, Progress, frontend_of, is_described_as_ours, kind_of},
+    observed::{Found, Observed, frontend_of, is_described_as_ours, kind_of},
     operations::PendingOperations,
+    service::Basis,
 };
 use super::{
     GceBalancers, Intent, Wanted,
     frontend::Frontend,
     layout::Layout,
+    listing::{Listed, kinds_for},
     names::{Names, group_name},
     resource::{Document, Kind, Resource},
     spec::{BalancerKind, Basics, ServiceSpec, Spec},
 };
-use crate::names::is_resource_name;
+use crate::names::{is_resource_name, last_segment};
+
+/// How long a new Service waits for another to make the health check that they share.
+const PATIENCE_WITH_CHECK: Duration = Duration::from_secs(3);
 
 /// What the planner makes of a read.
 pub(crate) enum Followup {
-    /// A cached frontend needs a write, which only a fresh read can justify.
-    ReadAfresh,
+    /// The plan has a write that only direct reads can justify.
+    ReadDirectly,
+    /// All that the plan deletes are the reservations of these frontends, whose rules are built.
+    ConfirmSpareAddresses(Vec<Frontend>),
     /// Rules are to be made, so it matters who has reserved their IPs, and who else is on them.
     ReadIps {
         ips: BTreeMap<Frontend, Ips>,
         /// Sources wait to be shut out, which a failure of these reads must not hold up.
         must_narrow: bool,
     },
-    /// The frontends are sound, and need not be read again for a change of Nodes.
-    CacheFrontends,
     /// Nothing can be done without the part of the read that failed.
     Fail(CloudError),
 }
@@ -64,21 +69,36 @@ impl GceBalancers {
     ) -> Result<ObservedService, CloudError> {
         let names = (self.names(&intent.cluster_id, Some(&wanted.service))).await?;
         self.await_operations(wanted, &names).await?;
-        let (began, cached) = (Instant::now(), self.cache.frontends.recall(intent, wanted));
-        let Some(mut seen) = cached.filter(|_| wanted.parsed.spec.is_ok() && !wanted.leaving)
-        else {
-            return self.read_afresh(intent, wanted, &names, began).await;
+        self.await_shared_check(wanted, &names).await;
+        let began = Instant::now();
+        let listed = match wanted.leaving {
+            true => Listed::default(),
+            false => (self.list_shared(intent, &names, kinds_for(wanted, &names))).await,
         };
-        seen.began = began;
+        self.read_all(intent, wanted, &names, began, listed).await
+    }
+
+    /// Reads the backends, and takes the rest from a read that found the Service `settled`.
+    pub(super) async fn read_beside(
+        &self,
+        settled: &ObservedService,
+        intent: &Intent,
+        wanted: &Wanted,
+    ) -> Result<ObservedService, CloudError> {
+        let Some(mut seen) = settled.without_backends() else {
+            return self.read(intent, wanted).await;
+        };
+        let names = (self.names(&intent.cluster_id, Some(&wanted.service))).await?;
+        self.await_operations(wanted, &names).await?;
+        seen.began = Instant::now();
+        let targets = seen.frontends.iter().filter_map(Observed::live_target);
+        let kinds = Vec::from_iter(targets.map(|it| it.kind));
+        let listed = self.list_shared(intent, &names, kinds).await;
         for part in &mut seen.frontends {
-            *part = Observed {
-                progress: Progress::Cached,
-                spec: part.spec.take(),
-                sibling: part.sibling.take(),
-                found: std::mem::take(&mut part.found),
-                ..self.unread(part.names.clone(), began)
-            };
+            (part.began, part.listed) = (seen.began, listed.clone());
+            self.recall_refusals(part);
             self.read_backends(intent, part).await?;
+            part.listed = Listed::default();
         }
         Ok(seen)
     }
@@ -91,12 +111,16 @@ impl GceBalancers {
         seen: &mut ObservedService,
     ) -> Result<(), CloudError> {
         for part in &mut seen.frontends {
-            part.progress = Progress::Complete;
+            part.awaits_ips = false;
         }
         match followup {
-            Followup::ReadAfresh => {
+            Followup::ConfirmSpareAddresses(frontends) if self.are_spare(&frontends, seen).await? => {
+                seen.basis = Basis::Direct;
+            }
+            Followup::ConfirmSpareAddresses(_) | Followup::ReadDirectly => {
                 let names = (self.names(&intent.cluster_id, Some(&wanted.service))).await?;
-                *seen = self.read_afresh(intent, wanted, &names, seen.began).await?;
+                let direct = self.read_all(intent, wanted, &names, seen.began, Listed::default());
+                *seen = direct.await?;
             }
             Followup::ReadIps { ips, must_narrow } => {
                 for part in &mut seen.frontends {
@@ -109,10 +133,30 @@ impl GceBalancers {
                     }
                 }
             }
-            Followup::CacheFrontends => self.cache.frontends.remember(intent, wanted, seen),
             Followup::Fail(error) => return Err(error),
         }
         Ok(())
+    }
+
+    /// Whether a direct read shows each reservation to be ours, and in use by its own rule alone.
+    async fn are_spare(
+        &self,
+        frontends: &[Frontend],
+        seen: &ObservedService,
+    ) -> Result<bool, CloudError> {
+        for part in frontends.iter().filter_map(|it| seen.get(*it)) {
+            let listed_ip = part.own_address().map(|it| it.text("address"));
+            let address = self.read_one(&part.names.address(), seen.began).await?;
+            let is_spare = address.is_some_and(|it| {
+                is_described_as_ours(&it)
+                    && listed_ip == Some(it.text("address"))
+                    && it.texts("users").map(last_segment).eq([&*part.names.own()])
+            });
+            if !is_spare {
+                return Ok(false);
+            }
+        }
+        Ok(true)
     }
 
     /// Without a Service, only the shared names are of use.
@@ -158,31 +202,49 @@ impl GceBalancers {
         Ok(())
     }
 
-    fn unread(&self, names: Names, began: Instant) -> Observed {
-        let mut seen = Observed::new(self.cache.skipped.of(&names.own()), names, began);
-        (seen.balanced_elsewhere).extend(self.cache.balanced_elsewhere.all());
-        seen
+    /// A read that shows the check lets a new Service make its target beside its reservation, which
+    /// is one write sooner than planning the same check and finding it made.
+    async fn await_shared_check(&self, wanted: &Wanted, names: &Names) {
+        let spec = wanted.parsed.spec.as_ref().ok().map(|it| &it.common);
+        let is_new = wanted.service.ingress.is_empty() && !wanted.leaving;
+        let is_claimed = !wanted.parsed.basics.claimed.is_empty();
+        if let Some(spec) = spec.filter(|it| is_new && is_claimed && !it.local) {
+            let check = self.cache.shared(&names.check(spec.kind, false));
+            drop(timeout(PATIENCE_WITH_CHECK, check.last_write.lock()).await);
+        }
     }
 
-    async fn read_afresh(
+    fn recall_refusals(&self, seen: &mut Observed) {
+        seen.skipped = self.cache.skipped.of(&seen.names.own());
+        (seen.balanced_elsewhere).extend(self.cache.balanced_elsewhere.all());
+    }
+
+    /// Reads whatever `listed` has no answer for.
+    async fn read_all(
         &self,
         intent: &Intent,
         wanted: &Wanted,
         names: &Names,
         began: Instant,
+        listed: Listed,
     ) -> Result<ObservedService, CloudError> {
-        self.cache.frontends.forget(&names.balancer);
         let mut seen = ObservedService::new(began);
-        seen.frontends = Frontend::ALL
-            .map(|it| self.unread(names.of(it), began))
-            .into();
+        if !listed.is_empty() {
+            seen.basis = Basis::Listings;
+        }
+        for frontend in Frontend::ALL {
+            let mut part = Observed::new(Vec::new(), names.of(frontend), began);
+            part.listed = listed.clone();
+            self.recall_refusals(&mut part);
+            seen.frontends.push(part);
+        }
         self.read_rules(wanted, &mut seen).await?;
         let main = seen.get(Frontend::MAIN);
         seen.other_controller = main.and_then(|it| self.other_owner(&wanted.parsed.basics, it));
         let is_ours = seen.other_controller.is_none();
         let (stays, mut specs) = (is_ours && !wanted.leaving, None);
         if let Some(spec) = wanted.parsed.spec.as_ref().ok().filter(|_| stays) {
-            seen.named = self.read_named(spec, names, began).await?;
+            seen.named = self.read_named(intent, spec, names, &seen).await?;
             let no_ipv6 = (self.obstacle_to_ipv6(intent, wanted, spec, names, &seen)).await?;
             match Layout::of(wanted, spec, &seen, no_ipv6.as_ref()) {
                 Ok(layout) => (specs, seen.warnings) = (Some(layout.specs), layout.warnings),
@@ -195,6 +257,9 @@ impl GceBalancers {
             self.read_frontend(intent, wanted, is_ours, part).await
         });
         try_join_all(Vec::from_iter(reads)).await?;
+        for part in &mut seen.frontends {
+            part.listed = Listed::default();
+        }
         Ok(seen)
     }
 
@@ -226,16 +291,23 @@ impl GceBalancers {
 
     async fn read_named(
         &self,
+        intent: &Intent,
         spec: &ServiceSpec,
         names: &Names,
-        began: Instant,
+        seen: &ObservedService,
     ) -> Result<Vec<Document>, CloudError> {
         let named = spec
             .reservations
             .iter()
             .take(ServiceSpec::MOST_RESERVATIONS);
-        let reads =
-            Vec::from_iter(named.map(|it| self.read_others(Kind::Address, it, names, began)));
+        let reads = Vec::from_iter(named.map(|name| async move {
+            if seen.basis == Basis::Listings
+                && let Some(listed) = self.listed_reservation(intent, names, name).await
+            {
+                return Ok(Some(listed));
+            }
+            (self.read_others(Kind::Address, name, names, seen.began)).await
+        }));
         Ok(try_join_all(reads).await?.into_iter().flatten().collect())
     }
 

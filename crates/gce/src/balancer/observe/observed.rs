@@ -15,6 +15,7 @@ use super::{
 use crate::{
     balancer::{
         cache::SkippedWrite,
+        listing::Listed,
         names::{SERVICE_KEY, owner_in},
         resource::zone_and_name,
     },
@@ -24,17 +25,6 @@ use crate::{
 
 pub(in crate::balancer) type Found = BTreeMap<Resource, Arc<Document>>;
 
-/// How far the reading has come.
-#[derive(Clone, Copy, PartialEq)]
-pub(in crate::balancer) enum Progress {
-    /// The backends were read, and the rest is from the cache.
-    Cached,
-    /// All was read but what others have on its IPs.
-    Frontend,
-    /// Nothing more is needed.
-    Complete,
-}
-
 #[derive(Clone)]
 pub(in crate::balancer) struct Observed {
     /// What it was read for. It is `None` if the frontend is leaving, or the Service is refused.
@@ -42,7 +32,10 @@ pub(in crate::balancer) struct Observed {
     pub(in crate::balancer) is_leaving: bool,
     /// The rule of the other frontend on its IP, if the Service has one.
     pub(in crate::balancer) sibling: Option<Arc<Document>>,
-    pub(in crate::balancer) progress: Progress,
+    /// All has been read but what others have on its IPs.
+    pub(in crate::balancer) awaits_ips: bool,
+    /// The listings that may answer for its resources, while it is being read.
+    pub(in crate::balancer) listed: Listed,
     pub(in crate::balancer) began: Instant,
     pub(in crate::balancer) names: Names,
     /// What was read and exists.
@@ -77,7 +70,8 @@ impl Observed {
             spec: None,
             is_leaving: false,
             sibling: None,
-            progress: Progress::Complete,
+            awaits_ips: false,
+            listed: Listed::default(),
             began,
             names,
             found: Found::new(),
@@ -95,11 +89,18 @@ impl Observed {
         }
     }
 
-    /// Leaves only what may be cached.
-    pub(in crate::balancer) fn forget_backends(&mut self) {
+    /// Only what a change of Nodes has no bearing on.
+    pub(in crate::balancer) fn without_backends(&self) -> Self {
         let backends = [Kind::TargetPool, Kind::BackendService, Kind::InstanceGroup];
-        self.found.retain(|it, _| !backends.contains(&it.kind));
-        (self.external_groups, self.asked, self.hosts) = Default::default();
+        let mut found = self.found.clone();
+        found.retain(|it, _| !backends.contains(&it.kind));
+        Self {
+            spec: self.spec.clone(),
+            is_leaving: self.is_leaving,
+            sibling: self.sibling.clone(),
+            found,
+            ..Self::new(Vec::new(), self.names.clone(), self.began)
+        }
     }
 
     pub(in crate::balancer) fn get(&self, resource: &Resource) -> Option<&Document> {

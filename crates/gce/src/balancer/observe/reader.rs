@@ -26,12 +26,19 @@ impl GceBalancers {
     ) -> Result<(), CloudError> {
         parts.retain(|part| part.kind != Kind::Firewall || self.settings.manages_firewalls);
         parts.retain(|part| seen.asked.insert(part.clone()));
-        let reads = Vec::from_iter(parts.iter().map(|part| self.read_one(part, seen.began)));
+        let reads = Vec::from_iter(parts.iter().map(|part| self.read_unless_listed(part, seen)));
         let answers = join_all(reads).await;
         for (part, answer) in parts.into_iter().zip(answers) {
             seen.found.extend(answer?.map(|document| (part, document)));
         }
         Ok(())
+    }
+
+    async fn read_unless_listed(&self, resource: &Resource, seen: &Observed) -> Answer {
+        match seen.listed.answer(resource) {
+            Some(it) if self.cache.recent_writes.show_in(resource, it.as_deref()) => Ok(it),
+            _ => self.read_one(resource, seen.began).await,
+        }
     }
 
     /// The regional or global resources of one kind.

@@ -5,8 +5,20 @@ use tokio::time::Instant;
 
 use super::{Document, Frontend, Observed};
 
+/// What a read rests on, which decides what it can justify.
+#[derive(Clone, Copy, PartialEq)]
+pub(in crate::balancer) enum Basis {
+    /// Only the backends were read. The rest is as it was when the Service was last settled.
+    Backends,
+    /// Some of it is from listings.
+    Listings,
+    /// All that its plan deletes or overwrites was read directly.
+    Direct,
+}
+
 #[derive(Clone)]
 pub(crate) struct ObservedService {
+    pub(in crate::balancer) basis: Basis,
     pub(in crate::balancer) began: Instant,
     /// Those that it has, may have, or is to get, in order.
     pub(in crate::balancer) frontends: Vec<Observed>,
@@ -23,6 +35,7 @@ pub(crate) struct ObservedService {
 impl ObservedService {
     pub(in crate::balancer) fn new(began: Instant) -> Self {
         Self {
+            basis: Basis::Direct,
             began,
             frontends: Vec::new(),
             other_controller: None,
@@ -30,6 +43,20 @@ impl ObservedService {
             refusal: None,
             warnings: Vec::new(),
         }
+    }
+
+    /// What a later read of only the backends builds on. `None` unless every frontend is in use, as
+    /// other Nodes may then change what is to be built.
+    pub(in crate::balancer) fn without_backends(&self) -> Option<Self> {
+        let is_in_use = |it: &Observed| it.live_kind().is_some() && !it.is_leaving;
+        let is_built = !self.frontends.is_empty() && self.frontends.iter().all(is_in_use);
+        (is_built && self.refusal.is_none()).then(|| Self {
+            basis: Basis::Backends,
+            frontends: (self.frontends.iter().map(Observed::without_backends)).collect(),
+            named: self.named.clone(),
+            warnings: self.warnings.clone(),
+            ..Self::new(self.began)
+        })
     }
 
     pub(in crate::balancer) fn get(&self, frontend: Frontend) -> Option<&Observed> {

@@ -6,6 +6,7 @@ mod backend_service;
 mod backends;
 mod checks;
 mod edit;
+mod followup;
 mod narrowing;
 mod neighbours;
 mod pool;
@@ -266,21 +267,33 @@ impl<'a> Builder<'a> {
             reserving.extend(chain.drain(..).chain(address.given_back));
         }
         reserving.extend(address.before);
-        let mut first = vec![reserving, self.check()];
+        let check = self.check();
+        // A first target needs its check and its groups, but not the IP that is being reserved.
+        let mut is_target_early = !reserving.is_empty()
+            && check.is_empty()
+            && self.seen.to_delete.is_empty()
+            && self.rule().is_none()
+            && self.seen.get(&self.names.target(self.spec)).is_none();
+        let mut first = vec![reserving, check];
         first.extend(firewalls.first);
         if let (Some(why), Some(_)) = (&rebuild, self.rule()) {
             chain.push(Edit::delete(self.names.rule(), why));
         }
-        match self.spec.kind {
-            BalancerKind::ExternalPool => chain.extend(self.pool(members)),
+        let target = match self.spec.kind {
+            BalancerKind::ExternalPool => self.pool(members),
             BalancerKind::ExternalService | BalancerKind::InternalService => {
                 let groups = members.groups();
                 let target = self.backend_service(&groups.serving);
+                is_target_early &= groups.chains.iter().all(Vec::is_empty);
                 if target.is_some() || self.rule().is_none() {
                     first.extend(groups.chains);
                 }
-                chain.extend(target);
+                Chain::from_iter(target)
             }
+        };
+        match is_target_early {
+            true => first.push(target),
+            false => chain.extend(target),
         }
         chain.extend(rebuild.map(|why| self.new_rule(address.ip, address.tier, &why)));
         chain.extend(self.superseded_shared());
@@ -297,12 +310,12 @@ impl<'a> Builder<'a> {
         self.seen.rule(self.spec.kind)
     }
 
-    /// Whether a plan would write to nothing but the target, the groups and a spare reservation.
+    /// Whether a plan would write to nothing but the target and the groups.
     fn has_sound_frontend(self) -> bool {
         let is_whole = self.seen.to_delete.is_empty() && self.reason_for_new_rule().is_none();
         let chains = self.address(false).and_then(|address| {
             let mut chains = self.firewalls(address.ip, false, false)?.first;
-            chains.push(self.check());
+            chains.extend([self.check(), address.after]);
             chains.extend([self.superseded_shared(), self.superseded_own()]);
             Ok(chains)
         });

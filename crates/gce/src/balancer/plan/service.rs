@@ -5,10 +5,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use kubemoor_model::services::{Refusal, Scheme, ServicePlan, ServiceReport, ServiceStatus, Step};
 
 use super::{Chain, Draft, Intent, ObservedService, Planner, Settings, Verb, Wanted, Write};
-use crate::balancer::{
-    frontend::has_finalizer,
-    observe::{Followup, Ips, Progress},
-};
+use crate::balancer::frontend::has_finalizer;
 
 /// All that a Service's plan is made from.
 #[derive(Clone, Copy)]
@@ -49,42 +46,6 @@ impl<'a> ServicePlanner<'a> {
 
     pub(super) fn staying(self) -> impl Iterator<Item = Planner<'a>> {
         self.frontends().filter(|it| !it.seen.is_leaving)
-    }
-
-    pub(in crate::balancer) fn followup(self) -> Option<Followup> {
-        let must_narrow = || self.staying().any(Planner::must_narrow);
-        if let Some(error) = self.seen.unread_backends() {
-            return (!must_narrow()).then(|| Followup::Fail(error.clone()));
-        }
-        let builders = || self.frontends().filter_map(Planner::builder);
-        let is_at = |progress| {
-            builders().next().is_some() && builders().all(|it| it.seen.progress == progress)
-        };
-        let is_sound =
-            || (self.frontends()).all(|it| it.builder().is_some_and(|it| it.has_sound_frontend()));
-        if is_at(Progress::Cached) {
-            let releases =
-                builders().any(|it| it.address(false).is_ok_and(|it| !it.after.is_empty()));
-            return (releases || !is_sound()).then_some(Followup::ReadAfresh);
-        }
-        let unbuilt = builders()
-            .filter(|it| it.seen.progress == Progress::Frontend && it.planner.needs_new_rule());
-        let ips = BTreeMap::from_iter(unbuilt.map(|it| {
-            let parse = |ip: Option<&str>| ip?.parse().ok();
-            let held = it.holders().next().map(|rule| rule.text("IPAddress"));
-            let ips = Ips {
-                present: parse(held.or(it.published_ip())),
-                requested: parse(it.spec.requested_ip.as_deref()),
-            };
-            (it.names.frontend, ips)
-        }));
-        match ips.is_empty() {
-            true => (is_at(Progress::Frontend) && is_sound()).then_some(Followup::CacheFrontends),
-            false => Some(Followup::ReadIps {
-                ips,
-                must_narrow: must_narrow(),
-            }),
-        }
     }
 
     pub(in crate::balancer) fn plan(self) -> ServicePlan<Write> {

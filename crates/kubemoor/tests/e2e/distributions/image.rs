@@ -7,6 +7,7 @@ use std::{
 
 use anyhow::{Context, Result, ensure};
 use kubemoor_lab::{Program, Scratch};
+use kubemoor_package::{DEFAULT_IMAGE, Release};
 use serde_json::{Value, from_value};
 use tokio::sync::OnceCell;
 
@@ -35,7 +36,8 @@ impl Image {
         static IMAGES: OnceCell<[Image; 2]> = OnceCell::const_new();
         let build = || async {
             let binary = Path::new(env!("CARGO_BIN_EXE_kubemoor"));
-            let [plain, shell] = kubemoor_package::images(binary, kubemoor_package::DEFAULT_IMAGE)?;
+            let (plain, shell) = Release::for_tests(binary, DEFAULT_IMAGE)?.images()?;
+            let shell = shell.context("no image with a shell")?;
             Ok([Self::unpack(&plain).await?, Self::unpack(&shell).await?])
         };
         IMAGES.get_or_try_init(build).await

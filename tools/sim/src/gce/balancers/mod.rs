@@ -13,7 +13,10 @@ mod store;
 
 use serde_json::{Value, json};
 
-use self::collections::{COLLECTIONS, Collection};
+use self::{
+    collections::{COLLECTIONS, Collection},
+    shown::Entry,
+};
 pub(super) use self::{
     filtering::Firewalls,
     forwarding::ForwardingRule,
@@ -98,7 +101,11 @@ impl Call {
         match self.verb {
             "get" => listing::get(request, &schema, &found()?),
             "list" => {
-                let items = store.inside(path).filter_map(|(path, _)| world.shown(path));
+                let items = store.inside(path).map(|(path, stored)| Entry {
+                    world,
+                    path,
+                    stored,
+                });
                 let items = Vec::from_iter(items);
                 listing::list(request, "compute#list", &schema, items.iter())
             }

@@ -3,7 +3,7 @@
 use serde_json::{Value, json};
 
 use super::{admit::fill, forwarding::ip_in, items, store::MEMBERS, text};
-use crate::gce::{LINK_BASE, TIMESTAMP, id_of, world::World};
+use crate::gce::{LINK_BASE, TIMESTAMP, id_of, listing::Resource, mask::Mask, world::World};
 
 /// The fingerprint of no labels.
 const NO_LABELS: &str = "42WmSpB8rSM=";
@@ -11,6 +11,23 @@ const NO_LABELS: &str = "42WmSpB8rSM=";
 /// What a backend service shows though only a proxy has a use for it.
 pub(super) fn proxy_defaults() -> Value {
     json!({"port": 80, "portName": "http", "enableCDN": false, "affinityCookieTtlSec": 0})
+}
+
+/// A document in a listing. Only those that the filter passes are worth the work of showing.
+pub(super) struct Entry<'a> {
+    pub(super) world: &'a World,
+    pub(super) path: &'a str,
+    pub(super) stored: &'a Value,
+}
+
+impl Resource for Entry<'_> {
+    fn text(&self, field: &str) -> Option<&str> {
+        self.stored.text(field)
+    }
+
+    fn render(&self, mask: &Mask, fingerprint: u64) -> String {
+        (self.world.shown(self.path).unwrap_or_default()).render(mask, fingerprint)
+    }
 }
 
 impl World {
