@@ -1,7 +1,7 @@
 //! Links lead somewhere, and some link leads to every page.
 
 use std::{
-    collections::{BTreeMap, BTreeSet},
+    collections::BTreeMap,
     path::{Component, Path, PathBuf},
 };
 
@@ -79,12 +79,15 @@ fn the_pages_that_code_and_chart_name_exist() {
 }
 
 #[test]
-fn the_readme_leads_to_the_index_and_the_index_to_every_page() {
-    let index = Page::read("docs/README.md");
-    let readme = Page::read("README.md");
-    assert!(linked_from(&readme).any(|path| path == index.path));
-    let mut listed = BTreeSet::from_iter(linked_from(&index).chain(linked_from(&readme)));
-    listed.insert(readme.path.clone());
-    let unlisted = (files("", &["md"]).into_iter()).filter(|path| !listed.contains(path));
-    assert_none(unlisted.map(|path| format!("the index lacks {}", path.display())));
+fn every_page_is_linked_from_the_nearest_readme() {
+    let index_of = |page: &Path| {
+        let mut readmes = (page.ancestors().skip(1)).map(|folder| folder.join("README.md"));
+        readmes.find(|readme| readme != page && root().join(readme).exists())
+    };
+    let unlisted = files("", &["md"]).into_iter().filter_map(|page| {
+        let index = Page::read(index_of(&page)?);
+        let is_listed = linked_from(&index).any(|path| path == page);
+        (!is_listed).then(|| format!("{} lacks {}", index.path.display(), page.display()))
+    });
+    assert_none(unlisted);
 }
