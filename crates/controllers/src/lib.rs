@@ -6,6 +6,7 @@ mod api_error;
 mod certificates;
 mod cluster;
 mod drain;
+mod focus;
 mod health;
 mod impairments;
 pub mod inspect;
@@ -21,6 +22,7 @@ mod routes;
 mod run;
 mod scope_worker;
 mod service;
+pub mod status;
 mod tagging;
 mod waits;
 

@@ -12,8 +12,9 @@ use crate::{
     LifecycleSettings, RouteSettings, ServiceSettings, TaggingSettings,
     accounts::Accounts,
     certificates,
-    cluster::{Cluster, NodeIndex},
+    cluster::{Cluster, NodeIndex, NodeRecord},
     drain::{self, Departures},
+    focus::Focus,
     ipam,
     lifecycle::{self, Lifecycle, monitor::Monitor},
     node::{
@@ -95,6 +96,7 @@ pub(crate) struct Context {
     pub(crate) machine_labels: MachineLabels,
     pub(crate) departures: Departures,
     pub(crate) metrics: ControllerMetrics,
+    pub(crate) focus: Focus,
 }
 
 impl Context {
@@ -103,6 +105,7 @@ impl Context {
         accounts: Accounts,
         metrics: ControllerMetrics,
         settings: &Settings,
+        focus: Focus,
     ) -> Arc<Self> {
         Arc::new(Self {
             index,
@@ -112,7 +115,15 @@ impl Context {
             machine_labels: MachineLabels::new(settings.labels.clone()),
             departures: Departures::default(),
             metrics,
+            focus,
         })
+    }
+
+    /// The Nodes whose machines are read, in no order.
+    pub(crate) fn nodes_in_focus(&self) -> Vec<Arc<NodeRecord>> {
+        let mut nodes = self.index.snapshot();
+        nodes.retain(|node| self.focus.includes(node));
+        nodes
     }
 }
 
@@ -149,7 +160,13 @@ pub async fn run(
     let index = Arc::new(NodeIndex::default());
     let inventories = supervisor.tasks_of("the inventory");
     let accounts = Accounts::start(accounts, &settings.labels.tags, inventories);
-    let context = Context::new(index.clone(), accounts, metrics, &settings);
+    let context = Context::new(
+        index.clone(),
+        accounts,
+        metrics,
+        &settings,
+        Focus::Everything,
+    );
     let node_cluster = Cluster::new(clients.node.clone(), permit.clone(), index.clone());
     let route_cluster = Cluster::new(clients.route.clone(), permit.clone(), index.clone());
     let (client, server) = (clients.main.clone(), clients.server.clone());

@@ -18,6 +18,10 @@ use crate::{TagLabel, cluster::NodeRecord};
 
 /// How long requests wait for company.
 const GATHER: Duration = Duration::from_millis(100);
+/// How long the first request after a lull waits to see whether it has any.
+const GLANCE: Duration = Duration::from_millis(1);
+/// After this long with no request, a lane is in a lull.
+const LULL: Duration = Duration::from_secs(1);
 
 /// What a caller must know of a machine, and how old the knowledge may be.
 #[derive(Clone, Copy, Debug)]
@@ -310,14 +314,45 @@ impl Known {
     }
 }
 
-/// Waits for a request, and then for those that follow it closely.
+/// Waits for a request, and then for those that follow it closely. A lone request after a lull,
+/// such as that of one Node which joins an idle cluster, goes ahead at once.
 async fn gather<T>(lane: &mut mpsc::UnboundedReceiver<T>) -> Option<Vec<T>> {
+    let idle_since = Instant::now();
     let mut batch = vec![lane.recv().await?];
-    tokio::time::sleep(GATHER).await;
+    let ends_a_lull = idle_since.elapsed() >= LULL;
+    tokio::time::sleep(GLANCE).await;
+    if !(ends_a_lull && lane.is_empty()) {
+        tokio::time::sleep(GATHER - GLANCE).await;
+    }
     batch.extend(std::iter::from_fn(|| lane.try_recv().ok()));
     Some(batch)
 }
 
 fn unanswered() -> CloudError {
     CloudError::new(ErrorClass::Transient, "the lookup ended without an answer")
+}
+
+#[cfg(test)]
+mod tests {
+    use tokio::time::sleep;
+
+    use super::*;
+
+    #[tokio::test(start_paused = true)]
+    async fn only_a_lone_request_after_a_lull_goes_without_company() {
+        let (requests, mut lane) = mpsc::unbounded_channel();
+        tokio::spawn(async move {
+            for (pause, request) in [(2000, 1), (10, 2), (10, 3), (2000, 4), (0, 5), (10, 6)] {
+                if pause > 0 {
+                    sleep(Duration::from_millis(pause)).await;
+                }
+                requests.send(request).unwrap();
+            }
+        });
+        let mut batches = Vec::new();
+        while let Some(batch) = gather(&mut lane).await {
+            batches.push(batch);
+        }
+        assert_eq!(batches, [vec![1], vec![2, 3], vec![4, 5, 6]]);
+    }
 }

@@ -13,7 +13,9 @@ use crate::{
     accounts::{Answer, Inventory, Need, Owner},
     certificates,
     cluster::{Cluster, NodeIndex, NodeRecord, Recorder},
-    drain, ipam,
+    drain,
+    focus::Focus,
+    ipam,
     lifecycle::{self, Lifecycle, monitor::Monitor},
     node::{initialiser::Initialiser, refresh::Refresh},
     routes,
@@ -47,6 +49,7 @@ pub(super) async fn run(
     inspector: &Inspector,
     nodes: Vec<Arc<NodeRecord>>,
     services: Result<Vec<Arc<ServiceRecord>>, Unknown>,
+    focus: Focus,
 ) -> Report {
     let Inspector {
         settings,
@@ -57,7 +60,8 @@ pub(super) async fn run(
     let (copy, recorder) = (Arc::new(NodeIndex::of(&nodes)), &Arc::<Recorder>::default());
     let cluster = &Cluster::dry(client.clone(), copy.clone(), recorder.clone());
     let metrics = ControllerMetrics::register(&mut Default::default());
-    let context = &Context::new(copy, accounts.clone(), metrics, settings);
+    let context = &Context::new(copy, accounts.clone(), metrics, settings, focus);
+    let is_on_nodes = context.focus.is_on_nodes();
     let mut report = Report {
         nodes,
         ..Report::default()
@@ -75,15 +79,15 @@ pub(super) async fn run(
         run_node_controllers(context, cluster, settings).await;
     };
     stages.run("the machines", work).await;
-    if let Some(ipam) = settings.ipam.clone() {
+    if let Some(ipam) = settings.ipam.clone().filter(|_| is_on_nodes) {
         let work = ipam::run::dry_run(context, cluster, recorder, ipam, settings.routes.is_some());
         stages.run("the pod ranges", work).await;
     }
-    if let Some(settings) = &settings.tagging {
+    if let Some(settings) = settings.tagging.as_ref().filter(|_| is_on_nodes) {
         let work = tagging::dry_run(context, cluster, recorder, settings, SHARED_FOR);
         stages.run("the machines to tag", work).await;
     }
-    if let Some(settings) = &settings.approver {
+    if let Some(settings) = settings.approver.as_ref().filter(|_| is_on_nodes) {
         let work = async {
             certificates::dry_run(context, settings, cluster, FIRST_ANSWER)
                 .await
@@ -106,7 +110,7 @@ pub(super) async fn run(
             ));
         }
     }
-    if let Some(settings) = &settings.routes {
+    if let Some(settings) = settings.routes.as_ref().filter(|_| is_on_nodes) {
         let work = routes::dry_run::run(context, cluster, recorder, settings, SHARED_FOR);
         report.routes = stages.run("the routes", work).await;
     }
@@ -203,7 +207,7 @@ async fn run_node_controllers(context: &Arc<Context>, cluster: &Cluster, setting
 /// Reads every machine in one batch, for `explain` and for the controllers' passes to share.
 async fn look_up_machines(context: &Context) -> HashMap<Arc<str>, MachineLookup> {
     let accounts = &context.accounts;
-    let nodes = context.index.snapshot();
+    let nodes = context.nodes_in_focus();
     let look = |node: &Arc<NodeRecord>| {
         let node = node.clone();
         async move {

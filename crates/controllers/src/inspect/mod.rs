@@ -19,16 +19,18 @@ use tokio::{sync::watch, task::JoinSet};
 
 use self::dry_run::Report;
 pub use self::{
-    doctor::{Check, Health},
+    doctor::{Allocators, Check, Health, Takeover},
     explain::{Explanation, NodeExplanation, ServiceExplanation},
     leftovers::{AccountLeftover, Pruning},
+    rights::{Identity, Reviewer},
     watching::{DryRunMetrics, dry_run},
 };
 pub use crate::preview::{Drain, Obstacle, Planned, Preview, Unknown};
 use crate::{
     Settings,
     accounts::Accounts,
-    cluster::{Cluster, NodeIndex, watch::list_all},
+    cluster::{Cluster, NodeIndex, NodeRecord, watch::list_all},
+    focus::Focus,
     service::wire::WireService,
 };
 
@@ -92,15 +94,28 @@ impl Inspector {
     }
 
     /// Why a Node or Service is as it is. An error says why it can't be told.
-    pub async fn explain(&self, subject: &Subject) -> Result<Explanation, String> {
+    ///
+    /// For a Node it reads only a few Services' load balancers, unless `all_services` is set.
+    pub async fn explain(
+        &self,
+        subject: &Subject,
+        all_services: bool,
+    ) -> Result<Explanation, String> {
         let report = self
-            .read_and_pass()
+            .read_and_pass_over(|nodes| Focus::on(subject, nodes, all_services))
             .await
             .map_err(|unknown| unknown.to_string())?;
         explain::explain(self, &report, subject)
     }
 
     async fn read_and_pass(&self) -> Result<Report, Unknown> {
+        self.read_and_pass_over(|_| Focus::Everything).await
+    }
+
+    async fn read_and_pass_over(
+        &self,
+        focus: impl FnOnce(&[Arc<NodeRecord>]) -> Focus,
+    ) -> Result<Report, Unknown> {
         let unreadable =
             |what, cause| Unknown::cluster(format!("{what} at {}", self.server), cause);
         let services = async {
@@ -116,12 +131,9 @@ impl Inspector {
         };
         let (nodes, services) = tokio::join!(NodeIndex::list(&self.client, FIRST_ANSWER), services);
         let nodes = nodes.map_err(|cause| unreadable("the Nodes", cause))?;
-        Ok(dry_run::run(
-            self,
-            nodes,
-            services.map_err(|cause| unreadable("the Services", cause)),
-        )
-        .await)
+        let services = services.map_err(|cause| unreadable("the Services", cause));
+        let focus = focus(&nodes);
+        Ok(dry_run::run(self, nodes, services, focus).await)
     }
 
     fn reads_services(&self) -> bool {

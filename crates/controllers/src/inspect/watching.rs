@@ -6,7 +6,7 @@ use prometheus_client::{metrics::gauge::Gauge, registry::Registry};
 use tokio::time::{Instant, sleep, timeout};
 
 use super::{Inspector, Preview};
-use crate::{cluster::NodeIndex, service::index::ServiceIndex};
+use crate::{cluster::NodeIndex, focus::Focus, service::index::ServiceIndex};
 
 /// Passes take at most a fifth of the time, as they share the account's quota with the incumbent.
 const REST_FACTOR: u32 = 4;
@@ -64,9 +64,10 @@ pub async fn dry_run(inspector: Inspector, metrics: DryRunMetrics) {
         loop {
             let began = Instant::now();
             let records = services.snapshot().into_values().collect();
-            let preview = super::dry_run::run(&inspector, nodes.snapshot(), Ok(records))
-                .await
-                .preview;
+            let preview =
+                super::dry_run::run(&inspector, nodes.snapshot(), Ok(records), Focus::Everything)
+                    .await
+                    .preview;
             metrics
                 .changes
                 .set(preview.changes.len().try_into().unwrap_or(i64::MAX));

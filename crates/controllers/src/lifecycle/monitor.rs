@@ -81,7 +81,7 @@ impl Monitor {
         let lifecycle = self.lifecycle.clone();
         let context = &lifecycle.context;
         let (mut unready, mut unproven) = (Nodes::new(), Nodes::new());
-        for node in context.index.snapshot() {
+        for node in context.nodes_in_focus() {
             let owner = context.accounts.owner(&node);
             if !owner.candidates().contains(&self.account_id) || context.joining.contains(&node) {
                 continue;

@@ -47,7 +47,7 @@ pub(crate) async fn dry_run(lifecycle: &Lifecycle) {
 
 async fn pass(lifecycle: &Lifecycle, searched: &mut HashMap<Arc<str>, Searched>) {
     let (context, period) = (&lifecycle.context, lifecycle.settings.monitor_period);
-    let mut nodes = context.index.snapshot();
+    let mut nodes = context.nodes_in_focus();
     nodes.retain(|node| is_unidentified(lifecycle, node) && !context.joining.contains(node));
     let (ready, mut unready): (Vec<_>, Vec<_>) = nodes.into_iter().partition(|node| node.ready);
     for node in ready {

@@ -93,8 +93,7 @@ impl Initialiser {
     pub(crate) async fn dry_run(&self, max_age: Duration) {
         let nodes: Vec<_> = self
             .context
-            .index
-            .snapshot()
+            .nodes_in_focus()
             .iter()
             .filter_map(|node| self.needs_init(&node.name))
             .collect();

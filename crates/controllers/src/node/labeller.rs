@@ -52,7 +52,7 @@ impl<'a> Labeller<'a> {
 
     /// One attempt on every Node.
     pub(super) async fn pass(&mut self) {
-        let nodes = self.refresh.context.index.snapshot();
+        let nodes = self.refresh.context.nodes_in_focus();
         let names = nodes.iter().map(|node| node.name.clone()).collect();
         self.label(names).await;
     }

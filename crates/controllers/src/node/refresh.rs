@@ -86,7 +86,7 @@ impl Refresh {
 
     /// Returns whether every machine could be read.
     async fn pass(&self, events: &Events, incarnations: &mut Incarnations) -> bool {
-        let mut nodes = self.context.index.snapshot();
+        let mut nodes = self.context.nodes_in_focus();
         nodes.retain(|node| !node.is_uninitialized() && self.is_candidate(node));
         let keeps_addresses = self.address_writers.is_some()
             && !nodes.iter().all(|node| plan::agent_keeps_addresses(node));

@@ -46,8 +46,9 @@ impl Routes {
     async fn dry_run(&self, cluster: &Cluster, recorder: &Recorder, max_age: Duration) -> Findings {
         self.locator.start(max_age).await;
         let (intent, mut findings) = (self.intent(), Findings::new());
-        for (scope, mut plan) in plan_once(&self.reconciler, &intent, &self.account, recorder).await
-        {
+        let scopes = self.reconciler.scopes_of(&intent);
+        let plans = plan_once(&self.reconciler, &intent, scopes, &self.account, recorder);
+        for (scope, mut plan) in plans.await {
             let written_for = recorder.steps(plan.stages);
             for (subject, status) in &mut plan.reports {
                 findings.insert(subject.clone(), (scope.clone(), status.clone()));

@@ -93,7 +93,7 @@ impl Locator {
     /// Looks up every Node, before the first round.
     pub(super) async fn start(&self, max_age: Duration) {
         let (unlocated, _) =
-            self.merge(self.context.index.snapshot().iter().map(|n| n.name.clone()));
+            self.merge(self.context.nodes_in_focus().iter().map(|n| n.name.clone()));
         self.look_up(unlocated, max_age).await;
     }
 

@@ -10,29 +10,35 @@ mod round;
 mod source;
 #[cfg(test)]
 mod tests;
+mod waves;
 
-use std::{collections::BTreeSet, future::ready, sync::Arc, time::Duration};
+use std::{collections::BTreeSet, future::ready, pin::pin, sync::Arc, time::Duration};
 
 use futures::{
-    FutureExt, StreamExt,
+    StreamExt,
+    future::join_all,
     stream::{self, FuturesUnordered},
 };
 use kubemoor_model::{AnyReconciler, CheckedStep, Intent, Observation, Permit, Plan, Scope};
-use kubemoor_transport::urgent_while;
+use kubemoor_transport::{as_routine, urgent_while};
 use tokio::{
     sync::Semaphore,
     time::{Instant, sleep, timeout_at},
 };
 
 pub(crate) use self::source::{Dirty, Reports, Revision, Source};
-use self::{backoff::Backoff, round::Round};
+use self::{
+    backoff::Backoff,
+    round::{Outcome, Round},
+    waves::Waves,
+};
 use crate::{cluster::Recorder, metrics::QueueMetrics, preview::Unknown};
 
 /// How many scopes may have a round at once, unless the operator sets a ceiling.
 const PARALLEL_ROUNDS: usize = 200;
-/// How many of those may be mere checks for drift. The rest of the quota is for what changed.
-const PARALLEL_ROUTINE_ROUNDS: usize = 8;
-const PARALLEL_DRY_READS: usize = 16;
+/// How many scopes are read together in a dry run or a check for drift. They share listings, and
+/// the other rounds are for what changed.
+const WAVE: usize = 128;
 const FIRST_RETRY: Duration = Duration::from_secs(1);
 const SLOWEST_RETRY: Duration = Duration::from_secs(30);
 /// A write that has been refused for long is tried with each drift pass, and as often as upstream does.
@@ -48,6 +54,7 @@ pub(crate) fn retry_delay(failures: u32) -> Duration {
 pub(crate) async fn plan_once<I: Intent>(
     reconciler: &Arc<dyn AnyReconciler<I>>,
     intent: &I,
+    scopes: Vec<Scope>,
     account: &str,
     recorder: &Recorder,
 ) -> Vec<(Scope, Plan<CheckedStep, I::Report>)> {
@@ -57,9 +64,13 @@ pub(crate) async fn plan_once<I: Intent>(
         let plan = read.map_err(failed).ok()?.plan(intent, &BTreeSet::new());
         Some((scope, plan))
     };
-    let plans = Vec::from_iter(reconciler.scopes_of(intent).into_iter().map(plan));
-    let plans = stream::iter(plans).buffered(PARALLEL_DRY_READS);
-    plans.filter_map(ready).collect().await
+    let plans = Vec::from_iter(scopes.into_iter().map(plan));
+    let waves = stream::iter(plans).chunks(WAVE).then(join_all);
+    waves
+        .flat_map(stream::iter)
+        .filter_map(ready)
+        .collect()
+        .await
 }
 
 /// The worker of one reconciler.
@@ -78,15 +89,17 @@ pub(crate) struct Worker<'a, I: Intent> {
 /// What the scopes of one worker take turns with.
 struct Turns {
     any: Semaphore,
-    routine: Semaphore,
+    routine: Waves,
     /// For urgent rounds alone, so that they queue only behind each other.
     urgent: Semaphore,
+    /// The passes for drift are whole periods after this.
+    began: Instant,
 }
 
 impl<I: Intent> Worker<'_, I> {
     /// Works on every scope, for ever.
     pub(crate) async fn run(&self) {
-        let mut marks = self.dirty.subscribe();
+        let mut marks = self.dirty.subscribe(None);
         let rounds = self
             .concurrent_rounds
             .unwrap_or(PARALLEL_ROUNDS)
@@ -94,30 +107,33 @@ impl<I: Intent> Worker<'_, I> {
         let turns = Turns {
             any: Semaphore::new(rounds),
             urgent: Semaphore::new(rounds),
-            routine: Semaphore::new(PARALLEL_ROUTINE_ROUNDS.min(rounds)),
+            routine: Waves::new(WAVE.min(rounds)),
+            began: Instant::now(),
         };
         let mut served = BTreeSet::new();
         let mut servers = FuturesUnordered::new();
         loop {
-            for scope in self.reconciler.scopes_of(&self.source.intent()) {
+            for scope in self.reconciler.scopes_of(&self.source.take_additions()) {
                 if served.insert(scope.clone()) {
                     let server = self.serve(scope.clone(), &turns);
                     servers.push(urgent_while(move || self.source.is_urgent(&scope), server));
                 }
             }
-            let next_change = async {
+            let mut next_change = pin!(async {
                 marks.changed(|| None).await;
                 marks.gather().await;
-            };
-            tokio::select! {
-                Some(finished) = servers.next() => {
-                    // The scopes that finish together share one listing.
-                    served.remove(&finished);
-                    while let Some(Some(finished)) = servers.next().now_or_never() {
-                        served.remove(&finished);
-                    }
+            });
+            loop {
+                let finished = tokio::select! {
+                    Some(finished) = servers.next() => finished,
+                    () = &mut next_change => break,
+                };
+                self.dirty.unsubscribe(finished.service());
+                served.remove(&finished);
+                // Only a mark brings back a Service's own scope.
+                if finished.service().is_none() {
+                    break;
                 }
-                () = next_change => {}
             }
         }
     }
@@ -127,16 +143,18 @@ impl<I: Intent> Worker<'_, I> {
         let longest_pause = self
             .drift_period
             .clamp(SLOWEST_RETRY, SLOWEST_LASTING_RETRY);
-        let (mut marks, mut backoff) = (self.dirty.subscribe(), Backoff::new(longest_pause));
+        let mut marks = self.dirty.subscribe(scope.service());
+        let mut backoff = Backoff::new(longest_pause);
+        let (mut settled, mut settled_revision, mut drift_pass) = (None, None, Instant::now());
         let (mut failed_reads, mut idle_polls) = (FailedReads::default(), 0);
         let revision = || self.source.revision(&scope);
         let mut is_routine = self.source.can_wait(&scope);
         marks.catch_up(revision());
         loop {
-            let routine_turn = tokio::select! {
+            let mut place = tokio::select! {
                 biased;
                 () = ready(()), if !is_routine => None,
-                turn = turns.routine.acquire() => Some(turn),
+                place = turns.routine.join() => place,
                 () = marks.changed(revision) => None,
             };
             let urgent_turn = async {
@@ -148,18 +166,27 @@ impl<I: Intent> Worker<'_, I> {
             };
             let turn = tokio::select! {
                 biased;
-                turn = turns.any.acquire() => (routine_turn, turn),
+                turn = turns.any.acquire() => turn,
                 turn = urgent_turn => {
-                    drop(routine_turn);
-                    (None, turn)
+                    place = None;
+                    turn
                 }
             };
             marks.catch_up(revision());
             if !self.is_wanted(&scope) {
                 return scope;
             }
-            let working = self.metrics.enqueue().start();
-            let Some(observation) = self.read(&scope, &mut failed_reads).await else {
+            let own_revision = revision().map(|(own, _)| own);
+            if own_revision != settled_revision || Instant::now() >= drift_pass {
+                settled = None;
+            }
+            let (working, is_full) = (self.metrics.enqueue().start(), settled.is_none());
+            let read = self.read(&scope, &mut settled, &mut failed_reads);
+            let observation = match place {
+                Some(_place) => as_routine(read).await,
+                None => read.await,
+            };
+            let Some(observation) = observation else {
                 drop((working, turn));
                 sleep(failed_reads.pause().min(self.drift_period)).await;
                 continue;
@@ -169,26 +196,46 @@ impl<I: Intent> Worker<'_, I> {
                 scope: &scope,
                 backoff: &mut backoff,
                 marks: &mut marks,
+                settled: &mut settled,
             };
-            let began = Instant::now();
-            let mut next_round = round.run(observation).await;
+            let outcome = round.run(observation).await;
             drop((working, turn));
-            is_routine = next_round >= began + self.drift_period;
+            if is_full {
+                drift_pass = self.next_drift_pass(&scope, turns.began);
+            }
+            let (due, quiet) = match outcome {
+                Outcome::Wrote => (Some(Instant::now()), None),
+                Outcome::Idle { due, quiet } => (due, quiet),
+            };
+            let is_quiet = quiet.is_some();
+            let mut next_round = due.map_or(drift_pass, |due| due.min(drift_pass));
+            is_routine = due.is_none_or(|due| due >= Instant::now() + self.drift_period);
             if is_routine && self.source.expects_progress(&scope) {
                 idle_polls += 1;
                 is_routine = self.source.can_wait(&scope);
                 next_round = next_round.min(Instant::now() + retry_delay(idle_polls));
+                settled = None;
             } else {
                 idle_polls = 0;
+                if is_full && own_revision.is_some() && !self.source.expects_progress(&scope) {
+                    (settled, settled_revision) = (quiet, own_revision);
+                }
             }
-            if timeout_at(next_round, marks.changed(revision))
-                .await
-                .is_ok()
-            {
+            if (timeout_at(next_round, marks.changed(revision)).await).is_ok() {
                 marks.gather().await;
                 is_routine = false;
+            } else if is_quiet {
+                settled = None;
             }
         }
+    }
+
+    /// All Services' own scopes are checked at the same moments, whenever each was last read.
+    fn next_drift_pass(&self, scope: &Scope, began: Instant) -> Instant {
+        let (now, period) = (Instant::now(), self.drift_period);
+        let late = (now - began).as_nanos().checked_rem(period.as_nanos());
+        let late = late.filter(|_| scope.service().is_some());
+        now + period - Duration::from_nanos_u128(late.unwrap_or_default())
     }
 
     /// A Service's own scope is judged by its revision, as listing all scopes for each would cost
@@ -200,14 +247,19 @@ impl<I: Intent> Worker<'_, I> {
         }
     }
 
-    /// Reads `scope`, or reports why it can't.
+    /// Reads `scope`, or reports why it can't. Given a `settled` read, it reads only the backends.
     async fn read(
         &self,
         scope: &Scope,
+        settled: &mut Option<Box<dyn Observation<I>>>,
         failed: &mut FailedReads,
     ) -> Option<Box<dyn Observation<I>>> {
         let (intent, began) = (self.source.intent(), Instant::now());
-        let error = match self.reconciler.clone().read(scope, &intent).await {
+        let read = match settled {
+            Some(settled) => settled.read_backends(scope, &intent),
+            None => self.reconciler.clone().read(scope, &intent),
+        };
+        let error = match read.await {
             Ok(observation) => {
                 *failed = FailedReads::default();
                 return Some(observation);
@@ -216,6 +268,7 @@ impl<I: Intent> Worker<'_, I> {
         };
         tracing::warn!(%scope, %error, "cannot read, so nothing there is changed");
         self.metrics.retried();
+        *settled = None;
         failed.count += 1;
         if !error.is_ordinary_wait(failed.since.get_or_insert(began).elapsed()) {
             self.source.report(scope, &intent, Err(error));

@@ -16,6 +16,7 @@ use super::{
 use crate::{
     accounts::AccountId,
     cluster::{Cluster, Recorder},
+    focus::Focus,
     preview::Unknown,
     run::Context,
     scope_worker::{Reports, Source, plan_once},
@@ -35,6 +36,8 @@ pub(crate) struct Findings {
     pub(crate) intents: BTreeMap<AccountId, ServiceIntent>,
     /// Why an account could not serve a Service, if it got one.
     pub(crate) start_errors: BTreeMap<AccountId, String>,
+    /// How many Services' own scopes lay outside the focus.
+    pub(crate) unread: usize,
 }
 
 /// What it found out about one.
@@ -76,7 +79,8 @@ pub(crate) async fn run(
             .zip(ready)
             .filter_map(|(it, ready)| ready.then_some(it)),
     );
-    let plan_all = || join_all(workers.iter().map(|worker| plan(worker, recorder)));
+    let focus = &context.focus;
+    let plan_all = || join_all(workers.iter().map(|worker| plan(worker, focus, recorder)));
 
     let mut plans = plan_all().await;
     let asked = workers.iter().zip(&plans);
@@ -93,6 +97,8 @@ pub(crate) async fn run(
     let records = controller.index.snapshot();
     for (worker, plans) in workers.iter().zip(plans) {
         let intent = worker.intent();
+        let scopes = worker.balancers.reconciler.scopes_of(&intent);
+        findings.unread += focus.split(scopes).1.len();
         for (scope, mut plan) in plans {
             let written_for = recorder.steps(plan.stages);
             let mut last_errors = BTreeMap::new();
@@ -148,9 +154,11 @@ async fn prepare(worker: &AccountWorker, cluster: &Cluster, recorder: &Recorder)
     worker.inventory.outage().is_none()
 }
 
-async fn plan(worker: &AccountWorker, recorder: &Recorder) -> Plans {
+async fn plan(worker: &AccountWorker, focus: &Focus, recorder: &Recorder) -> Plans {
     let (reconciler, account) = (&worker.balancers.reconciler, &worker.inventory.account.name);
-    plan_once(reconciler, &worker.intent(), account, recorder).await
+    let intent = worker.intent();
+    let (scopes, _) = focus.split(reconciler.scopes_of(&intent));
+    plan_once(reconciler, &intent, scopes, account, recorder).await
 }
 
 /// Reports only on the Services that need a finalizer, and returns whether any does.

@@ -90,7 +90,7 @@ pub(crate) async fn dry_run(
     max_age: Duration,
 ) {
     for tagging in Tagging::of_accounts(context, cluster, settings) {
-        let nodes = context.index.snapshot().into_iter();
+        let nodes = context.nodes_in_focus().into_iter();
         let jobs = nodes.map(|node| Job::new(node, TagEdit::Add, Instant::now()));
         let jobs = tagging.still_wanted(jobs.collect());
         let (sighted, _) = tagging.sight(jobs, max_age).await;

@@ -6,16 +6,17 @@ use kubemoor_model::Subject;
 
 use crate::{
     inspection::{
-        InspectionFlags,
+        session::SessionFlags,
         text::{Page, Tone},
     },
     runtime,
 };
 
 const EXAMPLES: &str = "\
-Give it the flags of the controller that it stands for.
+Give it --from, or the flags of the controller that it stands for.
 
 Examples:
+  kubemoor explain service/shop/web --from auto
   kubemoor explain node/worker-2 --cloud-provider gce
   kubemoor explain service/shop/web --cloud-provider aws --cloud-config aws.conf -o json";
 
@@ -29,24 +30,29 @@ pub(crate) struct Explain {
     #[arg(value_name = "OBJECT")]
     subject: Subject,
 
+    /// For a Node, read every Service's load balancer. Without this, 10 are read in each AWS or GCE account
+    #[arg(long)]
+    all_services: bool,
+
     #[command(flatten)]
-    flags: InspectionFlags,
+    flags: SessionFlags,
 }
 
 impl Explain {
     pub(crate) fn run(self) -> anyhow::Result<()> {
         runtime::multi_threaded(async {
-            let opened = self.flags.open().await?;
+            let session = self.flags.open_aloud().await?;
+            let opened = &session.opened;
             // Its Nodes would pass for foreign.
             if let Some(unreached) = opened.unreached()?.first() {
                 anyhow::bail!("the answer is unknown: {unreached}");
             }
             let explained = opened
-                .with_progress(opened.inspector.explain(&self.subject))
+                .with_progress(opened.inspector.explain(&self.subject, self.all_services))
                 .await;
             let explanation = explained.map_err(anyhow::Error::msg)?;
             self.flags
-                .output
+                .output()
                 .print(&explanation, || describe(&explanation))
         })
     }
@@ -73,6 +79,11 @@ fn describe(explanation: &Explanation) -> String {
         row("Still tainted", node.tainted.as_slice());
         row("Route", std::slice::from_ref(&node.route));
         row("Balancers", &node.balancers);
+        let unread = (node.unread_services > 0).then(|| {
+            let count = node.unread_services;
+            format!("the load balancers of {count} more Services, which --all-services reads")
+        });
+        row("Not read", unread.as_slice());
         row("Drain", node.drain.as_slice());
         row("Deleted if", &node.deletion);
     }

@@ -6,32 +6,45 @@ mod cluster;
 
 use std::{collections::BTreeMap, sync::Arc};
 
-use kube::Client;
 use kubemoor_model::{EventReason, Subject, services::Leftover, some_of};
 
-pub use self::check::{Check, Health};
-use super::{Inspector, Report, dry_run};
-use crate::{accounts::Owner, cluster::NodeRecord, lease};
+pub use self::{
+    allocators::Allocators,
+    check::{Check, Health},
+};
+use super::{Inspector, Preview, Report, dry_run};
+use crate::{accounts::Owner, cluster::NodeRecord, focus::Focus, lease};
+
+/// What a controller would find if it took over now.
+pub struct Takeover {
+    /// What it would change.
+    pub preview: Preview,
+    /// Whether each account could be read.
+    pub reads: Vec<Check>,
+    /// The plan's obstacles, by reason.
+    pub obstacles: Vec<Check>,
+    /// Who would give out pod CIDRs.
+    pub allocators: Allocators,
+    /// Whether that is in order.
+    pub pod_cidrs: Check,
+}
 
 impl Inspector {
     /// Checks all that the controller depends on.
     ///
-    /// `reviewer` must be able to send access reviews. So must `lock_account`, as the
-    /// ServiceAccount that takes Azure's lock. It is given with `--use-service-account-credentials`.
+    /// `rights` is [`Self::check_rights`], which is awaited beside the rest.
     pub async fn doctor(
         &self,
-        reviewer: &Client,
+        rights: impl Future<Output = Check>,
         election: Option<&lease::Settings>,
-        lock_account: Option<&Client>,
+        own_accounts: bool,
     ) -> Vec<Check> {
-        let of_cluster = async {
-            tokio::join!(
-                self.check_rights(reviewer, election, lock_account),
-                self.check_lease(election),
-                self.check_allocators()
-            )
-        };
-        let (report, (rights, lease, allocators)) = tokio::join!(self.read_and_pass(), of_cluster);
+        let (report, rights, lease, allocators) = tokio::join!(
+            self.read_and_pass(),
+            rights,
+            self.check_lease(election),
+            self.allocators()
+        );
         let mut checks = Vec::new();
         match report {
             Ok(report) => {
@@ -39,7 +52,7 @@ impl Inspector {
                     "cluster",
                     format!("{} has {} Nodes", self.server, report.nodes.len()),
                 ));
-                checks.extend([rights, lease, allocators]);
+                checks.extend([rights, lease, allocators.check(has_pod_cidrs(&report))]);
                 checks.extend(self.check_reads(&report));
                 checks.extend([self.check_kubelets(&report), check_taints(&report)]);
                 checks.extend(obstacles(&report));
@@ -47,7 +60,8 @@ impl Inspector {
             }
             Err(unknown) => {
                 checks.push(Check::unreadable(&unknown));
-                let without_cluster = dry_run::run(self, Vec::new(), Ok(Vec::new())).await;
+                let without_cluster =
+                    dry_run::run(self, Vec::new(), Ok(Vec::new()), Focus::Everything).await;
                 checks.extend(self.check_reads(&without_cluster));
                 let detail = "RBAC, the Lease, Nodes and Services need the cluster";
                 checks.push(Check::not_ok(
@@ -58,8 +72,21 @@ impl Inspector {
                 ));
             }
         }
-        checks.push(self.unchecked_writes(lock_account.is_some()));
+        checks.push(self.unchecked_writes(own_accounts));
         checks
+    }
+
+    /// The plan, and what would become of pod CIDRs, for a controller that takes over.
+    pub async fn plan_takeover(&self) -> Result<Takeover, Check> {
+        let (report, allocators) = tokio::join!(self.read_and_pass(), self.allocators());
+        let report = report.map_err(|unknown| Check::unreadable(&unknown))?;
+        Ok(Takeover {
+            reads: self.check_reads(&report),
+            obstacles: obstacles(&report),
+            pod_cidrs: allocators.check(has_pod_cidrs(&report)),
+            allocators,
+            preview: report.preview,
+        })
     }
 
     fn check_reads(&self, report: &Report) -> Vec<Check> {
@@ -184,9 +211,13 @@ impl Inspector {
             Health::Unknown,
             "write permissions",
             detail,
-            "Compare the credentials' role with the permissions in docs/install.md",
+            "Compare the credentials' role with the permissions in docs/reference/permissions.md",
         )
     }
+}
+
+fn has_pod_cidrs(report: &Report) -> bool {
+    report.nodes.iter().any(|node| !node.pod_cidrs.is_empty())
 }
 
 fn check_taints(report: &Report) -> Check {

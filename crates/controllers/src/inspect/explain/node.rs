@@ -30,6 +30,8 @@ pub struct NodeExplanation {
     pub route: String,
     /// The Services that it is a backend of, and why it isn't of others.
     pub balancers: Vec<String>,
+    /// How many Services' load balancers were left unread, to spare the cloud's quota.
+    pub unread_services: usize,
     /// Where its drain stands, if it has an interruption notice.
     pub drain: Option<String>,
     /// What would have to be true for it to be deleted.
@@ -95,6 +97,7 @@ pub(super) fn explain_node(
             None => "unknown".into(),
         },
         balancers: balancers(report, node),
+        unread_services: report.balancers.unread,
         drain: drain(inspector, report, node, rest),
         deletion: deletion(inspector, node, &owner, machine),
     }
@@ -224,7 +227,7 @@ fn balancers(report: &Report, node: &NodeRecord) -> Vec<String> {
         })
     };
     let mut lines = Vec::from_iter(report.balancers.services.iter().filter_map(line));
-    if lines.is_empty() {
+    if lines.is_empty() && report.balancers.unread == 0 {
         lines.push("in none: no Service has a load balancer of ours".into());
     }
     lines

@@ -11,6 +11,7 @@ mod closed;
 mod dialect;
 mod families;
 mod leftovers;
+mod narrow;
 mod previews;
 mod scene;
 
@@ -42,6 +43,7 @@ async fn conforms<'a, C: Dialect>([plain, dual]: &'a [C; 2]) -> Result<Scene<'a,
         previews::a_failed_write_shows_in_explain_and_doctor,
         previews::a_served_service_that_would_be_refused_fails_the_plan,
         previews::a_node_that_gets_no_traffic_is_named,
+        narrow::explain_costs_no_more_among_many_services,
         apart::a_refused_spec_stops_neither_backends_nor_narrowing,
         apart::a_failing_write_stops_neither_backends_nor_narrowing,
         apart::a_slow_write_holds_up_only_what_depends_on_it,
