@@ -22,15 +22,22 @@ impl Waits {
     ) -> HashMap<&'a str, Event> {
         let (mut before, mut events) = (std::mem::take(&mut self.0), HashMap::new());
         for (uid, what) in waiting {
-            let same = before.remove(uid).filter(|(old, _)| *old == what);
-            let since = same.map_or(now, |(_, since)| since);
-            if now >= since + STUCK_AFTER {
-                let message = format!("Still waiting for the cloud: {what}");
-                events.insert(uid, EventReason::WaitingForCloud.because(message));
-            }
-            self.0.insert(uid.into(), (what, since));
+            self.0.extend(before.remove_entry(uid));
+            events.extend(self.note(uid, Some(what), now).map(|event| (uid, event)));
         }
         events
+    }
+
+    /// Takes in what one object waits for now, if anything. Returns an Event if it has waited for
+    /// that too long.
+    pub(crate) fn note(&mut self, uid: &str, what: Option<String>, now: Instant) -> Option<Event> {
+        let (before, what) = (self.0.remove(uid), what?);
+        let same = before.filter(|(old, _)| *old == what);
+        let since = same.map_or(now, |(_, since)| since);
+        let message =
+            (now >= since + STUCK_AFTER).then(|| format!("Still waiting for the cloud: {what}"));
+        self.0.insert(uid.into(), (what, since));
+        message.map(|it| EventReason::WaitingForCloud.because(it))
     }
 }
 

@@ -7,8 +7,10 @@ mod account;
 mod address;
 pub mod aws_names;
 mod change;
+mod cidr_index;
 mod cidr_set;
 mod cloud;
+mod config_needs;
 mod error;
 mod event;
 pub mod gcfg;
@@ -31,8 +33,10 @@ mod verdict;
 pub use account::Account;
 pub use address::{Address, AddressKind, IpFamily, parse_cidr};
 pub use change::{Action, Change, Difference, Subject};
+pub use cidr_index::CidrIndex;
 pub use cidr_set::CidrSet;
 pub use cloud::Cloud;
+pub use config_needs::{ConfigNeeds, CredentialSource};
 pub use error::{
     CloudError, ConfigError, ConnectError, ErrorClass, STUCK_AFTER, excerpt, quoted, some_of,
     with_causes,
@@ -45,7 +49,8 @@ pub use pod_ranges::{PodRange, PodRanges};
 pub use policy::Policy;
 pub use provider_id::{AzureMachine, AzureVm, Ec2Instance, GceInstance, ProviderId};
 pub use reconcile::{
-    AnyReconciler, CheckedStep, Intent, Lane, Observation, Part, Plan, Reconciler, Scope, Setbacks,
+    AnyReconciler, BusyLanes, CheckedStep, Intent, Lane, Observation, Part, Plan, Reconciler,
+    Scope, Setbacks, StepCheck,
 };
 pub use routes::RouteStatus;
 pub use suggest::nearest;

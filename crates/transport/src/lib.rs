@@ -18,7 +18,7 @@ mod urgency;
 
 pub use caller::{Access, Call, Caller};
 pub use clients::{cloud_client, metadata_client, vet_roots};
-pub use metrics::CallMetrics;
+pub use metrics::{CallMetrics, CallOutcomes};
 pub use pages::Pages;
 pub use proxy::Proxies;
 pub use quota::Quota;
@@ -26,4 +26,4 @@ pub use reply::{BodyError, Reply, describe_failure};
 pub use shared_listing::{SharedListing, Sharing};
 pub use shared_read::SharedRead;
 pub use tokens::{Token, TokenCache};
-pub use urgency::urgent_while;
+pub use urgency::{as_routine, is_urgent, urgent_while};

@@ -2,7 +2,10 @@
 
 use std::{
     num::NonZeroU32,
-    sync::atomic::{AtomicBool, Ordering},
+    sync::{
+        Arc,
+        atomic::{AtomicBool, Ordering},
+    },
     time::{Duration, Instant},
 };
 
@@ -14,7 +17,7 @@ use governor::{
 };
 use tokio::time::sleep;
 
-use crate::urgency::UrgentWaiters;
+use crate::urgency::{UrgentWaiters, is_routine};
 
 /// How long a call gives way to urgent ones, so that a tenant who keeps narrowing stops nobody.
 const LONGEST_COURTESY: Duration = Duration::from_secs(5);
@@ -36,6 +39,8 @@ pub struct Quota {
     refill: Duration,
     enforced: AtomicBool,
     urgent: UrgentWaiters,
+    /// Each call that waits, and is not routine, holds a clone.
+    pressing: Arc<()>,
 }
 
 impl Quota {
@@ -49,6 +54,7 @@ impl Quota {
             refill: rate.replenish_interval(),
             enforced: AtomicBool::new(true),
             urgent: UrgentWaiters::default(),
+            pressing: Arc::default(),
         }
     }
 
@@ -63,9 +69,12 @@ impl Quota {
     /// Waits for a token and takes it.
     pub async fn take(&self) {
         let (mut place, mut courtesy) = (None, Duration::ZERO);
+        let pressing = (!is_routine()).then(|| self.pressing.clone());
         while self.enforced.load(Ordering::Relaxed) {
             place = place.or_else(|| self.urgent.join());
-            if place.is_none() && self.urgent.any() && courtesy < LONGEST_COURTESY {
+            let is_outranked =
+                self.urgent.any() || pressing.is_none() && Arc::strong_count(&self.pressing) > 1;
+            if place.is_none() && is_outranked && courtesy < LONGEST_COURTESY {
                 courtesy += self.refill;
                 sleep(self.refill).await;
                 continue;
@@ -87,10 +96,24 @@ impl Quota {
 
 #[cfg(test)]
 mod tests {
-    use std::sync::{Arc, atomic::AtomicU32};
+    use std::sync::atomic::AtomicU32;
 
     use super::*;
-    use crate::{SharedRead, urgent_while};
+    use crate::{SharedRead, as_routine, urgent_while};
+
+    #[tokio::test(start_paused = true)]
+    async fn routine_calls_give_way() {
+        let quota = Arc::new(Quota::new(1, Duration::from_millis(100)));
+        for quota in vec![quota.clone(); 100] {
+            tokio::spawn(as_routine(async move { quota.take().await }));
+        }
+        sleep(Duration::from_millis(50)).await;
+        let began = tokio::time::Instant::now();
+        for _ in 0..5 {
+            quota.take().await;
+        }
+        assert!(began.elapsed() <= Duration::from_millis(600));
+    }
 
     #[tokio::test(start_paused = true)]
     async fn an_urgent_call_and_the_shared_read_that_it_needs_overtake_a_queue() {

@@ -4,9 +4,11 @@ use std::{future::poll_fn, pin::pin, sync::Arc};
 
 tokio::task_local! {
     static IS_URGENT: bool;
+    static IS_ROUTINE: ();
 }
 
-fn is_urgent() -> bool {
+/// Whether the caller runs inside [`urgent_while`], and has its reason.
+pub fn is_urgent() -> bool {
     IS_URGENT.try_with(|it| *it).unwrap_or_default()
 }
 
@@ -17,6 +19,15 @@ pub async fn urgent_while<T>(has_reason: impl Fn() -> bool, work: impl Future<Ou
         IS_URGENT.sync_scope(is_urgent() || has_reason(), || work.as_mut().poll(context))
     })
     .await
+}
+
+/// Runs `work`, whose calls give way to any other that waits for the same quota.
+pub async fn as_routine<T>(work: impl Future<Output = T>) -> T {
+    IS_ROUTINE.scope((), work).await
+}
+
+pub(crate) fn is_routine() -> bool {
+    IS_ROUTINE.try_with(|()| ()).is_ok() && !is_urgent()
 }
 
 /// The urgent calls that wait for one thing. Each holds a clone, so none is missed if it is dropped.

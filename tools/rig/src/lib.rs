@@ -14,7 +14,7 @@ use std::{
 
 use futures::future::join_all;
 use kubemoor_model::{
-    Change, CheckedStep, CloudError, ErrorClass, Permit, Plan, Scope, Subject,
+    Change, CheckedStep, CloudError, ErrorClass, Observation, Permit, Plan, Scope, Subject,
     services::{
         BackendNode, Balancers, Service, ServiceIntent, ServiceReport, ServiceStatus, Wanted,
     },
@@ -24,6 +24,9 @@ pub use self::{snapshot::Snapshot, tampered::Tampered};
 
 /// No Service needs so many rounds, so a run that takes more never ends.
 const ROUND_LIMIT: usize = 60;
+
+type Read = Box<dyn Observation<ServiceIntent>>;
+type ScopePlan = (Scope, Plan<CheckedStep, ServiceReport>);
 
 /// One account's load balancers, and what the Service controller would keep for them.
 pub struct Rig {
@@ -37,6 +40,9 @@ pub struct Rig {
     pub applied: Vec<Change>,
     /// The reads and writes that failed in the last run, conflicts and the checker's objections too.
     pub errors: Vec<CloudError>,
+    /// Each scope's last full read, if that found it settled.
+    settled: BTreeMap<Scope, Read>,
+    follows_nodes: bool,
 }
 
 impl Rig {
@@ -48,6 +54,8 @@ impl Rig {
             reports: BTreeMap::new(),
             applied: Vec::new(),
             errors: Vec::new(),
+            settled: BTreeMap::new(),
+            follows_nodes: false,
         }
     }
 
@@ -114,6 +122,15 @@ impl Rig {
             .map_or(Ok(()), |it| Err(it.clone()))
     }
 
+    /// Settles as the controller does when only the Nodes have changed since the last run: a Service
+    /// that was settled then has only its backends read.
+    pub async fn follow_nodes(&mut self) -> Result<(), CloudError> {
+        self.follows_nodes = true;
+        let outcome = self.settle().await;
+        self.follows_nodes = false;
+        outcome
+    }
+
     /// Runs rounds of all scopes at once, applies at most `budget` steps, and says whether that was
     /// enough. A conflict is planned again. Any other failure holds its subjects for the rest of
     /// the run, and a failed read ends the run after that round.
@@ -144,6 +161,7 @@ impl Rig {
                     self.applied.extend(step.changes);
                     continue;
                 };
+                self.settled.remove(&scope);
                 if error.class != ErrorClass::Conflict {
                     let subjects = step.changes.into_iter().map(|change| change.subject);
                     held.entry(scope).or_default().extend(subjects);
@@ -159,19 +177,39 @@ impl Rig {
 
     /// Each scope's steps for those who are not held, and its reports on all.
     async fn plan_all(
-        &self,
+        &mut self,
         held: &BTreeMap<Scope, BTreeSet<Subject>>,
-    ) -> Vec<Result<(Scope, Plan<CheckedStep, ServiceReport>), CloudError>> {
+    ) -> Vec<Result<ScopePlan, CloudError>> {
         let (reconciler, intent) = (&self.balancers.reconciler, &self.intent);
-        let plan = |scope: Scope| async move {
-            let observation = reconciler.clone().read(&scope, intent).await?;
-            let mut plan = observation.plan(intent, &BTreeSet::new());
-            if let Some(held) = held.get(&scope) {
-                plan.stages = observation.plan(intent, held).stages;
+        let mut earlier = std::mem::take(&mut self.settled);
+        earlier.retain(|_, _| self.follows_nodes);
+        let plan = |scope: Scope| {
+            let settled = earlier.remove(&scope);
+            async move {
+                let observation = match &settled {
+                    Some(settled) => settled.read_backends(&scope, intent).await?,
+                    None => reconciler.clone().read(&scope, intent).await?,
+                };
+                let mut plan = observation.plan(intent, &BTreeSet::new());
+                let is_settled = plan.stages.is_empty()
+                    && plan.reports.values().all(|it| it.status.is_settled());
+                let keeps_to_backends = plan.keeps_to_backends();
+                if let Some(held) = held.get(&scope) {
+                    plan.stages = observation.plan(intent, held).stages;
+                }
+                let settled = match settled {
+                    Some(settled) => keeps_to_backends.then_some(settled),
+                    None => is_settled.then_some(observation),
+                };
+                Ok(((scope, plan), settled))
             }
-            Ok((scope, plan))
         };
-        join_all(reconciler.scopes_of(intent).into_iter().map(plan)).await
+        let plans = join_all(reconciler.scopes_of(intent).into_iter().map(plan)).await;
+        let mut keep = |((scope, plan), settled): (ScopePlan, Option<Read>)| {
+            self.settled.extend(settled.map(|it| (scope.clone(), it)));
+            (scope, plan)
+        };
+        Vec::from_iter(plans.into_iter().map(|it| it.map(&mut keep)))
     }
 
     /// Writes to the Services as the controller would. Returns whether that calls for another plan.

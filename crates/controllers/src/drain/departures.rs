@@ -21,17 +21,24 @@ pub(crate) struct Departures(Mutex<HashMap<Arc<str>, HashMap<Subject, Instant>>>
 
 impl Departures {
     pub(crate) fn note(&self, reports: &BTreeMap<Subject, ServiceReport>) {
+        // Services that share a pool share its backends, so those are searched once.
+        let mut gone_from = HashMap::<_, Vec<_>>::new();
         for (service, report) in reports {
-            let places = report.backends.iter().flat_map(|backends| backends.iter());
-            for (node, place) in places {
-                if node.exclusion == Some(Exclusion::Labelled)
-                    && !place.is_member
-                    && marks::is_our_exclusion(node.labels.get(EXCLUSION_LABEL))
-                {
-                    let mut all = self.0.lock();
-                    let left = all.entry(node.name.clone()).or_default();
-                    left.entry(service.clone()).or_insert_with(Instant::now);
-                }
+            let Some(backends) = &report.backends else {
+                continue;
+            };
+            let gone = gone_from.entry(Arc::as_ptr(backends)).or_insert_with(|| {
+                let gone = backends.iter().filter(|(node, place)| {
+                    node.exclusion == Some(Exclusion::Labelled)
+                        && !place.is_member
+                        && marks::is_our_exclusion(node.labels.get(EXCLUSION_LABEL))
+                });
+                gone.map(|(node, _)| &node.name).collect()
+            });
+            for &node in &*gone {
+                let mut all = self.0.lock();
+                let left = all.entry(node.clone()).or_default();
+                left.entry(service.clone()).or_insert_with(Instant::now);
             }
         }
     }

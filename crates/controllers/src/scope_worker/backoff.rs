@@ -169,6 +169,11 @@ impl Backoff {
         wanted
     }
 
+    /// Whether the newest plan has no change for any subject.
+    pub(super) fn wants_nothing(&self) -> bool {
+        self.wanted.is_empty()
+    }
+
     /// Whether `step` does anything that isn't backing off or given up.
     pub(super) fn is_due(&self, step: &CheckedStep, versions: Versions, now: Instant) -> bool {
         let is_due = |change: &Change| {

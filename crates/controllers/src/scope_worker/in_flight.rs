@@ -1,15 +1,10 @@
 //! The steps of one scope that have been sent, and have not been planned from yet.
 
-use std::{
-    collections::{BTreeMap, BTreeSet},
-    pin::pin,
-    sync::Arc,
-    time::Duration,
-};
+use std::{collections::BTreeMap, pin::pin, sync::Arc, time::Duration};
 
-use futures::{StreamExt, future::BoxFuture, stream::FuturesUnordered};
-use kubemoor_model::{Change, Lane, Setbacks};
-use tokio::time::timeout;
+use futures::{FutureExt, StreamExt, future::BoxFuture, stream::FuturesUnordered};
+use kubemoor_model::{BusyLanes, Change, Lane, Part, Setbacks};
+use tokio::time::{Instant, sleep_until};
 
 use super::backoff::{Ending, Sent};
 
@@ -17,11 +12,18 @@ use super::backoff::{Ending, Sent};
 /// quick stage costs one read, and a slow step delays other lanes by no more than this.
 /// An exclusive lane leaves no other, so its steps are always awaited.
 const PATIENCE: Duration = Duration::from_secs(2);
+/// A step that ends while hundreds of its part queue for a quota waits longer, as what follows it
+/// would join that queue. A plan covers them all, so one in every 2 s would cost their square.
+const PATIENCE_PER_STEP: Duration = Duration::from_millis(50);
+const LONGEST_PATIENCE: Duration = Duration::from_secs(30);
 
 #[derive(Default)]
 pub(super) struct InFlight<'a> {
     futures: FuturesUnordered<BoxFuture<'a, (u64, Ending)>>,
     running: BTreeMap<u64, Arc<Sent>>,
+    /// How many steps of each lane, and of each part, are running.
+    lanes: BTreeMap<Lane, u32>,
+    parts: BTreeMap<Part, u32>,
     ended: Vec<(Arc<Sent>, Ending)>,
     started: u64,
 }
@@ -30,12 +32,12 @@ pub(super) struct InFlight<'a> {
 #[derive(Default)]
 pub(super) struct Busy {
     steps: Vec<Arc<Sent>>,
-    lanes: BTreeSet<Lane>,
+    lanes: BusyLanes,
 }
 
 impl Busy {
     pub(super) fn holds_up(&self, lane: &Lane) -> bool {
-        self.lanes.iter().any(|running| lane.waits_for(running))
+        self.lanes.hold_up(lane)
     }
 
     /// The changes that are worth waiting for. Upkeep is not, nor is another try for a failing Node.
@@ -55,6 +57,8 @@ impl<'a> InFlight<'a> {
     pub(super) fn start(&mut self, step: Sent, work: impl Future<Output = Ending> + Send + 'a) {
         let id = self.started;
         self.started += 1;
+        *self.lanes.entry(step.lane.clone()).or_default() += 1;
+        *self.parts.entry(step.lane.part()).or_default() += 1;
         self.running.insert(id, Arc::new(step));
         (self.futures).push(Box::pin(async move { (id, work.await) }));
     }
@@ -76,7 +80,7 @@ impl<'a> InFlight<'a> {
     /// The steps that have ended since this was last asked, and those that have not.
     pub(super) fn take_stock(&mut self) -> (Vec<(Arc<Sent>, Ending)>, Busy) {
         let steps: Vec<_> = self.running.values().cloned().collect();
-        let lanes = steps.iter().map(|step| step.lane.clone()).collect();
+        let lanes = steps.iter().map(|step| &step.lane).collect();
         (std::mem::take(&mut self.ended), Busy { steps, lanes })
     }
 
@@ -97,15 +101,21 @@ impl<'a> InFlight<'a> {
         if self.running.values().any(|step| step.lane.is_exclusive()) {
             return self.finish().await;
         }
-        let mut news = pin!(news);
-        let mut can_go_on = self.ended.iter().any(|(step, _)| self.is_free(&step.lane));
-        while !can_go_on {
-            can_go_on = tokio::select! {
-                ended = self.next_end() => ended.is_none_or(|step| self.is_free(&step.lane)),
-                () = &mut news => true,
+        let mut news = pin!(news.fuse());
+        let ended = self.ended.iter();
+        let mut patience = ended
+            .filter_map(|(step, _)| self.patience_after(&step.lane))
+            .min();
+        let mut deadline = None;
+        while self.is_running() {
+            let asked = patience.map(|it| Instant::now() + it);
+            deadline = deadline.into_iter().chain(asked).min();
+            patience = tokio::select! {
+                ended = self.next_end() => ended.and_then(|it| self.patience_after(&it.lane)),
+                () = &mut news => Some(PATIENCE),
+                () = sleep_until(deadline.unwrap_or_else(Instant::now)), if deadline.is_some() => return,
             };
         }
-        let _ = timeout(PATIENCE, self.finish()).await;
     }
 
     async fn finish(&mut self) {
@@ -116,11 +126,18 @@ impl<'a> InFlight<'a> {
     async fn next_end(&mut self) -> Option<Arc<Sent>> {
         let (id, ending) = self.futures.next().await?;
         let step = self.running.remove(&id)?;
+        self.lanes
+            .entry(step.lane.clone())
+            .and_modify(|it| *it -= 1);
+        self.parts.entry(step.lane.part()).and_modify(|it| *it -= 1);
         self.ended.push((step.clone(), ending));
         Some(step)
     }
 
-    fn is_free(&self, lane: &Lane) -> bool {
-        self.running.values().all(|step| step.lane != *lane)
+    /// How long to wait for the other steps once one of `lane` has ended, if that frees the lane.
+    fn patience_after(&self, lane: &Lane) -> Option<Duration> {
+        let alike = self.parts.get(&lane.part()).copied().unwrap_or_default();
+        let is_free = self.lanes.get(lane).is_none_or(|running| *running == 0);
+        is_free.then(|| (PATIENCE_PER_STEP * alike).clamp(PATIENCE, LONGEST_PATIENCE))
     }
 }

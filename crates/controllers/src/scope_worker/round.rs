@@ -27,30 +27,47 @@ pub(super) struct Round<'a, I: Intent> {
     pub(super) scope: &'a Scope,
     pub(super) backoff: &'a mut Backoff,
     pub(super) marks: &'a mut Marks,
+    /// The full read that reads of the backends build on. A round ends it if it can't be relied on.
+    pub(super) settled: &'a mut Option<Box<dyn Observation<I>>>,
+}
+
+/// How a round ended.
+pub(super) enum Outcome<I: Intent> {
+    /// Steps were sent, so the scope must be read again at once.
+    Wrote,
+    /// Nothing could be sent.
+    Idle {
+        /// When the scope should be read for the sake of a subject that backs off.
+        due: Option<Instant>,
+        /// The read, if its plan had no step at all.
+        quiet: Option<Box<dyn Observation<I>>>,
+    },
 }
 
 impl<I: Intent> Round<'_, I> {
-    /// Returns once no step is in flight, with the time by which the scope should be read again.
-    pub(super) async fn run(mut self, observation: Box<dyn Observation<I>>) -> Instant {
-        let (worker, scope, began) = (self.worker, self.scope, Instant::now());
+    /// Returns once no step is in flight.
+    pub(super) async fn run(mut self, observation: Box<dyn Observation<I>>) -> Outcome<I> {
+        let (worker, scope) = (self.worker, self.scope);
         let turns = BTreeMap::from(Part::ALL.map(|part| (part, Semaphore::new(PARALLEL_STEPS))));
         let (mut in_flight, mut busy) = (InFlight::default(), Busy::default());
         let (mut observation, mut locks) = (Some(observation), 0);
         let mut failed_reads = FailedReads::default();
         loop {
             let now = Instant::now();
-            let (steps, due) = match observation.take() {
+            let (steps, due) = match &observation {
                 Some(observation) => {
-                    let steps = in_flight.beside(self.due_steps(&*observation, &busy, now));
+                    let steps = in_flight.beside(self.due_steps(&**observation, &busy, now));
                     (steps.await, self.backoff.next_due(now))
                 }
                 None => (Vec::new(), Some(now + failed_reads.pause())),
             };
+            if steps.is_empty() && !in_flight.was_used() {
+                let quiet = observation.filter(|_| self.backoff.wants_nothing());
+                return Outcome::Idle { due, quiet };
+            }
+            drop(observation);
             let drift_pass = now + worker.drift_period;
             let due = due.map_or(drift_pass, |due| due.min(drift_pass));
-            if steps.is_empty() && !in_flight.was_used() {
-                return due;
-            }
             if !steps.is_empty() {
                 let lock = in_flight.beside(worker.source.before_writes()).await;
                 locks += usize::from(lock.is_ok());
@@ -72,19 +89,22 @@ impl<I: Intent> Round<'_, I> {
 
             let ended;
             (ended, busy) = in_flight.take_stock();
+            if !ended.iter().all(|it| matches!(it.1, Ending::Applied)) {
+                *self.settled = None;
+            }
             self.backoff.record(ended, &busy, Instant::now());
             if !in_flight.is_running() {
                 break;
             }
             self.marks.catch_up(worker.source.revision(scope));
             observation = in_flight
-                .beside(worker.read(scope, &mut failed_reads))
+                .beside(worker.read(scope, self.settled, &mut failed_reads))
                 .await;
         }
         for _ in 0..locks {
             worker.source.after_writes().await;
         }
-        began
+        Outcome::Wrote
     }
 
     async fn due_steps(
@@ -123,6 +143,9 @@ impl<I: Intent> Round<'_, I> {
                 break;
             }
             plan = observation.plan_around(&intent, &BTreeSet::new(), &backoff.setbacks);
+        }
+        if !plan.keeps_to_backends() {
+            *self.settled = None;
         }
         let Plan {
             stages,

@@ -7,6 +7,7 @@ use std::{
 
 use async_trait::async_trait;
 use kubemoor_model::{CloudError, Intent, Part, Scope, Subject};
+use parking_lot::Mutex;
 use tokio::{sync::watch, time::timeout};
 
 /// A round starts once changes have paused for this long...
@@ -22,6 +23,11 @@ pub(crate) type Revision = (u64, u64);
 pub(crate) trait Source<I: Intent>: Send + Sync {
     /// What the cluster wants at this moment.
     fn intent(&self) -> I;
+
+    /// The part of the intent that may have gained a scope since this was last asked.
+    fn take_additions(&self) -> I {
+        self.intent()
+    }
 
     /// Renews whatever the intent has from a cache about `subjects`, before what they have in the
     /// cloud is overwritten.
@@ -78,30 +84,53 @@ pub(crate) struct Reports<Report> {
 pub(crate) struct Dirty {
     /// Whether more is known to be coming.
     more_coming: watch::Sender<bool>,
+    /// Each Service's own scope listens here, so that one Service's change wakes no other.
+    own: Mutex<BTreeMap<Subject, watch::Sender<bool>>>,
 }
 
 impl Dirty {
     /// Asks for a round.
     pub(crate) fn mark(&self) {
-        self.more_coming.send_replace(false);
+        self.mark_all(false);
     }
 
     /// Asks for a round, which should wait for the next [`mark`](Self::mark) if that comes soon.
     pub(crate) fn mark_unfinished(&self) {
-        self.more_coming.send_replace(true);
+        self.mark_all(true);
     }
 
-    pub(super) fn subscribe(&self) -> Marks {
+    fn mark_all(&self, more_coming: bool) {
+        self.more_coming.send_replace(more_coming);
+        (self.own.lock().values()).for_each(|it| it.send_modify(|_| {}));
+    }
+
+    /// Asks for a round in the shared scopes, and in the own scopes of `services`.
+    pub(crate) fn mark_services(&self, services: &[Subject], more_coming: bool) {
+        self.more_coming.send_replace(more_coming);
+        let own = self.own.lock();
+        (services.iter().filter_map(|it| own.get(it))).for_each(|it| it.send_modify(|_| {}));
+    }
+
+    /// The marks for a Service's own scope, or else all marks.
+    pub(super) fn subscribe(&self, service: Option<&Subject>) -> Marks {
+        let own = |it: &Subject| self.own.lock().entry(it.clone()).or_default().subscribe();
         Marks {
-            receiver: self.more_coming.subscribe(),
+            receiver: service.map_or_else(|| self.more_coming.subscribe(), own),
+            all: self.more_coming.subscribe(),
             revision: None,
         }
+    }
+
+    pub(super) fn unsubscribe(&self, service: Option<&Subject>) {
+        service.and_then(|it| self.own.lock().remove(it));
     }
 }
 
 /// The marks that one scope has yet to act on.
 pub(super) struct Marks {
     receiver: watch::Receiver<bool>,
+    /// Scopes wait for a pause in everyone's marks, so that those of one burst are read together.
+    all: watch::Receiver<bool>,
     /// The scope's revision when it last caught up.
     revision: Option<Revision>,
 }
@@ -123,7 +152,7 @@ impl Marks {
 
     /// Returns once the marks have paused.
     pub(super) async fn gather(&mut self) {
-        let marks = &mut self.receiver;
+        let marks = &mut self.all;
         let pause = async {
             while marks.wait_for(|more_coming| !more_coming).await.is_ok() {
                 if timeout(QUIET, marks.changed()).await.is_err() {

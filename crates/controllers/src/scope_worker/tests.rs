@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 
 use async_trait::async_trait;
-use kubemoor_model::{Action, Change, CloudError, ErrorClass, Lane, Part, Reconciler, Subject};
+use kubemoor_model::{Action, Change, CloudError, ErrorClass, Lane, Part, Reconciler, StepCheck, Subject};
 use parking_lot::{Mutex, MutexGuard};
 use tokio::task::JoinHandle;
 
@@ -123,11 +123,11 @@ impl Reconciler for World {
         })
     }
 
-    fn check(&self, _: &Wanted, step: &Self::Step, _: &BTreeSet<u32>) -> Result<(), String> {
-        match step.contains(&(0, Action::Delete)) {
+    fn checker(&self, _: &Wanted, _: &BTreeSet<u32>) -> StepCheck<'_, Self::Step> {
+        Box::new(|step| match step.contains(&(0, Action::Delete)) {
             true => Err("0 is not ours".into()),
             false => Ok(()),
-        }
+        })
     }
 
     async fn apply(&self, step: &Self::Step, _: &Permit) -> Result<(), CloudError> {

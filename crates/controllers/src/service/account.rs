@@ -41,6 +41,10 @@ struct State {
     scopes: HashMap<Subject, Scope>,
     /// The Services whose sources have narrowed, until their writes have ended or failed.
     narrowed: HashSet<Subject>,
+    /// The Services with a new revision, whose scopes the worker has yet to list.
+    additions: BTreeSet<Subject>,
+    /// The Services with a result that the controller has yet to look at.
+    reported: BTreeSet<Subject>,
     last_revision: u64,
     /// Why the worker can't start.
     start_error: Option<String>,
@@ -155,30 +159,48 @@ impl AccountWorker {
             && !self.result(service).is_some_and(is_over)
     }
 
-    /// Replaces the Services, each with whether it is leaving. Returns whether that calls for a round.
-    pub(super) fn set_services(&self, services: BTreeMap<Subject, (Arc<Service>, bool)>) -> bool {
-        let (before, mut state) = (self.services(), self.state.lock());
-        let revision_before = state.last_revision;
-        let mut now = BTreeMap::new();
-        for (subject, (service, leaving)) in services {
-            let is_same = |old: &&Wanted| {
-                old.leaving == leaving && Service::is_same_spec(&old.service, &service)
-            };
-            let same = before.get(&subject).filter(is_same);
-            let narrows = |old: &Wanted| self.balancers.provider.narrows(&old.service, &service);
-            if same.is_none() && before.get(&subject).is_some_and(narrows) {
-                state.narrowed.insert(subject.clone());
+    pub(super) fn wanted(&self, subject: &Subject) -> Option<Wanted> {
+        self.intent.borrow().services.get(subject).cloned()
+    }
+
+    /// Sets one Service with whether it is leaving, or removes it. Returns whether that calls for a
+    /// round.
+    pub(super) fn set_service(&self, subject: &Subject, now: Option<(Arc<Service>, bool)>) -> bool {
+        let (before, mut state) = (self.wanted(subject), self.state.lock());
+        let Some((service, leaving)) = now else {
+            if before.is_some() {
+                state.forget(subject);
+                (self.intent).send_modify(|it| _ = Arc::make_mut(&mut it.services).remove(subject));
             }
-            state.last_revision += u64::from(same.is_none());
-            let revision = same.map_or(state.last_revision, |old| old.revision);
-            now.insert(subject, Wanted::new(service, leaving, revision));
+            return before.is_some();
+        };
+        let is_same =
+            |old: &&Wanted| old.leaving == leaving && Service::is_same_spec(&old.service, &service);
+        let same = before.as_ref().filter(is_same);
+        match same {
+            Some(old) if Arc::ptr_eq(&old.service, &service) => return false,
+            Some(_) => {}
+            None => {
+                let narrows =
+                    |old: &Wanted| self.balancers.provider.narrows(&old.service, &service);
+                if before.as_ref().is_some_and(narrows) {
+                    state.narrowed.insert(subject.clone());
+                }
+                state.additions.insert(subject.clone());
+                state.last_revision += 1;
+            }
         }
-        state.results.retain(|subject, _| now.contains_key(subject));
-        state.scopes.retain(|subject, _| now.contains_key(subject));
-        state.narrowed.retain(|subject| now.contains_key(subject));
-        let changed = state.last_revision != revision_before || now.len() != before.len();
-        (self.intent).send_modify(|intent| intent.services = Arc::new(now));
-        changed
+        let revision = same.map_or(state.last_revision, |old| old.revision);
+        let wanted = Wanted::new(service, leaving, revision);
+        self.intent.send_modify(|intent| {
+            Arc::make_mut(&mut intent.services).insert(subject.clone(), wanted);
+        });
+        same.is_none()
+    }
+
+    /// The Services that have got a result since this was last asked.
+    pub(super) fn take_reported(&self) -> BTreeSet<Subject> {
+        std::mem::take(&mut self.state.lock().reported)
     }
 
     /// Returns whether that calls for a round.
@@ -231,6 +253,13 @@ fn unknown(why: String) -> SyncResult {
 }
 
 impl State {
+    fn forget(&mut self, subject: &Subject) {
+        self.results.remove(subject);
+        self.scopes.remove(subject);
+        self.narrowed.remove(subject);
+        self.additions.remove(subject);
+    }
+
     fn results_of(
         &mut self,
         scope: &Scope,
@@ -279,6 +308,15 @@ impl State {
 impl Source<ServiceIntent> for AccountWorker {
     fn intent(&self) -> ServiceIntent {
         self.intent.borrow().clone()
+    }
+
+    fn take_additions(&self) -> ServiceIntent {
+        let added = std::mem::take(&mut self.state.lock().additions);
+        let added = (added.into_iter()).filter_map(|it| Some((it.clone(), self.wanted(&it)?)));
+        ServiceIntent {
+            services: Arc::new(added.collect()),
+            ..self.intent()
+        }
     }
 
     /// The intent holds nothing from a cache.
@@ -360,15 +398,17 @@ impl Source<ServiceIntent> for AccountWorker {
             if let Some(sync) = state.node_sync.as_mut().filter(|_| has_newest_nodes) {
                 sync.note(&subject, &result, metrics);
             }
-            if let Some(wanted) = intent.services.get(&subject) {
-                let is_newest = newest
-                    .get(&subject)
-                    .is_some_and(|it| it.revision == wanted.revision);
-                if is_newest && !result.is_under_way() {
-                    state.narrowed.remove(&subject);
-                }
-                (state.results).insert(subject, (wanted.revision, Arc::new(result)));
+            // A Service that has gone since the plan must leave nothing behind.
+            let Some((wanted, newest)) = intent.services.get(&subject).zip(newest.get(&subject))
+            else {
+                state.scopes.remove(&subject);
+                continue;
+            };
+            if newest.revision == wanted.revision && !result.is_under_way() {
+                state.narrowed.remove(&subject);
             }
+            state.reported.insert(subject.clone());
+            (state.results).insert(subject, (wanted.revision, Arc::new(result)));
         }
         self.shared.wake.notify_one();
     }

@@ -1,7 +1,9 @@
 //! Between the cluster and the accounts' workers: who serves each Service, and what it is told.
+//!
+//! A sync looks only at the Services that have changed, have a new result, or are on the agenda.
 
 use std::{
-    collections::{BTreeMap, HashMap, HashSet},
+    collections::{BTreeSet, HashMap, HashSet},
     future::{pending, ready},
     sync::Arc,
     time::Duration,
@@ -9,20 +11,20 @@ use std::{
 
 use futures::{FutureExt, StreamExt, stream};
 use kubemoor_model::{
-    EventReason,
-    services::{Needs, Service, ServiceStatus},
+    EventReason, Subject,
+    services::{Needs, ServiceStatus, Wanted},
 };
-use tokio::time::{Instant, sleep, sleep_until};
+use tokio::time::{Instant, sleep_until};
 
 use super::{
     Shared,
     account::AccountWorker,
+    agenda::Agenda,
     assign::{self, Assignment, BalancerAccounts},
-    backends,
-    edit,
+    backends, edit,
     index::{Records, ServiceIndex},
     record::ServiceRecord,
-    reminders::{Reminders, TICK},
+    reminders::Reminders,
     standing::Standings,
     status::{self, Response},
     surroundings::SurroundingsReader,
@@ -34,10 +36,13 @@ use crate::{
     waits::{FIRST_READ, Waits},
 };
 
-/// Each sync looks at every Service, so a burst of news shares one.
+/// A burst of news shares one sync.
 const PAUSE: Duration = Duration::from_millis(20);
-/// Syncs keep this far apart for each Service, so a second of news costs the same at any size.
-const SPACING_PER_SERVICE: Duration = Duration::from_micros(250);
+/// Syncs keep this far apart for each Service and Node. A change copies the intent while a read
+/// holds it, and a second of news should cost the same at any size.
+const SPACING_PER_SERVICE: Duration = Duration::from_micros(50);
+/// The same, where an account needs surroundings and so each sync looks at every Service.
+const SPACING_PER_SURROUNDED_SERVICE: Duration = Duration::from_micros(250);
 const SPACING_PER_NODE: Duration = Duration::from_micros(25);
 const WIDEST_SPACING: Duration = Duration::from_millis(500);
 /// How long a Service is left alone after a write to it failed, and the longest time between syncs.
@@ -55,6 +60,11 @@ pub(super) struct ServiceController {
     node_count: usize,
     /// How many accounts knew their own key when the Nodes were last handed out.
     keys_known: usize,
+    /// Each account's key and start error, on which any Service's assignment may depend.
+    account_states: Vec<(Option<Arc<str>>, Option<String>)>,
+    /// The UID of each Service, as the last sync of it found it.
+    uids: HashMap<Subject, String>,
+    agenda: Agenda,
     /// When a write last failed, by the Service's UID.
     failed_writes: HashMap<String, Instant>,
     standings: Standings,
@@ -105,6 +115,9 @@ impl ServiceController {
             nodes_are_stale: true,
             node_count: 0,
             keys_known: 0,
+            account_states: Vec::new(),
+            uids: HashMap::new(),
+            agenda: Agenda::default(),
             failed_writes: HashMap::new(),
             waits: Waits::default(),
             reminders: Reminders::default(),
@@ -119,11 +132,9 @@ impl ServiceController {
         loop {
             let began = Instant::now();
             services.mark_unchanged();
-            let service_count = self.sync().await;
-            let longest_pause = match self.reminders.has_fresh_edit(began) {
-                true => TICK,
-                false => RETRY_PERIOD,
-            };
+            self.sync().await;
+            let latest = Instant::now() + RETRY_PERIOD;
+            let next_sync = self.agenda.next().map_or(latest, |due| due.min(latest));
             let node_change = async {
                 match &self.node_changes {
                     Some(nodes) => nodes.next().await,
@@ -134,18 +145,24 @@ impl ServiceController {
                 _ = services.changed() => {}
                 _ = node_change => self.nodes_are_stale = true,
                 () = self.shared.wake.notified() => {}
-                () = sleep(longest_pause) => {}
+                () = sleep_until(next_sync) => {}
             }
-            let spacing = SPACING_PER_SERVICE.mul_f64(service_count as f64)
+            let per_service = match self.needs_surroundings() {
+                true => SPACING_PER_SURROUNDED_SERVICE,
+                false => SPACING_PER_SERVICE,
+            };
+            let spacing = per_service.mul_f64(self.uids.len() as f64)
                 + SPACING_PER_NODE.mul_f64(self.node_count as f64);
             sleep_until((began + spacing.min(WIDEST_SPACING)).max(Instant::now() + PAUSE)).await;
         }
     }
 
     /// Hands the Nodes and Services to the workers, and writes back to each Service what its worker
-    /// has found. Returns how many Services there are.
-    pub(super) async fn sync(&mut self) -> usize {
-        let records = self.index.snapshot();
+    /// has found.
+    pub(super) async fn sync(&mut self) {
+        let subjects = self.take_news();
+        let records = self.index.some(&subjects);
+        self.note_departures(&subjects, &records);
         let all = self.assign(&records);
         let is_ours = |it: &Assigned| !matches!(it.assignment, Assignment::Ignore(_));
         if self.node_changes.is_none() && all.iter().any(is_ours) {
@@ -155,11 +172,49 @@ impl ServiceController {
         self.note_newcomers(&all);
         self.read_surroundings(&all).await;
         self.hand_out_nodes();
-        self.hand_out_services(&records, &all);
+        self.hand_out_services(&subjects, &all);
         self.respond_to_all(&all).await;
-        let uid = |it: &Assigned| it.record.service.uid.as_str().into();
-        (self.events).forget_departed(|| all.iter().map(uid).collect());
-        all.len()
+        (self.events).forget_departed(|| self.uids.values().map(|it| it.as_str().into()).collect());
+    }
+
+    fn needs_surroundings(&self) -> bool {
+        (self.workers.iter()).any(|it| it.balancers.needs != Needs::default())
+    }
+
+    /// The Services that this sync must look at.
+    fn take_news(&mut self) -> BTreeSet<Subject> {
+        let mut subjects = self.index.take_changed();
+        subjects.extend(self.agenda.take_due(Instant::now()));
+        subjects.extend(self.workers.iter().flat_map(|it| it.take_reported()));
+        let states = self.workers.iter();
+        let states = Vec::from_iter(states.map(|it| (it.account().key, it.start_error())));
+        let is_dry = self.cluster.recorder().is_some();
+        if states != self.account_states || self.needs_surroundings() || is_dry {
+            subjects.extend(self.uids.keys().cloned());
+        }
+        self.account_states = states;
+        subjects
+    }
+
+    /// Forgets those of `subjects` that have gone, or have given way to a namesake.
+    fn note_departures(&mut self, subjects: &BTreeSet<Subject>, records: &Records) {
+        let mut departed = HashSet::new();
+        for subject in subjects {
+            let now = records.get(subject).map(|it| &it.service.uid);
+            if self.uids.get(subject) != now {
+                departed.extend(self.uids.remove(subject));
+                self.uids
+                    .extend(now.map(|it| (subject.clone(), it.clone())));
+            }
+        }
+        for uid in &departed {
+            self.newcomers.remove(uid);
+            self.reminders.forget(uid);
+            self.waits.note(uid, None, Instant::now());
+        }
+        if !departed.is_empty() {
+            self.standings.retain(|uid| !departed.contains(uid));
+        }
     }
 
     pub(super) fn follow_nodes(&mut self) {
@@ -188,17 +243,18 @@ impl ServiceController {
     }
 
     fn note_newcomers(&mut self, all: &[Assigned<'_>]) {
-        let is_new = |it: &&Assigned| {
+        for it in all {
             let service = &it.record.service;
             let is_bare = !it.record.has_finalizer(assign::FINALIZER) && service.ingress.is_empty();
-            match it.assignment {
+            let is_new = match it.assignment {
                 Assignment::Claim { .. } => is_bare && it.former.is_none(),
                 _ => service.ingress.is_empty() && self.newcomers.contains(&service.uid),
-            }
-        };
-        self.newcomers = (all.iter().filter(is_new))
-            .map(|it| it.record.service.uid.clone())
-            .collect();
+            };
+            match is_new {
+                true => self.newcomers.insert(service.uid.clone()),
+                false => self.newcomers.remove(&service.uid),
+            };
+        }
     }
 
     async fn read_surroundings(&mut self, all: &[Assigned<'_>]) {
@@ -236,52 +292,57 @@ impl ServiceController {
         }
     }
 
-    fn hand_out_services(&self, records: &Records, all: &[Assigned<'_>]) {
+    /// `all` holds those of `subjects` that exist.
+    fn hand_out_services(&self, subjects: &BTreeSet<Subject>, all: &[Assigned<'_>]) {
         let more_coming = (all.iter()).any(|it| matches!(it.assignment, Assignment::Claim { .. }));
+        let all =
+            HashMap::<_, _>::from_iter(all.iter().map(|it| (it.record.service.subject(), it)));
         for worker in &self.workers {
-            let mut services = BTreeMap::<_, (Arc<Service>, bool)>::new();
-            for it in all {
-                if let Some(leaving) = it.leaves(worker.id) {
-                    let service = self.surroundings.of(it.record);
-                    services.insert(service.subject(), (service, leaving));
-                }
-            }
-            // A Service that lost its finalizer to someone else and vanished is cleaned up from
-            // memory, before any namesake is served.
-            for (subject, wanted) in worker.services().iter() {
-                let now = records.get(subject);
-                if now.is_none_or(|now| now.service.uid != wanted.service.uid)
-                    && worker.may_own_resources(&wanted.service)
-                {
-                    services.insert(subject.clone(), (wanted.service.clone(), true));
-                }
-            }
-            match (worker.set_services(services), more_coming) {
-                (true, true) => worker.dirty.mark_unfinished(),
-                (true, false) => worker.dirty.mark(),
-                (false, _) => {}
+            let hand_out = |subject: &&Subject| {
+                let now = all.get(*subject);
+                // A Service that lost its finalizer to someone else and vanished is cleaned up from
+                // memory, before any namesake is served.
+                let has_vanished = |old: &Wanted| {
+                    now.is_none_or(|now| now.record.service.uid != old.service.uid)
+                        && worker.may_own_resources(&old.service)
+                };
+                let present =
+                    |it: &&Assigned| Some((self.surroundings.of(it.record), it.leaves(worker.id)?));
+                let vanished = worker.wanted(subject).filter(has_vanished);
+                let service = vanished.map(|old| (old.service, true));
+                worker.set_service(subject, service.or_else(|| now.and_then(present)))
+            };
+            let changed = Vec::from_iter(subjects.iter().filter(hand_out).cloned());
+            if !changed.is_empty() {
+                worker.dirty.mark_services(&changed, more_coming);
             }
         }
     }
 
     async fn respond_to_all(&mut self, all: &[Assigned<'_>]) {
         (self.failed_writes).retain(|_, at| at.elapsed() < RETRY_PERIOD);
-        let present = HashSet::<&str>::from_iter(all.iter().map(|it| &*it.record.service.uid));
-        self.standings.retain(|uid| present.contains(uid));
-        let waiting = all
-            .iter()
-            .filter_map(|it| Some((&*it.record.service.uid, self.awaited(it)?)));
-        let mut stalled = self.waits.stalled(Vec::from_iter(waiting), Instant::now());
-        let mut responses = Vec::from_iter(all.iter().filter_map(|it| {
-            let mut response = self.response(it);
-            if let Some(event) = stalled.remove(&*it.record.service.uid) {
+        let (now, mut responses, mut restless) = (Instant::now(), Vec::new(), Vec::new());
+        for it in all {
+            let (service, mut response) = (&it.record.service, self.response(it));
+            let awaited = self.awaited(it);
+            let is_waiting = awaited.is_some();
+            if let Some(event) = self.waits.note(&service.uid, awaited, now) {
                 response.get_or_insert_default().events.push(event);
             }
             let is_ours = !matches!(it.assignment, Assignment::Ignore(_));
-            (self.standings).review(it.record, is_ours, &mut response, Instant::now());
-            let is_due = !self.failed_writes.contains_key(&it.record.service.uid);
-            Some((it.record, response.filter(|_| is_due)?))
-        }));
+            let may_worsen = (self.standings).review(it.record, is_ours, &mut response, now);
+            let is_due = !self.failed_writes.contains_key(&service.uid);
+            // An edit may not take, and an Event may have to be recorded again.
+            let says_more = |it: &Response| !it.edits.is_empty() || !it.events.is_empty();
+            if is_waiting || may_worsen || !is_due || response.as_ref().is_some_and(says_more) {
+                restless.push(service.subject());
+            }
+            responses.extend(
+                response
+                    .filter(|_| is_due)
+                    .map(|response| (it.record, response)),
+            );
+        }
         if self.cluster.recorder().is_none() {
             self.remind(all, &mut responses);
         }
@@ -295,13 +356,20 @@ impl ServiceController {
         let failures = stream::iter(writes).buffer_unordered(DEFAULT_WRITERS);
         let failures: Vec<_> = failures.filter_map(ready).collect().await;
         self.failed_writes.extend(failures);
+        let again = Instant::now() + RETRY_PERIOD;
+        (restless.into_iter()).for_each(|subject| self.agenda.note(subject, again));
     }
 
     /// Adds the Events that only those who wait for upstream's would miss, and makes them news.
     fn remind(&mut self, all: &[Assigned<'_>], responses: &mut [(&ServiceRecord, Response)]) {
-        let (services, now) = (all.iter().map(|it| &it.record.service), Instant::now());
-        for edited in self.reminders.note(services, now) {
-            self.events.record_state(edited, &[]);
+        let now = Instant::now();
+        for service in all.iter().map(|it| &it.record.service) {
+            if self.reminders.note(service, now) {
+                self.events.record_state(&**service, &[]);
+            }
+            if let Some(time) = self.reminders.confirmation_time(&service.uid, now) {
+                self.agenda.note(service.subject(), time);
+            }
         }
         for (
             record,

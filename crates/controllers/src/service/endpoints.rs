@@ -155,11 +155,20 @@ impl EndpointIndex {
         let mut matters = wanted.contains(&slice.owner);
         // A slice that is new under this Service may have been another's.
         if is_gone || !is_known {
-            slices.retain(|owner, own| {
-                let had_it = owner.0 == slice.owner.0 && own.remove(&slice.name).is_some();
-                matters |= had_it && wanted.contains(owner);
-                !own.is_empty()
-            });
+            let (namespace, mut emptied) = (&slice.owner.0, Vec::new());
+            let first = match is_known {
+                true => slice.owner.clone(),
+                false => (namespace.clone(), String::new()),
+            };
+            let neighbours = slices.range_mut(first..);
+            for (owner, own) in neighbours.take_while(|(owner, _)| owner.0 == *namespace) {
+                if own.remove(&slice.name).is_some() {
+                    matters |= wanted.contains(owner);
+                    emptied.extend(own.is_empty().then(|| owner.clone()));
+                    break;
+                }
+            }
+            emptied.iter().for_each(|owner| _ = slices.remove(owner));
         }
         if !is_gone {
             insert(slices, slice);

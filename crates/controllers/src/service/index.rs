@@ -1,6 +1,9 @@
 //! One watch of Services, of which only those that concern load balancers are kept.
 
-use std::{collections::BTreeMap, sync::Arc};
+use std::{
+    collections::{BTreeMap, BTreeSet},
+    sync::Arc,
+};
 
 use kube::{
     Api, Client,
@@ -18,6 +21,8 @@ pub(crate) type Records = BTreeMap<Subject, Arc<ServiceRecord>>;
 #[derive(Default)]
 pub(crate) struct ServiceIndex {
     records: Mutex<Records>,
+    /// The Services that have changed, once someone has begun to ask for them.
+    changed: Mutex<Option<BTreeSet<Subject>>>,
     /// True once there has been a full list. Sent again at every change.
     pub(crate) listed: watch::Sender<bool>,
 }
@@ -39,16 +44,16 @@ impl ServiceIndex {
                 put(&mut relisted, service.record);
             }
             Event::InitDone => {
-                *self.records() = std::mem::take(&mut relisted);
+                let mut records = self.records();
+                let before = std::mem::replace(&mut *records, std::mem::take(&mut relisted));
+                self.note_changed(before.into_keys().chain(records.keys().cloned()));
                 self.listed.send_replace(true);
             }
             Event::Apply(service) => self.update(&mut self.records(), service.record),
             Event::Delete(service) => {
-                if self
-                    .records()
-                    .remove(&service.record.service.subject())
-                    .is_some()
-                {
+                let subject = service.record.service.subject();
+                if self.records().remove(&subject).is_some() {
+                    self.note_changed([subject]);
                     self.listed.send_modify(|_| {});
                 }
             }
@@ -66,6 +71,25 @@ impl ServiceIndex {
         self.records().clone()
     }
 
+    /// The records of those of `subjects` that exist.
+    pub(super) fn some(&self, subjects: &BTreeSet<Subject>) -> Records {
+        let records = self.records();
+        let found = subjects.iter().filter_map(|it| records.get_key_value(it));
+        found.map(|(key, it)| (key.clone(), it.clone())).collect()
+    }
+
+    /// The Services that have come, changed or gone since this was last asked.
+    pub(super) fn take_changed(&self) -> BTreeSet<Subject> {
+        let changed = self.changed.lock().replace(BTreeSet::new());
+        changed.unwrap_or_else(|| self.records().keys().cloned().collect())
+    }
+
+    fn note_changed(&self, subjects: impl IntoIterator<Item = Subject>) {
+        if let Some(changed) = &mut *self.changed.lock() {
+            changed.extend(subjects);
+        }
+    }
+
     /// Takes in the reply to one of our own writes, unless the Service has gone meanwhile.
     pub(crate) fn learn(&self, record: ServiceRecord) {
         let mut records = self.records();
@@ -77,7 +101,9 @@ impl ServiceIndex {
 
     /// Only news wakes the controller, or a write that admission undoes would be made for ever.
     fn update(&self, records: &mut Records, record: ServiceRecord) {
+        let subject = record.service.subject();
         if put(records, record) {
+            self.note_changed([subject]);
             self.listed.send_modify(|_| {});
         }
     }

@@ -9,6 +9,7 @@
 //! A [`dry_run`] makes the same syncs and plans, and its edits go to a recorder.
 
 mod account;
+mod agenda;
 mod assign;
 pub(crate) mod backends;
 pub(crate) mod cluster_id;
@@ -18,6 +19,7 @@ mod edit;
 mod endpoints;
 pub(crate) mod index;
 pub(crate) mod lock;
+mod message;
 mod node_sync;
 pub(crate) mod prune;
 pub(crate) mod record;

@@ -10,7 +10,7 @@ use tokio::time::Instant;
 
 /// An Event's time is in whole seconds, so only one that comes this long after an edit is seen to
 /// follow it.
-pub(super) const TICK: Duration = Duration::from_secs(1);
+const TICK: Duration = Duration::from_secs(1);
 /// Upstream's shortest and longest time between retries.
 const FIRST_REPEAT: Duration = Duration::from_secs(5);
 const LATER_REPEATS: Duration = Duration::from_secs(300);
@@ -28,38 +28,28 @@ struct Entry {
 }
 
 impl Reminders {
-    /// Takes in all Services, and returns those that have been edited since the last call.
-    pub(super) fn note<'a>(
-        &mut self,
-        services: impl Iterator<Item = &'a Arc<Service>>,
-        now: Instant,
-    ) -> Vec<&'a Service> {
-        let (mut before, mut edited) = (std::mem::take(&mut self.0), Vec::new());
-        for service in services {
-            let (uid, mut entry) = before.remove_entry(&service.uid).unwrap_or_else(|| {
-                let entry = Entry {
-                    service: service.clone(),
-                    edited: None,
-                    repeat: None,
-                };
-                (service.uid.clone(), entry)
-            });
-            if is_edit(
-                &std::mem::replace(&mut entry.service, service.clone()),
-                service,
-            ) {
-                (entry.edited, entry.repeat) = (Some(now), None);
-                edited.push(&**service);
-            }
-            self.0.insert(uid, entry);
+    /// Takes in a Service, and returns whether it has been edited since it was last seen.
+    pub(super) fn note(&mut self, service: &Arc<Service>, now: Instant) -> bool {
+        let entry = self.0.entry(service.uid.clone()).or_insert_with(|| Entry {
+            service: service.clone(),
+            edited: None,
+            repeat: None,
+        });
+        let before = std::mem::replace(&mut entry.service, service.clone());
+        let is_edited = is_edit(&before, service);
+        if is_edited {
+            (entry.edited, entry.repeat) = (Some(now), None);
         }
-        edited
+        is_edited
     }
 
-    /// Whether an edit was seen so lately that its confirmation has had to wait.
-    pub(super) fn has_fresh_edit(&self, now: Instant) -> bool {
-        let mut times = self.0.values().filter_map(|it| it.edited);
-        times.any(|at| now < at + TICK)
+    pub(super) fn forget(&mut self, uid: &str) {
+        self.0.remove(uid);
+    }
+
+    /// When an edit may be confirmed, if at `now` its confirmation has had to wait.
+    pub(super) fn confirmation_time(&self, uid: &str, now: Instant) -> Option<Instant> {
+        Some(self.0.get(uid)?.edited? + TICK).filter(|time| now < *time)
     }
 
     /// For a Service that has all that it asks for: whether to say so. It is true once for each edit.
@@ -100,7 +90,7 @@ mod tests {
     fn after(reminders: &mut Reminders, edit: impl FnOnce(&mut Service), now: Instant) -> usize {
         let mut service = Service::default();
         edit(&mut service);
-        reminders.note([&Arc::new(service)].into_iter(), now).len()
+        reminders.note(&Arc::new(service), now).into()
     }
 
     #[test]

@@ -1,10 +1,10 @@
 //! A [`Reconciler`] without its own types, so that controllers need not know the cloud.
 
-use std::{collections::BTreeSet, sync::Arc};
+use std::{cell::LazyCell, collections::BTreeSet, sync::Arc};
 
 use async_trait::async_trait;
 
-use super::{Intent, Lane, Plan, Reconciler, Scope, Setbacks, setbacks::Described};
+use super::{Intent, Lane, Part, Plan, Reconciler, Scope, Setbacks, setbacks::Described};
 use crate::{Change, CloudError, Permit, Subject};
 
 /// Any cloud's [`Reconciler`] for the intent `I`. An `Arc` of a reconciler coerces to it.
@@ -25,7 +25,15 @@ pub trait AnyReconciler<I: Intent>: Send + Sync {
 }
 
 /// One read of a scope, from which any number of plans can be made without a call.
+#[async_trait]
 pub trait Observation<I: Intent>: Send + Sync {
+    /// See [`Reconciler::observe_backends`]. This read is the one that found `scope` settled.
+    async fn read_backends(
+        &self,
+        scope: &Scope,
+        intent: &I,
+    ) -> Result<Box<dyn Observation<I>>, CloudError>;
+
     /// Plans, and puts each step of the first stage to the checker.
     fn plan_around(
         &self,
@@ -70,6 +78,14 @@ impl CheckedStep {
     }
 }
 
+impl<Report> Plan<CheckedStep, Report> {
+    /// Whether its steps would leave alone all that [`Observation::read_backends`] doesn't read.
+    pub fn keeps_to_backends(&self) -> bool {
+        let mut steps = self.stages.iter().flatten();
+        steps.all(|it| matches!(it.lane.part(), Part::Access | Part::Backends))
+    }
+}
+
 #[async_trait]
 trait Write: Send + Sync {
     async fn send(&self, permit: &Permit) -> Result<(), CloudError>;
@@ -103,7 +119,18 @@ impl<R: Reconciler> AnyReconciler<R::Intent> for R {
     }
 }
 
+#[async_trait]
 impl<R: Reconciler> Observation<R::Intent> for Bound<R, R::Observed> {
+    async fn read_backends(
+        &self,
+        scope: &Scope,
+        intent: &R::Intent,
+    ) -> Result<Box<dyn Observation<R::Intent>>, CloudError> {
+        let reconciler = self.reconciler.clone();
+        let value = (reconciler.observe_backends(scope, intent, &self.value)).await?;
+        Ok(Box::new(Bound { reconciler, value }))
+    }
+
     fn plan_around(
         &self,
         intent: &R::Intent,
@@ -111,8 +138,9 @@ impl<R: Reconciler> Observation<R::Intent> for Bound<R, R::Observed> {
         setbacks: &Setbacks,
     ) -> Plan<CheckedStep, <R::Intent as Intent>::Report> {
         let reconciler = &self.reconciler;
+        let checker = LazyCell::new(|| reconciler.checker(intent, &self.value));
         let check = |step: R::Step| -> Result<Box<dyn Write>, String> {
-            reconciler.check(intent, &step, &self.value)?;
+            checker(&step)?;
             Ok(Box::new(Bound {
                 reconciler: reconciler.clone(),
                 value: step,

@@ -1,5 +1,7 @@
 //! Which writes of a scope may be in flight together.
 
+use std::collections::{BTreeMap, BTreeSet};
+
 /// The parts of a load balancer that go on apart.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, PartialOrd, Ord)]
 pub enum Part {
@@ -79,13 +81,38 @@ impl Lane {
 
     /// Whether a step of this lane must not start while one of `running` is in flight.
     pub fn waits_for(&self, running: &Self) -> bool {
-        (self.part == running.part && self.resource == running.resource)
-            || self.after.contains(&running.part)
-            || running.blocks.contains(&self.part)
+        BusyLanes::from_iter([running]).hold_up(self)
     }
 
     /// Whether nothing at all may start beside it.
     pub fn is_exclusive(&self) -> bool {
         Part::ALL.iter().all(|part| self.blocks.contains(part))
+    }
+}
+
+/// The lanes of the steps that are in flight.
+#[derive(Default)]
+pub struct BusyLanes {
+    resources: BTreeMap<Part, BTreeSet<String>>,
+    blocked: BTreeSet<Part>,
+}
+
+impl BusyLanes {
+    /// Whether a step of `lane` must not start yet.
+    pub fn hold_up(&self, lane: &Lane) -> bool {
+        (self.resources.get(&lane.part)).is_some_and(|it| it.contains(&lane.resource))
+            || (lane.after.iter()).any(|part| self.resources.contains_key(part))
+            || self.blocked.contains(&lane.part)
+    }
+}
+
+impl<'a> FromIterator<&'a Lane> for BusyLanes {
+    fn from_iter<T: IntoIterator<Item = &'a Lane>>(lanes: T) -> Self {
+        let mut busy = Self::default();
+        for lane in lanes {
+            (busy.resources.entry(lane.part).or_default()).insert(lane.resource.clone());
+            busy.blocked.extend(&lane.blocks);
+        }
+        busy
     }
 }

@@ -18,7 +18,7 @@ use async_trait::async_trait;
 
 pub use self::{
     erased::{AnyReconciler, CheckedStep, Observation},
-    lane::{Lane, Part},
+    lane::{BusyLanes, Lane, Part},
     setbacks::Setbacks,
 };
 use crate::{Change, CloudError, Permit, Subject};
@@ -55,6 +55,17 @@ pub trait Reconciler: Send + Sync + 'static {
         intent: &Self::Intent,
     ) -> Result<Self::Observed, CloudError>;
 
+    /// Reads what a change of Nodes bears on, and takes the rest from `settled`: the last full read,
+    /// whose plan had no step.
+    async fn observe_backends(
+        &self,
+        scope: &Scope,
+        intent: &Self::Intent,
+        _settled: &Self::Observed,
+    ) -> Result<Self::Observed, CloudError> {
+        self.observe(scope, intent).await
+    }
+
     /// Decides what to write. Pure. No step may change anything for a `held` subject.
     fn plan(
         &self,
@@ -87,13 +98,12 @@ pub trait Reconciler: Send + Sync + 'static {
     ) {
     }
 
-    /// Says why `step` must not be sent, if so. It shares no logic with the planner.
-    fn check(
-        &self,
-        intent: &Self::Intent,
-        step: &Self::Step,
-        observed: &Self::Observed,
-    ) -> Result<(), String>;
+    /// The check for all the steps of one plan. It shares no logic with the planner.
+    fn checker<'a>(
+        &'a self,
+        intent: &'a Self::Intent,
+        observed: &'a Self::Observed,
+    ) -> StepCheck<'a, Self::Step>;
 
     /// Sends `step` and waits until the cloud has carried it out.
     ///
@@ -104,6 +114,9 @@ pub trait Reconciler: Send + Sync + 'static {
     /// Whether `error` says that the scope has no room, so that any other addition would fail too.
     fn means_full(&self, error: &CloudError) -> bool;
 }
+
+/// Says why a step must not be sent, if so.
+pub type StepCheck<'a, Step> = Box<dyn Fn(&Step) -> Result<(), String> + 'a>;
 
 /// What is read and written together. Scopes proceed in parallel.
 #[derive(Clone, Debug, PartialEq, Eq, Hash, PartialOrd, Ord)]

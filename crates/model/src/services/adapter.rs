@@ -9,12 +9,13 @@ use async_trait::async_trait;
 use parking_lot::Mutex;
 
 use super::{
-    BalancerProvider, Catalog, Leftover, Needs, Parsed, ParsedIntent, ParsedService, Service,
+    BalancerProvider, Catalog, Leftover, Needs, ParsedIntent, ParsedService, Service,
     ServiceIntent, ServicePlan, ServiceReport, ServiceStatus, Step, Wanted, check::Checker,
-    report::BackendTrouble,
+    marks::MarkIndex, parse_cache::ParseCache, provider::ParsedBy, report::BackendTrouble,
 };
 use crate::{
-    AnyReconciler, Change, CloudError, Lane, Permit, Reconciler, Scope, Setbacks, Subject,
+    AnyReconciler, Change, CloudError, Lane, Permit, Reconciler, Scope, Setbacks, StepCheck,
+    Subject,
 };
 
 const FOLLOWUP_LIMIT: usize = 4;
@@ -75,13 +76,10 @@ pub trait AnyProvider: Send + Sync {
     async fn leftovers(&self, intent: &ServiceIntent) -> Result<Vec<Leftover>, CloudError>;
 }
 
-type Services<W> = Arc<BTreeMap<Subject, W>>;
-
 struct Adapter<P: BalancerProvider> {
     provider: P,
     catalog: Catalog,
-    /// The newest Services that were seen, and what they were parsed to.
-    parsed: Mutex<(Services<Wanted>, Services<ParsedService<P>>)>,
+    parsed: Mutex<ParseCache<ParsedBy<P>>>,
 }
 
 /// A read of one scope, and the Service that it was made for.
@@ -92,9 +90,14 @@ struct Read<P: BalancerProvider> {
     seen: P::Observed,
 }
 
+/// What a read holds for. It says nothing of another spec, or of a namesake.
+fn version<P>(wanted: &Wanted<P>) -> (u64, bool, &str) {
+    (wanted.revision, wanted.leaving, &wanted.service.uid)
+}
+
 impl<P: BalancerProvider> Adapter<P> {
     /// With `fail_closed`, a restriction that would not hold refuses the Service.
-    fn parse_one(&self, service: &Service, fail_closed: bool) -> Arc<Parsed<P::Basics, P::Spec>> {
+    fn parse_one(&self, service: &Service, fail_closed: bool) -> ParsedBy<P> {
         let (mut parsed, review) = (self.provider.parse(service), self.catalog.review(service));
         if let Err(why) = service.check_lists() {
             parsed.spec = Err(why.into());
@@ -109,36 +112,55 @@ impl<P: BalancerProvider> Adapter<P> {
         Arc::new(parsed)
     }
 
-    /// Parses only the Services whose specs are new, or that have gained or lost their address.
     fn parse(&self, intent: &ServiceIntent) -> ParsedIntent<P> {
-        let (given, parsed) = &mut *self.parsed.lock();
-        if !Arc::ptr_eq(given, &intent.services) {
-            let parse = |(subject, wanted): (&Subject, &Wanted)| {
-                let is_new = wanted.service.ingress.is_empty();
-                let known = (parsed.get(subject))
-                    .filter(|known| known.service.ingress.is_empty() == is_new)
-                    .filter(|known| Service::is_same_spec(&known.service, &wanted.service));
-                let wanted = Wanted {
-                    service: wanted.service.clone(),
-                    leaving: wanted.leaving,
-                    revision: wanted.revision,
-                    parsed: known.map_or_else(
-                        || self.parse_one(&wanted.service, is_new),
-                        |known| known.parsed.clone(),
-                    ),
-                };
-                (subject.clone(), wanted)
-            };
-            *parsed = Arc::new(intent.services.iter().map(parse).collect());
-            *given = intent.services.clone();
-        }
-        ServiceIntent {
+        self.parse_with_marks(intent).0
+    }
+
+    fn parse_with_marks(&self, intent: &ServiceIntent) -> (ParsedIntent<P>, Arc<MarkIndex>) {
+        let mut cache = self.parsed.lock();
+        cache.update(&intent.services, |it| {
+            self.parse_one(it, it.ingress.is_empty())
+        });
+        let parsed = ServiceIntent {
             cluster_name: intent.cluster_name.clone(),
             cluster_id: intent.cluster_id.clone(),
-            services: parsed.clone(),
+            services: cache.services.clone(),
             nodes: intent.nodes.clone(),
             nodes_revision: intent.nodes_revision,
+        };
+        (parsed, cache.marks.clone())
+    }
+
+    /// Reads only the backends if `settled` was made for the Service as it still is.
+    async fn read_scope(
+        &self,
+        scope: &Scope,
+        intent: &ServiceIntent,
+        settled: Option<&Read<P>>,
+    ) -> Result<Option<Read<P>>, CloudError> {
+        let (provider, intent) = (&self.provider, &self.parse(intent));
+        let Some(wanted) = self.wanted_in(scope, intent) else {
+            return Ok(None);
+        };
+        let still_holds = |it: &&Read<P>| {
+            scope.service().is_some() && !wanted.leaving && version(&it.wanted) == version(wanted)
+        };
+        let mut seen = match settled.filter(still_holds) {
+            Some(it) => provider.observe_backends(intent, wanted, &it.seen).await?,
+            None => provider.observe(intent, wanted).await?,
+        };
+        for _ in 0..FOLLOWUP_LIMIT {
+            let Some(followup) = provider.followup(intent, wanted, &seen) else {
+                break;
+            };
+            (provider.follow_up(followup, intent, wanted, &mut seen)).await?;
         }
+        Ok(Some(Read {
+            scope: scope.clone(),
+            wanted: wanted.clone(),
+            nodes_revision: intent.nodes_revision,
+            seen,
+        }))
     }
 
     /// The provider's plan. A served Service whose restriction would not hold is refused as soon as
@@ -215,23 +237,16 @@ impl<P: BalancerProvider> Reconciler for Adapter<P> {
         scope: &Scope,
         intent: &ServiceIntent,
     ) -> Result<Option<Read<P>>, CloudError> {
-        let (provider, intent) = (&self.provider, &self.parse(intent));
-        let Some(wanted) = self.wanted_in(scope, intent) else {
-            return Ok(None);
-        };
-        let mut seen = provider.observe(intent, wanted).await?;
-        for _ in 0..FOLLOWUP_LIMIT {
-            let Some(followup) = provider.followup(intent, wanted, &seen) else {
-                break;
-            };
-            (provider.follow_up(followup, intent, wanted, &mut seen)).await?;
-        }
-        Ok(Some(Read {
-            scope: scope.clone(),
-            wanted: wanted.clone(),
-            nodes_revision: intent.nodes_revision,
-            seen,
-        }))
+        self.read_scope(scope, intent, None).await
+    }
+
+    async fn observe_backends(
+        &self,
+        scope: &Scope,
+        intent: &ServiceIntent,
+        settled: &Option<Read<P>>,
+    ) -> Result<Option<Read<P>>, CloudError> {
+        self.read_scope(scope, intent, settled.as_ref()).await
     }
 
     fn plan(
@@ -246,7 +261,6 @@ impl<P: BalancerProvider> Reconciler for Adapter<P> {
         else {
             return plan;
         };
-        let version = |it: &ParsedService<P>| (it.revision, it.leaving, it.service.uid.clone());
         match read.scope.service() {
             None => plan = self.plan_closed(intent, wanted, &read.seen, held),
             Some(own) if version(wanted) != version(&read.wanted) => {
@@ -319,20 +333,23 @@ impl<P: BalancerProvider> Reconciler for Adapter<P> {
         step.lane.clone()
     }
 
-    fn check(
-        &self,
-        intent: &ServiceIntent,
-        step: &Self::Step,
-        read: &Option<Read<P>>,
-    ) -> Result<(), String> {
-        let Read { scope, seen, .. } = read.as_ref().ok_or("nothing was read")?;
-        let checker = Checker {
-            intent: &self.parse(intent),
-            own: scope.service(),
-            cloud_rule: &|wanted, node| self.provider.membership(wanted, node, seen),
-        };
-        let effects = self.provider.effects(&step.write, seen);
-        effects.iter().try_for_each(|effect| checker.check(effect))
+    fn checker<'a>(
+        &'a self,
+        intent: &'a ServiceIntent,
+        read: &'a Option<Read<P>>,
+    ) -> StepCheck<'a, Self::Step> {
+        let (intent, marks) = self.parse_with_marks(intent);
+        Box::new(move |step| {
+            let Read { scope, seen, .. } = read.as_ref().ok_or("nothing was read")?;
+            let checker = Checker {
+                intent: &intent,
+                marks: &marks,
+                own: scope.service(),
+                cloud_rule: &|wanted, node| self.provider.membership(wanted, node, seen),
+            };
+            let effects = self.provider.effects(&step.write, seen);
+            effects.iter().try_for_each(|effect| checker.check(effect))
+        })
     }
 
     async fn apply(&self, step: &Self::Step, permit: &Permit) -> Result<(), CloudError> {

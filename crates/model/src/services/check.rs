@@ -6,6 +6,7 @@ use std::{collections::HashSet, net::IpAddr, sync::Arc};
 use super::{
     AddressRequest, BackendNode, Effect, Exclusion, HeldAddress, Ingress, Membership, Parsed,
     Protocol, Service, ServiceIntent, Sources, Target, Wanted, families::DUAL_STACK, family_name,
+    marks::MarkIndex,
 };
 use crate::{IpFamily, ProviderId, Subject};
 
@@ -13,6 +14,7 @@ type Input<B, S> = Wanted<Arc<Parsed<B, S>>>;
 
 pub(super) struct Checker<'a, B, S> {
     pub(super) intent: &'a ServiceIntent<Arc<Parsed<B, S>>>,
+    pub(super) marks: &'a MarkIndex,
     /// The Service whose own scope the write is in. Another that has the same address holds it by
     /// resources of its own.
     pub(super) own: Option<&'a Subject>,
@@ -238,19 +240,8 @@ impl<B, S> Checker<'_, B, S> {
     }
 
     fn marked_by(&self, mark: &str) -> Vec<&Input<B, S>> {
-        let mark = mark.to_ascii_lowercase();
-        let words = mark.split(|c: char| !c.is_ascii_alphanumeric() && !"-./:".contains(c));
-        let words: HashSet<_> = words.collect();
-        let stems = mark.split(|c: char| !c.is_ascii_alphanumeric());
-        let stems: HashSet<_> = stems.map(|stem| stem.get(..32).unwrap_or(stem)).collect();
-        let is_marked = |service: &Service| {
-            let is_named = |ingress: &Ingress| words.contains(&*ingress.as_str().to_lowercase());
-            stems.contains(&*service.balancer_name())
-                || words.contains(&*service.qualified_name())
-                || service.ingress.iter().any(is_named)
-        };
-        let services = self.intent.services.values();
-        services.filter(|it| is_marked(&it.service)).collect()
+        let marked = self.marks.marked_by(mark).into_iter();
+        Vec::from_iter(marked.filter_map(|it| self.intent.services.get(it)))
     }
 }
 

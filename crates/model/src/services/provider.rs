@@ -10,7 +10,8 @@ use super::{
 };
 use crate::{Change, CloudError, Lane, Permit, Plan, Scope, Subject};
 
-type ParsedBy<P> = Arc<Parsed<<P as BalancerProvider>::Basics, <P as BalancerProvider>::Spec>>;
+pub(super) type ParsedBy<P> =
+    Arc<Parsed<<P as BalancerProvider>::Basics, <P as BalancerProvider>::Spec>>;
 /// An account's Services, each parsed by the provider `P`.
 pub type ParsedIntent<P> = ServiceIntent<ParsedBy<P>>;
 /// One of those Services.
@@ -76,8 +77,9 @@ pub trait BalancerProvider: Sized + Send + Sync + 'static {
     /// from `settled`: the last full read, which found this very revision of the Service settled.
     ///
     /// The frame calls it in a Service's own scope when only the Nodes have changed since, until the
-    /// Service is settled again or anything fails. If a plan on its result would write anything
-    /// else, [`followup`](Self::followup) must ask for a full read.
+    /// Service is settled again, anything fails, or a plan has a step outside the parts `Access` and
+    /// `Backends`. If a plan on its result would write anything else,
+    /// [`followup`](Self::followup) must ask for a full read.
     async fn observe_backends(
         &self,
         intent: &ParsedIntent<Self>,

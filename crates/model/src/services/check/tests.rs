@@ -77,7 +77,10 @@ fn passes(effect: &Effect, edit: impl FnOnce(&mut Case)) -> bool {
         nodes: [node].into(),
         nodes_revision: 0,
     };
+    let mut marks = MarkIndex::default();
+    (intent.services.values()).for_each(|it| marks.insert(&it.service));
     let checker = Checker {
+        marks: &marks,
         intent: &intent,
         own: None,
         cloud_rule: &|_, _| case.cloud_rule.clone(),
