@@ -10,8 +10,9 @@ use std::{
 
 use async_trait::async_trait;
 use kubemoor_model::{
-    Change, CloudError, ErrorClass, Lane, Part, Permit, Plan, Reconciler, Scope, Subject,
-    routes::{Rivals, RouteIntent, RouteStatus, Ties},
+    Change, CloudError, ErrorClass, Lane, Part, Permit, Plan, Reconciler, Scope, StepCheck,
+    Subject,
+    routes::{Rivals, RouteCheck, RouteIntent, RouteStatus, Ties},
 };
 use parking_lot::Mutex;
 
@@ -154,12 +155,17 @@ impl Reconciler for Routes {
         Lane::of(Part::Rest).on(&step.change.resource)
     }
 
-    fn check(&self, intent: &RouteIntent, step: &Step, seen: &Vec<Table>) -> Result<(), String> {
-        let table = seen.iter().find(|it| it.id == step.table);
-        let table = table.ok_or_else(|| format!("{} was not read", step.table))?;
-        let added = (step.add.as_ref()).map(|(to, hop)| (*to, plan::to_instance(&hop.instance)));
-        let added = added.as_ref().map(|(to, hop)| (*to, hop));
-        intent.check_write(&table.routes, step.remove.as_slice(), added)
+    fn checker<'a>(&'a self, intent: &'a RouteIntent, seen: &'a Vec<Table>) -> StepCheck<'a, Step> {
+        let check_of = |it: &'a Table| (&it.id, RouteCheck::new(intent, &it.routes));
+        let checks: HashMap<_, _> = seen.iter().map(check_of).collect();
+        Box::new(move |step| {
+            let check = checks.get(&step.table);
+            let check = check.ok_or_else(|| format!("{} was not read", step.table))?;
+            let added =
+                (step.add.as_ref()).map(|(to, hop)| (*to, plan::to_instance(&hop.instance)));
+            let added = added.as_ref().map(|(to, hop)| (*to, hop));
+            check.check_write(step.remove.as_slice(), added)
+        })
     }
 
     async fn apply(&self, step: &Step, permit: &Permit) -> Result<(), CloudError> {

@@ -12,9 +12,10 @@ use async_trait::async_trait;
 use ipnet::IpNet;
 use kubemoor_model::{
     Change, CloudError, ConfigError, ErrorClass, Permit, Plan, Reconciler, RouteStatus, Scope,
-    Subject,
+    StepCheck, Subject,
     routes::{
-        HopStyle, NextHop, Rivals, Route, RouteDecision, RouteEdit, RouteIntent, Ties, decide,
+        HopStyle, NextHop, Rivals, Route, RouteCheck, RouteDecision, RouteEdit, RouteIntent, Ties,
+        decide,
     },
 };
 use serde_json::Value;
@@ -240,24 +241,26 @@ impl Reconciler for AzureRoutes {
         step.edits.iter().map(describe).collect()
     }
 
-    fn check(
-        &self,
-        intent: &RouteIntent,
-        step: &Replacement,
-        observed: &Observed,
-    ) -> Result<(), String> {
-        let absent = Table::empty("");
-        let before = observed.table.as_ref().unwrap_or(&absent);
-        let gained = step.table.lost_in(before);
-        let added = gained.iter().map(|it| (it.destination, &it.next_hop));
-        let (table, mut lost) = (observed.routes(intent), before.lost_in(&step.table));
-        // The read has found out more about whose some routes are than their entries say.
-        for route in &mut lost {
-            if let Some(seen) = table.iter().find(|seen| seen.name == route.name) {
-                route.next_hop = seen.next_hop.clone();
+    fn checker<'a>(
+        &'a self,
+        intent: &'a RouteIntent,
+        observed: &'a Observed,
+    ) -> StepCheck<'a, Replacement> {
+        Box::new(move |step| {
+            let absent = Table::empty("");
+            let before = observed.table.as_ref().unwrap_or(&absent);
+            let gained = step.table.lost_in(before);
+            let added = gained.iter().map(|it| (it.destination, &it.next_hop));
+            let (table, mut lost) = (observed.routes(intent), before.lost_in(&step.table));
+            // The read has found out more about whose some routes are than their entries say.
+            let by_name = BTreeMap::from_iter(table.iter().rev().map(|it| (&it.name, it)));
+            for route in &mut lost {
+                if let Some(seen) = by_name.get(&route.name) {
+                    route.next_hop = seen.next_hop.clone();
+                }
             }
-        }
-        intent.check_write(&table, &lost, added)
+            RouteCheck::new(intent, &table).check_write(&lost, added)
+        })
     }
 
     async fn apply(&self, step: &Replacement, permit: &Permit) -> Result<(), CloudError> {

@@ -4,14 +4,18 @@ mod names;
 mod plan;
 mod table;
 
-use std::{collections::BTreeSet, sync::Arc};
+use std::{
+    collections::{BTreeMap, BTreeSet},
+    sync::Arc,
+};
 
 use async_trait::async_trait;
 use kubemoor_model::{
     Change, CloudError, ErrorClass, Lane, Part, Permit, Plan, ProviderId, Reconciler, Scope,
-    Subject,
+    StepCheck, Subject,
     routes::{
-        HopStyle, NewRoute, NextHop, Rivals, RouteEdit, RouteIntent, RouteStatus, Ties, decide,
+        HopStyle, NewRoute, NextHop, Rivals, RouteCheck, RouteEdit, RouteIntent, RouteStatus, Ties,
+        decide,
     },
 };
 use serde_json::{Value, json};
@@ -75,10 +79,11 @@ impl GceRoutes {
         let strange = reading.found.iter().filter(|(_, it)| !self.looks_ours(it));
         let strange = strange.map(|(id, _)| (id, "is not one of this cluster's"));
         let unread = reading.failed.iter().map(|(id, _)| (id, "can't be read"));
-        for (id, doubt) in strange.chain(unread) {
-            let hop = NextHop::Machine(id.clone());
-            for route in
-                (table.routes.iter_mut()).filter(|it| it.next_hop == hop && doomed.contains(it))
+        let doubts = BTreeMap::from_iter(strange.chain(unread));
+        let doomed = BTreeSet::from_iter(doomed.iter().map(|route| &route.name));
+        for route in (table.routes.iter_mut()).filter(|it| doomed.contains(&it.name)) {
+            if let hop @ NextHop::Machine(id) = &route.next_hop
+                && let Some(doubt) = doubts.get(id)
             {
                 route.next_hop = NextHop::Other(format!("{hop}, which {doubt}"));
             }
@@ -149,10 +154,13 @@ impl Reconciler for GceRoutes {
         Lane::of(Part::Rest).on(destination.unwrap_or_default().to_string())
     }
 
-    fn check(&self, intent: &RouteIntent, step: &Step, table: &Table) -> Result<(), String> {
-        let RouteEdit { remove, add, .. } = &step.edit;
-        let added = add.as_ref().map(|new| (new.destination, &new.next_hop));
-        intent.check_write(&table.routes, remove.as_slice(), added)
+    fn checker<'a>(&'a self, intent: &'a RouteIntent, table: &'a Table) -> StepCheck<'a, Step> {
+        let check = RouteCheck::new(intent, &table.routes);
+        Box::new(move |step| {
+            let RouteEdit { remove, add, .. } = &step.edit;
+            let added = add.as_ref().map(|new| (new.destination, &new.next_hop));
+            check.check_write(remove.as_slice(), added)
+        })
     }
 
     async fn apply(&self, step: &Step, permit: &Permit) -> Result<(), CloudError> {

@@ -3,8 +3,8 @@
 use std::collections::{BTreeSet, HashMap, HashSet};
 
 use kubemoor_model::{
-    Plan, RouteStatus, Subject,
-    routes::{HopStyle, NextHop, Route, RouteEdit, RouteIntent, Target, decide},
+    CidrSet, Plan, RouteStatus, Subject,
+    routes::{HopStyle, NextHop, RouteEdit, RouteIntent, Target, decide},
 };
 
 use super::{Network, Table, names};
@@ -33,7 +33,10 @@ pub(super) fn plan(
     let mut taken = table.taken.clone();
     let (mut ready, mut later) = (Vec::new(), Vec::new());
     let deleted = decision.edits.iter().filter(|edit| edit.add.is_none());
-    let deleted = Vec::from_iter(deleted.filter_map(|edit| edit.remove.clone()));
+    let deleted = deleted.filter_map(|edit| edit.remove.as_ref());
+    let (freed_names, freed_ranges): (HashSet<_>, Vec<_>) =
+        (deleted.map(|old| (old.name.clone(), old.destination))).unzip();
+    let freed_ranges = CidrSet::from_iter(freed_ranges);
     for edit in decision.edits {
         let old_name = edit.remove.as_ref().map(|old| old.name.clone());
         let (stage, name) = match (&edit.add, old_name) {
@@ -48,12 +51,8 @@ pub(super) fn plan(
                     Ok(name) => {
                         taken.insert(name.clone());
                         // It waits only for a deletion that frees its name or its addresses.
-                        let is_in_the_way = |old: &Route| {
-                            old.name == name
-                                || old.destination.contains(&new.destination)
-                                || new.destination.contains(&old.destination)
-                        };
-                        let must_wait = deleted.iter().any(is_in_the_way);
+                        let must_wait = freed_names.contains(&name)
+                            || freed_ranges.overlap(new.destination).is_some();
                         (if must_wait { &mut later } else { &mut ready }, name)
                     }
                     Err(why) => {

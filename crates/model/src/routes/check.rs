@@ -4,32 +4,15 @@
 use ipnet::IpNet;
 
 use super::{NextHop, Route, RouteIntent, RouteNode, Target};
-use crate::{IpFamily, address::is_private};
+use crate::{CidrIndex, IpFamily, address::is_private};
 
-impl RouteIntent {
-    /// Says why a write to `table` must not be sent, if so. An overwritten route counts as both
-    /// `removed` and `added`.
-    pub fn check_write<'a>(
-        &self,
-        table: &[Route],
-        removed: &[Route],
-        added: impl IntoIterator<Item = (IpNet, &'a NextHop)>,
-    ) -> Result<(), String> {
-        let check = Check {
-            intent: self,
-            table,
-        };
-        removed.iter().try_for_each(|route| check.removal(route))?;
-        added.into_iter().try_for_each(|(to, hop)| {
-            let fault = check.fault_of_new(to, hop, removed);
-            fault.map_or(Ok(()), |fault| Err(format!("a route to {to} {fault}")))
-        })
-    }
-}
-
-struct Check<'a> {
+/// What the writes to one table are held against.
+pub struct RouteCheck<'a> {
     intent: &'a RouteIntent,
-    table: &'a [Route],
+    table: CidrIndex<&'a Route>,
+    blocks: CidrIndex<Block<'a>>,
+    /// The Nodes, by the addresses of their machines.
+    addresses: CidrIndex<&'a RouteNode>,
 }
 
 /// A pod CIDR, and its Node's place in the order of age.
@@ -40,7 +23,48 @@ struct Block<'a> {
     cidr: IpNet,
 }
 
-impl Check<'_> {
+impl<'a> RouteCheck<'a> {
+    /// The check for writes to `table`, as it was read.
+    pub fn new(intent: &'a RouteIntent, table: &'a [Route]) -> Self {
+        let (mut blocks, mut addresses) = (Vec::new(), Vec::new());
+        for node in &intent.nodes {
+            for &cidr in &node.pod_cidrs {
+                let seniority = blocks.len();
+                blocks.push((
+                    cidr,
+                    Block {
+                        seniority,
+                        node,
+                        cidr,
+                    },
+                ));
+            }
+            if let Target::Machine(machine, _) = &node.target {
+                addresses.extend(machine.ips().map(|ip| (IpNet::from(ip), node)));
+            }
+        }
+        Self {
+            intent,
+            table: table.iter().map(|it| (it.destination, it)).collect(),
+            blocks: blocks.into_iter().collect(),
+            addresses: addresses.into_iter().collect(),
+        }
+    }
+
+    /// Says why a write must not be sent, if so. An overwritten route counts as both `removed` and
+    /// `added`.
+    pub fn check_write<'b>(
+        &self,
+        removed: &[Route],
+        added: impl IntoIterator<Item = (IpNet, &'b NextHop)>,
+    ) -> Result<(), String> {
+        removed.iter().try_for_each(|route| self.removal(route))?;
+        added.into_iter().try_for_each(|(to, hop)| {
+            let fault = self.fault_of_new(to, hop, removed);
+            fault.map_or(Ok(()), |fault| Err(format!("a route to {to} {fault}")))
+        })
+    }
+
     fn removal(&self, route: &Route) -> Result<(), String> {
         let to = route.destination.trunc();
         if matches!(route.next_hop, NextHop::Other(_) | NextHop::Local) {
@@ -76,8 +100,8 @@ impl Check<'_> {
         if let Some(fault) = self.fault_of_block(own) {
             return Some(fault);
         }
-        let holds = |node: &RouteNode| matches!(&node.target, Target::Machine(it, _) if it.ips().any(|ip| to.contains(&ip)));
-        if holds(own.node) || (!self.is_inside(to) && self.intent.nodes.iter().any(holds)) {
+        let mut holders = self.addresses.overlapping(to);
+        if holders.any(|node| std::ptr::eq(*node, own.node) || !self.is_inside(to)) {
             return Some("would hold the address of a Node's machine".to_owned());
         }
         let is_private_too =
@@ -95,8 +119,8 @@ impl Check<'_> {
                 other.node.name
             ));
         }
-        let mut routes = self.table.iter().filter(|it| meet(it.destination, to));
-        let taken = routes.find(|it| !removed.contains(it) && self.would_take_from(it, to))?;
+        let mut routes = self.table.overlapping(to);
+        let taken = routes.find(|it| self.would_take_from(it, to) && !removed.contains(it))?;
         Some(format!(
             "would overlap the one that leads {} to {}",
             taken.destination, taken.next_hop
@@ -132,16 +156,8 @@ impl Check<'_> {
             || (!self.is_inside(to) && to.prefix_len() < limit)
     }
 
-    fn blocks_meeting(&self, to: IpNet) -> impl Iterator<Item = Block<'_>> {
-        let nodes = self.intent.nodes.iter();
-        let all = nodes.flat_map(|node| node.pod_cidrs.iter().map(move |cidr| (node, *cidr)));
-        (all.enumerate())
-            .map(|(seniority, (node, cidr))| Block {
-                seniority,
-                node,
-                cidr,
-            })
-            .filter(move |block| meet(block.cidr, to))
+    fn blocks_meeting(&self, to: IpNet) -> impl Iterator<Item = Block<'a>> {
+        self.blocks.overlapping(to).copied()
     }
 
     /// What is wrong with the block, whoever else has one.
@@ -149,16 +165,12 @@ impl Check<'_> {
         if self.is_too_wide(cidr) {
             return Some("would be too wide for one Node".to_owned());
         }
-        let is_network = |it: &Route| it.next_hop == NextHop::Local && meet(it.destination, cidr);
-        if !self.is_inside(cidr) && self.table.iter().any(is_network) {
+        let mut routes = self.table.overlapping(cidr);
+        if !self.is_inside(cidr) && routes.any(|it| it.next_hop == NextHop::Local) {
             return Some("would overlap the Nodes' own network".to_owned());
         }
-        let is_held = |other: &&RouteNode| {
-            matches!(&other.target, Target::Machine(it, _) if it.ips().any(|ip| cidr.contains(&ip)))
-                && other.name != node.name
-                && is_on_its_own_machine(other)
-        };
-        let held = self.intent.nodes.iter().find(is_held)?;
+        let mut holders = self.addresses.overlapping(cidr);
+        let held = holders.find(|it| it.name != node.name && is_on_its_own_machine(it))?;
         Some(format!("would hold an address of Node {}", held.name))
     }
 
@@ -172,7 +184,7 @@ impl Check<'_> {
         let rank = |block: Block| {
             let mut routes = self
                 .table
-                .iter()
+                .overlapping(block.cidr)
                 .filter(|it| it.destination.trunc() == block.cidr);
             (
                 !routes.any(|route| was_made_for(route, block.node)),
@@ -211,10 +223,6 @@ impl Check<'_> {
             || (node.target == Target::OtherAccount && was_anothers(route, node));
         !is_anothers
     }
-}
-
-fn meet(a: IpNet, b: IpNet) -> bool {
-    a.contains(&b) || b.contains(&a)
 }
 
 /// Wider than a Node's block is by default.

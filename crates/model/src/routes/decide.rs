@@ -7,9 +7,9 @@ use ipnet::IpNet;
 use super::{
     HopStyle, NewRoute, NextHop, Route, RouteDecision, RouteEdit, RouteIntent, RouteNode, Target,
     Ties, obstacle,
-    standing::{Standing, excess, overlap},
+    standing::{Standing, excess},
 };
-use crate::{CidrSet, IpFamily, Machine, Power, RouteStatus, Subject};
+use crate::{CidrIndex, IpFamily, Machine, Power, RouteStatus, Subject};
 
 /// Compares a table's `routes` with `intent`. No edit is for a `held` subject.
 ///
@@ -103,12 +103,12 @@ impl Claimant<'_> {
 
 struct Planner<'a> {
     style: HopStyle,
-    routes: &'a [Route],
+    routes: CidrIndex<&'a Route>,
     intent: &'a RouteIntent,
     standing: &'a Standing<'a>,
     ties: Ties<'a>,
     /// The standing blocks of Nodes that are someone else's or could not be looked up.
-    untouchable: CidrSet,
+    untouchable: CidrIndex<&'a RouteNode>,
     by_name: HashMap<&'a str, &'a RouteNode>,
     decision: RouteDecision,
 }
@@ -122,13 +122,13 @@ impl<'a> Planner<'a> {
     ) -> Self {
         Self {
             style,
-            routes,
+            routes: routes.iter().map(|it| (it.destination, it)).collect(),
             intent,
             standing,
             ties: Ties::new(intent),
             untouchable: (standing.holders.iter())
                 .filter(|(_, node)| !matches!(node.target, Target::Machine(..)))
-                .map(|(block, _)| *block)
+                .map(|(block, node)| (*block, *node))
                 .collect(),
             by_name: (intent.nodes.iter().map(|node| (node.name.as_str(), node))).collect(),
             decision: RouteDecision::default(),
@@ -145,7 +145,7 @@ impl<'a> Planner<'a> {
             return true;
         }
         (self.intent.covers(to) || self.was_made_here(route))
-            && (self.untouchable.overlap(to).is_none() || self.is_left_over(route))
+            && (self.untouchable.overlapping(to)).all(|node| self.is_left_over(route, node))
     }
 
     /// Whether there is proof that a controller of this cluster made the route for a Node.
@@ -165,12 +165,11 @@ impl<'a> Planner<'a> {
                 || (route.next_hop == NextHop::LostMachine && departed.next().is_some()))
     }
 
-    /// Whether the route is plainly not for the Nodes of others that now have its destination.
-    /// Left in place, it would swallow their traffic.
-    fn is_left_over(&self, route: &Route) -> bool {
+    /// Whether the route is plainly not for `node`, which is another's and now has its destination.
+    /// Left in place, it would swallow that Node's traffic.
+    fn is_left_over(&self, route: &Route, node: &RouteNode) -> bool {
         let former = self.intent.departed.iter().find(|node| node.has(route));
-        let is_not_for = |node: &RouteNode| match (&route.named_for, &route.next_hop) {
-            _ if matches!(node.target, Target::Machine(..)) => true,
+        match (&route.named_for, &route.next_hop) {
             _ if former.is_some_and(|it| it.name != node.name) && !node.has(route) => true,
             _ if node.target != Target::OtherAccount => false,
             (Some(name), _) => !name.eq_ignore_ascii_case(&node.name),
@@ -180,10 +179,7 @@ impl<'a> Planner<'a> {
                 host != Some(&hop.to_string()) && !route.name.ends_with(&node.uid)
             }
             (None, _) => false,
-        };
-        (self.standing.holders.iter())
-            .filter(|(block, _)| overlap(**block, route.destination))
-            .all(|(_, node)| is_not_for(node))
+        }
     }
 
     /// Keeps the worst status of a Node's pod CIDRs.
@@ -227,7 +223,7 @@ impl<'a> Planner<'a> {
         destination: IpNet,
         present: &[&Route],
     ) -> Result<NextHop, RouteStatus> {
-        let near = (self.routes.iter()).filter(|route| overlap(route.destination, destination));
+        let near = self.routes.overlapping(destination).copied();
         let theirs = near.filter(|route| !self.is_ours(route));
         if let Some(why) = obstacle::find(self.intent, claimant.node, destination, theirs) {
             return Err(RouteStatus::Refused(why));

@@ -16,7 +16,7 @@ use std::{collections::BTreeMap, fmt, net::IpAddr, sync::Arc};
 
 use ipnet::IpNet;
 
-pub use self::{decide::decide, rivals::Rivals, ties::Ties};
+pub use self::{check::RouteCheck, decide::decide, rivals::Rivals, ties::Ties};
 
 use crate::{Action, Change, Difference, Intent, Machine, Power, ProviderId, Subject};
 

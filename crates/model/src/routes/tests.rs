@@ -64,7 +64,7 @@ fn route(destination: &str, next_hop: NextHop) -> Route {
 }
 
 fn may_remove(intent: &RouteIntent, table: &[Route], route: &Route) -> Result<(), String> {
-    intent.check_write(table, std::slice::from_ref(route), None)
+    RouteCheck::new(intent, table).check_write(std::slice::from_ref(route), None)
 }
 
 fn changes(routes: &[Route], intent: &RouteIntent) -> Vec<String> {
@@ -176,8 +176,8 @@ fn a_block_gets_no_route_that_would_take_anothers_traffic() {
                 .count(),
             1
         );
-        let checked =
-            intent.check_write(&table, &[], Some((cidr(block), &hop(HopStyle::Machine, 3))));
+        let checked = RouteCheck::new(&intent, &table)
+            .check_write(&[], Some((cidr(block), &hop(HopStyle::Machine, 3))));
         (decision.reports.pop_last().unwrap().1, checked)
     };
     for (block, cause) in [
@@ -231,7 +231,10 @@ fn an_unmanaged_node_that_grabs_everything_freezes_no_route() {
         let liar = node(2, vec![cidr(grab)], Target::Elsewhere);
         let intent = intent(vec![honest(1, "10.244.1.0/24"), liar]);
         assert_eq!(changes(&routes, &intent).len(), 2, "{grab}");
-        assert_eq!(intent.check_write(&routes, &routes, None), Ok(()));
+        assert_eq!(
+            RouteCheck::new(&intent, &routes).check_write(&routes, None),
+            Ok(())
+        );
     }
 }
 
@@ -438,7 +441,7 @@ proptest! {
             }
             if let Some(new) = &edit.add {
                 let added = Some((new.destination, &new.next_hop));
-                prop_assert_eq!(intent.check_write(&before, removed.as_slice(), added), Ok(()));
+                prop_assert_eq!(RouteCheck::new(&intent, &before).check_write(removed.as_slice(), added), Ok(()));
             }
             table.extend(edit.add.map(|new| Route {
                 signed: style == HopStyle::Address,
