@@ -178,13 +178,13 @@ impl Cluster {
         for patch in &edit.patch {
             patch.add_to(&mut body, node, Timestamp::now());
         }
-        let params = patch_params();
+        // A JSON merge patch has the API server encode and parse the whole Node again, which costs
+        // it about twice what a strategic one does.
+        let (params, patch) = (patch_params(), Patch::Strategic(body));
         let written = if edit.patch.iter().any(NodePatch::is_of_status) {
-            let patch = Patch::Strategic(body);
             self.write(|| self.nodes.patch_status(&node.name, &params, &patch))
                 .await
         } else {
-            let patch = Patch::Merge(body);
             self.write(|| self.nodes.patch(&node.name, &params, &patch))
                 .await
         };

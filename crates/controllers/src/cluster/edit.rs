@@ -71,7 +71,7 @@ impl NodePatch {
         )
     }
 
-    /// Adds it to a patch of `node`: a strategic merge patch for the status, or else a JSON one.
+    /// Adds it to a strategic merge patch of `node`. Taints have no merge key, so they are replaced.
     pub(super) fn add_to(&self, body: &mut Value, node: &NodeRecord, now: Timestamp) {
         match self {
             Self::Labels(labels) => {
