@@ -2,9 +2,10 @@
 
 use std::{sync::Arc, time::Duration};
 
-use kubemoor_model::{Account, Cloud, ConfigError, ConnectError, services::Balancers};
+use kubemoor_model::{Account, Cloud, ConfigError, ConnectError, ProviderId, services::Balancers};
 use kubemoor_transport::{CallMetrics, Caller};
 use tokio::time::timeout;
+use url::Url;
 
 use crate::{
     api::{Ec2, Elb, Endpoint, QueryClient, Service, Sts, parse_endpoint},
@@ -16,6 +17,7 @@ use crate::{
     overrides,
     region::Region,
     routes::Routes,
+    stand_in::MetadataSettings,
     tagging::InstanceTags,
 };
 
@@ -49,25 +51,33 @@ pub struct ConfigFile<'a> {
 /// Instance metadata is asked only if the region, VPC, cluster ID or credentials are not given, and
 /// gets 10 s to answer.
 pub async fn connect(options: Options<'_>) -> Result<Account, ConnectError> {
+    Ok(connect_as(options, None).await?.0)
+}
+
+/// As [`connect`], for a process that stands in for a controller on the instance `host`. What the
+/// config leaves to instance metadata is taken from that provider ID.
+pub async fn connect_as(
+    options: Options<'_>,
+    host: Option<&ProviderId>,
+) -> Result<(Account, MetadataSettings), ConnectError> {
     let config = read_config(options.config)?;
     let metadata_url = match options.metadata_endpoint {
         Some(text) => Some(
             parse_endpoint(text).map_err(|cause| ConfigError::new("--metadata-endpoint", cause))?,
         ),
-        None => overrides::of_service(&config.overrides, overrides::METADATA)
-            .first()
-            .map(|o| o.url.clone()),
+        None => metadata_override(&config),
     };
     let sdk = Sdk::load(metadata_url.as_ref()).await?;
 
-    let missing = missing_settings(&config, sdk.has_own_credentials());
-    let (region, own_instance) = match &config.region {
-        Some(region) if missing.is_empty() => (region.clone(), None),
-        region => {
-            let own = sdk
-                .metadata()
-                .own_instance(region.clone(), &missing)
-                .await?;
+    let mut missing = missing_settings(&config);
+    missing.extend((!sdk.has_own_credentials()).then_some("credentials"));
+    let host = host.and_then(ProviderId::as_aws);
+    let host_region = || Region::of_zone(host?.zone?);
+    let (region, own_instance) = match (config.region.clone().or_else(host_region), host) {
+        (Some(region), Some(host)) => (region, Some(host.id.to_owned())),
+        (Some(region), None) if missing.is_empty() => (region, None),
+        (region, _) => {
+            let own = sdk.metadata().own_instance(region, &missing).await?;
             (own.region, Some(own.id))
         }
     };
@@ -80,8 +90,9 @@ pub async fn connect(options: Options<'_>) -> Result<Account, ConnectError> {
         let sts = Sts::new(QueryClient::new(caller.clone(), sts.clone(), keyring));
         keyring = Keyring::new(AssumedRole { sts, role });
     }
-    let ec2 = Ec2::new(QueryClient::new(caller.clone(), ec2, keyring.clone()));
     let client = |endpoint| QueryClient::new(caller.clone(), endpoint, keyring.clone());
+    let metadata_settings = MetadataSettings(Ec2::new(client(ec2.clone())));
+    let ec2 = Ec2::new(client(ec2));
     let elb = Elb {
         classic: client(endpoint(Service::ELB)?),
         network: client(endpoint(Service::ELB_V2)?),
@@ -98,23 +109,20 @@ pub async fn connect(options: Options<'_>) -> Result<Account, ConnectError> {
     if must_ask {
         name_by_number(&mut account).await;
     }
-    Ok(account)
+    Ok((account, metadata_settings))
 }
 
-/// The settings that a controller with this config would have to ask instance metadata for.
-pub fn left_to_metadata(
-    config: &[u8],
-    has_credentials: bool,
-) -> Result<Vec<&'static str>, ConfigError> {
-    Config::parse("the cloud config", config).map(|it| missing_settings(&it, has_credentials))
+pub(crate) fn metadata_override(config: &Config) -> Option<Url> {
+    let overrides = overrides::of_service(&config.overrides, overrides::METADATA);
+    overrides.first().map(|it| it.url.clone())
 }
 
-fn missing_settings(config: &Config, has_credentials: bool) -> Vec<&'static str> {
+/// The settings that a controller with this config has to ask instance metadata for.
+pub(crate) fn missing_settings(config: &Config) -> Vec<&'static str> {
     let settings = [
         ("Region", config.region.is_some()),
         ("VPC", config.vpc.is_some()),
         ("KubernetesClusterID", config.cluster_id.is_some()),
-        ("credentials", has_credentials),
     ];
     let missing = settings.into_iter().filter(|(_, given)| !given);
     missing.map(|(name, _)| name).collect()

@@ -14,9 +14,10 @@ mod overrides;
 mod region;
 pub mod registry;
 mod routes;
+pub mod stand_in;
 mod tagging;
 #[cfg(test)]
 mod tests;
 mod unlisted;
 
-pub use connect::{ConfigFile, Options, connect, left_to_metadata};
+pub use connect::{ConfigFile, Options, connect, connect_as};

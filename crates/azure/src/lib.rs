@@ -18,7 +18,7 @@ use std::sync::Arc;
 use kubemoor_model::{Account, Cloud, ConnectError};
 use kubemoor_transport::{CallMetrics, Caller, cloud_client, metadata_client};
 
-pub use crate::config::{asks_to_disable, credential_file, may_be_cut, names_endpoint};
+pub use crate::config::{asks_to_disable, may_be_cut, needs};
 use crate::{
     arm::Arm, auth::SignIn, balancer::AzureBalancers, config::Config, machines::AzureMachines,
     pod_ranges::MaskTags, routes::AzureRoutes,

@@ -3,7 +3,9 @@
 use std::{sync::Arc, time::Duration};
 
 use kubemoor_metadata::Endpoint;
-use kubemoor_model::{Account, Cloud, CloudError, ConfigError, ConnectError, ErrorClass};
+use kubemoor_model::{
+    Account, Cloud, CloudError, ConfigError, ConnectError, ErrorClass, GceInstance, ProviderId,
+};
 use kubemoor_transport::{CallMetrics, Caller, cloud_client};
 
 use crate::{
@@ -17,6 +19,7 @@ use crate::{
     network::Networking,
     project::Project,
     routes::GceRoutes,
+    stand_in,
 };
 
 const METADATA_PATIENCE: Duration = Duration::from_secs(14);
@@ -46,9 +49,39 @@ pub struct ConfigFile {
 /// It makes no call to the Compute API, and asks instance metadata only for what the config leaves
 /// out, giving up within 15 s.
 pub async fn connect(options: Options) -> Result<Account, ConnectError> {
-    let (project, networking, config) = open_project(options).await?;
+    Ok(assemble(open_project(options).await?))
+}
+
+/// As [`connect`], for a process that stands in for a controller on the instance `host`.
+///
+/// What the config leaves to instance metadata is taken from that instance, and Application Default
+/// Credentials are used if there are any, whatever `token-url` says.
+pub async fn connect_as(
+    options: Options,
+    host: Option<&ProviderId>,
+) -> Result<Account, ConnectError> {
+    let mut config = read_config(&options)?;
+    if stand_in::has_credentials()? {
+        config.sign_in = SignIn::ApplicationDefault;
+    }
+    let is_valid = |it: &GceInstance<'_>| {
+        is_project(it.project) && is_resource_name(it.zone) && is_resource_name(it.name)
+    };
+    let host = host.and_then(ProviderId::as_gce).filter(is_valid);
+    if let Some(host) = host {
+        config.project.get_or_insert_with(|| host.project.into());
+        config.local_zone.get_or_insert_with(|| host.zone.into());
+    }
+    let (project, networking, config) = open(options, config).await?;
+    if let Some(host) = host.filter(|_| config.network.is_none()) {
+        networking.assume(stand_in::network_of(&project, host).await?);
+    }
+    Ok(assemble((project, networking, config)))
+}
+
+fn assemble((project, networking, config): (Arc<Project>, Arc<Networking>, Config)) -> Account {
     let routes = GceRoutes::new(project.clone(), networking.clone(), &config);
-    Ok(Account {
+    Account {
         tagger: None,
         cloud: Cloud::Gce,
         name: format!("GCE project {} in {}", project.handle, project.region),
@@ -58,12 +91,17 @@ pub async fn connect(options: Options) -> Result<Account, ConnectError> {
             GceBalancers::new(project.clone(), networking, config.balancing).into_balancers(),
         ),
         pod_ranges: Some(project),
-    })
+    }
 }
 
 pub(crate) async fn open_project(
     options: Options,
 ) -> Result<(Arc<Project>, Arc<Networking>, Config), ConnectError> {
+    let config = read_config(&options)?;
+    open(options, config).await
+}
+
+fn read_config(options: &Options) -> Result<Config, ConfigError> {
     let config = match &options.config {
         Some(file) => Config::parse(&file.path, &file.bytes)?,
         None => Config::parse("gce.conf", b"")?,
@@ -71,6 +109,13 @@ pub(crate) async fn open_project(
     for warning in &config.warnings {
         tracing::warn!("{warning}");
     }
+    Ok(config)
+}
+
+async fn open(
+    options: Options,
+    config: Config,
+) -> Result<(Arc<Project>, Arc<Networking>, Config), ConnectError> {
     let endpoint = options.metadata_endpoint;
     let metadata = Arc::new(MetadataServer::new(endpoint, options.metrics.clone())?);
     let client = cloud_client(Vec::new())?;

@@ -15,5 +15,6 @@ mod pod_ranges;
 mod project;
 pub mod registry;
 mod routes;
+pub mod stand_in;
 
-pub use connect::{ConfigFile, Options, connect};
+pub use connect::{ConfigFile, Options, connect, connect_as};

@@ -22,7 +22,7 @@ impl MetadataServer {
         endpoint: Option<Endpoint>,
         metrics: CallMetrics,
     ) -> Result<Self, ConfigError> {
-        let usual = || Endpoint::usual(Cloud::Gce, kubemoor_input::env::var);
+        let usual = || Endpoint::usual(Cloud::Gce, |name| std::env::var(name).ok());
         Ok(Self {
             caller: Caller::new(metadata_client()?, metrics),
             origin: endpoint.map_or_else(usual, Ok)?,

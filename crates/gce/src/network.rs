@@ -81,6 +81,12 @@ impl Networking {
         }
     }
 
+    /// Takes `name` for the network, so that instance metadata is not asked for it.
+    pub(crate) fn assume(&self, name: String) {
+        // This fails only if the config names the network, which then stands.
+        let _ = self.network.set(name);
+    }
+
     pub(crate) async fn network(&self) -> Result<Network, CloudError> {
         let path = "instance/network-interfaces/0/network";
         let ask = || (self.metadata).default_for("network-name", path, is_resource_name);

@@ -19,6 +19,15 @@ pub fn var(name: &str) -> Option<String> {
 
 /// The lent variable, for a library that has looked at the real environment by itself.
 pub fn lent(name: &str) -> Option<String> {
-    let is_own = std::env::var_os(name).is_some_and(|value| !value.is_empty());
-    LENT.get()?.get(name).filter(|_| !is_own).cloned()
+    LENT.get()?.get(name).filter(|_| !is_own(name)).cloned()
+}
+
+/// Whether the process stands in for a pod, and has this variable itself.
+pub fn overrides_pod(name: &str) -> bool {
+    LENT.get().is_some() && is_own(name)
+}
+
+/// Whether the process's real environment has this variable.
+pub fn is_own(name: &str) -> bool {
+    std::env::var_os(name).is_some_and(|value| !value.is_empty())
 }

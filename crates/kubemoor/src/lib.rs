@@ -9,6 +9,7 @@ mod commands;
 mod config_file;
 #[cfg(unix)]
 mod entry_point;
+mod incumbent;
 mod inspection;
 #[cfg(unix)]
 mod log_runner;
@@ -16,6 +17,7 @@ mod logging;
 mod output;
 mod runtime;
 mod serve;
+mod switch;
 mod watchdog;
 
 use std::{ffi::OsString, process::ExitCode};

@@ -103,7 +103,15 @@ pub(crate) struct Instance {
     #[serde(rename = "ipAddress")]
     pub(crate) public_ip_address: String,
     pub(crate) network_interface_set: Set<Interface>,
+    pub(crate) metadata_options: MetadataOptions,
     pub(crate) tag_set: Set<Tag>,
+}
+
+#[derive(Default, Deserialize)]
+#[serde(default, rename_all = "camelCase")]
+pub(crate) struct MetadataOptions {
+    pub(crate) http_endpoint: String,
+    pub(crate) http_put_response_hop_limit: String,
 }
 
 #[derive(Default, Deserialize)]

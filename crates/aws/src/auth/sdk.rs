@@ -65,8 +65,7 @@ impl Sdk {
         let mut client = imds::Client::builder()
             .configure(&providers)
             .max_attempts(2);
-        let lent = env::lent("AWS_EC2_METADATA_SERVICE_ENDPOINT").and_then(|it| it.parse().ok());
-        if let Some(url) = metadata_url.or(lent.as_ref()) {
+        if let Some(url) = metadata_url {
             let chosen = client.endpoint(url.origin().ascii_serialization());
             client = chosen
                 .map_err(|error| ConfigError::new("the metadata endpoint", error.to_string()))?;

@@ -74,7 +74,7 @@ impl Credential {
     pub(crate) fn read(settings: &Settings, env: Environment<'_>) -> Result<Self, ConfigError> {
         let proof = if let Some(path) = federated_token_file(settings, env)? {
             Proof::FederatedToken { path }
-        } else if settings.flag("useManagedIdentityExtension")? {
+        } else if settings.flag("useManagedIdentityExtension")? && !has_operators_secret() {
             return Self::managed_identity(settings, env);
         } else if let Some(secret) = env("AZURE_CLIENT_SECRET") {
             Proof::Secret(secret.into())
@@ -114,6 +114,12 @@ impl Credential {
             proof,
         }))
     }
+}
+
+/// A pod's managed or workload identity can't be had off its machine, so whoever runs a command
+/// in its stead may bring a secret.
+fn has_operators_secret() -> bool {
+    kubemoor_input::env::overrides_pod("AZURE_CLIENT_SECRET")
 }
 
 /// Upstream's SDK takes these to mean Azure Arc, App Service or the like, and not a VM's identity.
@@ -157,7 +163,7 @@ fn federated_token_file(
         read_token_file(&path).map_err(|cause| ConfigError::new(VARIABLE, cause))?;
         return Ok(Some(path));
     }
-    if !settings.flag("useFederatedWorkloadIdentityExtension")? {
+    if !settings.flag("useFederatedWorkloadIdentityExtension")? || has_operators_secret() {
         return Ok(None);
     }
     let path = identifier(settings, KEY, env, VARIABLE)?;

@@ -8,9 +8,10 @@ use std::time::Duration;
 
 use http::HeaderValue;
 use kubemoor_input::file;
-use kubemoor_model::{ConfigError, decode_text};
+use kubemoor_model::{ConfigError, ConfigNeeds, CredentialSource, decode_text};
 use secrecy::SecretString;
 pub(crate) use settings::Settings;
+use url::Url;
 
 use crate::{
     arm::CloudSetting,
@@ -150,23 +151,28 @@ pub fn asks_to_disable(config: &[u8]) -> bool {
     flag.unwrap_or(false)
 }
 
-/// The key and the path of the file that a config would have us sign in with, if there is one.
-pub fn credential_file(config: &[u8]) -> Option<(&'static str, String)> {
-    let settings = Settings::parse("", config).ok()?;
-    let is_on = |key| settings.flag(key).unwrap_or(false);
-    let has_other = is_on("useManagedIdentityExtension")
-        || settings.has("aadClientSecret")
-        || crate::variable("AZURE_CLIENT_SECRET").is_some();
-    let key = match is_on("useFederatedWorkloadIdentityExtension") {
-        _ if crate::variable("AZURE_FEDERATED_TOKEN_FILE").is_some() => return None,
-        true => "aadFederatedTokenFile",
-        false if has_other => return None,
-        false => "aadClientCertPath",
+/// What the config at `path` depends on.
+pub fn needs(path: &str, config: &[u8]) -> Result<ConfigNeeds, ConfigError> {
+    let settings = Settings::parse(path, config)?;
+    let file = |key| {
+        let path = settings.text(key)?;
+        Ok::<_, ConfigError>(path.map(|it| CredentialSource::File(it.to_owned())))
     };
-    Some((key, settings.text(key).ok()??.to_owned()))
-}
-
-/// Whether a config sends calls, and credentials with them, to an address of its own.
-pub fn names_endpoint(config: &[u8]) -> bool {
-    Settings::parse("", config).is_ok_and(|settings| settings.has("resourceManagerEndpoint"))
+    // The order is that in which `Credential::read` chooses.
+    let credentials = if settings.flag("useFederatedWorkloadIdentityExtension")? {
+        file("aadFederatedTokenFile")?
+    } else if settings.flag("useManagedIdentityExtension")? {
+        Some(CredentialSource::Machine)
+    } else if settings.has("aadClientSecret") {
+        Some(CredentialSource::Inline)
+    } else {
+        file("aadClientCertPath")?
+    };
+    let endpoint = settings.text("resourceManagerEndpoint")?;
+    let endpoint = endpoint.and_then(|text| Url::parse(text).ok());
+    Ok(ConfigNeeds {
+        endpoints: Vec::from_iter(endpoint.map(|url| url.origin().ascii_serialization())),
+        credentials: credentials.unwrap_or_default(),
+        ..ConfigNeeds::default()
+    })
 }

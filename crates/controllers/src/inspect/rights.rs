@@ -2,13 +2,62 @@
 
 use futures::future::join_all;
 use k8s_openapi::api::authorization::v1::{
-    ResourceAttributes, SelfSubjectAccessReview, SelfSubjectAccessReviewSpec,
+    ResourceAttributes, SelfSubjectAccessReview, SelfSubjectAccessReviewSpec, SubjectAccessReview,
+    SubjectAccessReviewSpec,
 };
 use kube::{Api, Client, api::PostParams};
 use kubemoor_model::{Policy, services::Needs};
 
 use super::{FIRST_ANSWER, Inspector};
 use crate::{certificates::SIGNER, lease, service};
+
+/// A user of the API server.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Identity {
+    /// Its name.
+    pub user: String,
+    /// Its groups, apart from those that follow from the name.
+    pub groups: Vec<String>,
+}
+
+const ACCOUNT_PREFIX: &str = "system:serviceaccount:";
+
+impl Identity {
+    /// A ServiceAccount.
+    pub fn of_account(namespace: &str, name: &str) -> Self {
+        Self {
+            user: format!("{ACCOUNT_PREFIX}{namespace}:{name}"),
+            groups: Vec::new(),
+        }
+    }
+
+    /// A review counts only the groups that it names, so this adds those that signing in would.
+    fn all_groups(&self) -> Vec<String> {
+        let mut groups = self.groups.clone();
+        groups.push("system:authenticated".into());
+        let account = self.user.strip_prefix(ACCOUNT_PREFIX);
+        if let Some((namespace, _)) = account.and_then(|it| it.split_once(':')) {
+            groups.push("system:serviceaccounts".into());
+            groups.push(format!("system:serviceaccounts:{namespace}"));
+        }
+        groups
+    }
+}
+
+/// Asks the API server what somebody may do.
+pub struct Reviewer {
+    /// It must be able to send access reviews.
+    pub client: Client,
+    /// Whose rights are asked about, if not the client's own.
+    pub about: Option<Identity>,
+}
+
+impl Reviewer {
+    /// The subject of a sentence about these rights.
+    pub(super) fn who(&self) -> &str {
+        self.about.as_ref().map_or("this kubeconfig", |it| &it.user)
+    }
+}
 
 /// A verb on a resource, perhaps on one object of it.
 pub(super) struct Right {
@@ -157,11 +206,36 @@ pub(super) fn needed(
     .collect()
 }
 
+/// The writes that `--use-service-account-credentials` leaves to ServiceAccounts in kube-system.
+pub(super) fn delegated(inspector: &Inspector) -> Vec<(&'static str, Right)> {
+    let settings = &inspector.settings;
+    let (nodes, lifecycle) = (settings.nodes.is_some(), settings.lifecycle.is_some());
+    let (routes, services) = (settings.routes.is_some(), settings.services.is_some());
+    let table = [
+        (nodes || lifecycle, "node-controller", "patch", "nodes"),
+        (nodes, "node-controller", "patch", "nodes/status"),
+        (lifecycle, "node-controller", "delete", "nodes"),
+        (routes, "route-controller", "patch", "nodes/status"),
+        (services, "service-controller", "patch", "services/status"),
+    ];
+    let rows = table.into_iter().filter(|(is_needed, ..)| *is_needed);
+    rows.map(|(_, account, verb, resource)| {
+        let right = Right {
+            verb,
+            resource,
+            namespace: None,
+            name: None,
+        };
+        (account, right)
+    })
+    .collect()
+}
+
 /// As [`lacking`], but Azure's lock may be granted to `lock_account` instead, which is tried first
 /// when the lock is taken.
 pub(super) async fn lacking_for_both(
-    own: &Client,
-    lock_account: Option<&Client>,
+    own: &Reviewer,
+    lock_account: Option<&Reviewer>,
     rights: Vec<Right>,
 ) -> Result<Vec<Right>, String> {
     let not_own = lacking(own, rights).await?;
@@ -174,17 +248,17 @@ pub(super) async fn lacking_for_both(
     match lacking(account, of_lock).await {
         Ok(of_lock) => Ok(others.into_iter().chain(of_lock).collect()),
         Err(cause) if others.is_empty() => Err(format!(
-            "the Lease {} is not granted to this kubeconfig, and {cause}",
-            service::lock::NAME
+            "the Lease {} is not granted to {}, and {cause}",
+            service::lock::NAME,
+            own.who()
         )),
         Err(_) => Ok(others),
     }
 }
 
 /// Those of `rights` that are not granted. A review is a question: the API server stores nothing.
-async fn lacking(client: &Client, rights: Vec<Right>) -> Result<Vec<Right>, String> {
-    let reviews = Api::<SelfSubjectAccessReview>::all(client.clone());
-    let asks = join_all(rights.iter().map(|right| is_granted(&reviews, right)));
+pub(super) async fn lacking(reviewer: &Reviewer, rights: Vec<Right>) -> Result<Vec<Right>, String> {
+    let asks = join_all(rights.iter().map(|right| is_granted(reviewer, right)));
     let answers = tokio::time::timeout(FIRST_ANSWER, asks)
         .await
         .map_err(|_| "no answer in time")?;
@@ -200,7 +274,7 @@ async fn lacking(client: &Client, rights: Vec<Right>) -> Result<Vec<Right>, Stri
         .collect())
 }
 
-async fn is_granted(reviews: &Api<SelfSubjectAccessReview>, right: &Right) -> kube::Result<bool> {
+async fn is_granted(reviewer: &Reviewer, right: &Right) -> kube::Result<bool> {
     let (resource, subresource) = right
         .resource
         .split_once('/')
@@ -220,18 +294,30 @@ async fn is_granted(reviews: &Api<SelfSubjectAccessReview>, right: &Right) -> ku
         name: right.name.clone(),
         ..ResourceAttributes::default()
     };
-    let spec = SelfSubjectAccessReviewSpec {
-        resource_attributes: Some(attributes),
-        non_resource_attributes: None,
-    };
-    let review = reviews
-        .create(
-            &PostParams::default(),
-            &SelfSubjectAccessReview {
-                spec,
+    let (client, params) = (reviewer.client.clone(), PostParams::default());
+    let status = match &reviewer.about {
+        None => {
+            let review = SelfSubjectAccessReview {
+                spec: SelfSubjectAccessReviewSpec {
+                    resource_attributes: Some(attributes),
+                    non_resource_attributes: None,
+                },
                 ..Default::default()
-            },
-        )
-        .await?;
-    Ok(review.status.is_some_and(|status| status.allowed))
+            };
+            Api::all(client).create(&params, &review).await?.status
+        }
+        Some(identity) => {
+            let review = SubjectAccessReview {
+                spec: SubjectAccessReviewSpec {
+                    resource_attributes: Some(attributes),
+                    user: Some(identity.user.clone()),
+                    groups: Some(identity.all_groups()),
+                    ..Default::default()
+                },
+                ..Default::default()
+            };
+            Api::all(client).create(&params, &review).await?.status
+        }
+    };
+    Ok(status.is_some_and(|status| status.allowed))
 }

@@ -12,7 +12,7 @@ pub(crate) use wire::{Id, Instance};
 
 use crate::{api::Method, names::is_resource_name, project::Project};
 
-const GET: Method = Method::new("instances.get", "instances_get");
+pub(crate) const GET: Method = Method::new("instances.get", "instances_get");
 const LIST: Method = Method::new("instances.list", "instances_list");
 /// A larger batch is listed: it is often the first of many, which the listing answers too.
 pub(crate) const FEW: usize = 4;

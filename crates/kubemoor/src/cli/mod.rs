@@ -2,6 +2,7 @@
 
 pub(crate) mod controller;
 pub(crate) mod election;
+pub(crate) mod flag_list;
 mod go_flags;
 pub(crate) mod metadata;
 pub(crate) mod migration;

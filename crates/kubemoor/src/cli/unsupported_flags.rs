@@ -175,6 +175,11 @@ impl<P: Program> UnsupportedFlags<P> {
         })
     }
 
+    /// Whether `name` is one of these flags, given or not.
+    pub(crate) fn declares(&self, name: &str) -> bool {
+        Self::flags().any(|(known, ..)| known == name)
+    }
+
     fn flags() -> impl Iterator<Item = (&'static str, Kind, Treatment)> {
         SHARED
             .iter()

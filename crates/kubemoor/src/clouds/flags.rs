@@ -67,6 +67,8 @@ impl CloudFlags {
         Connector {
             allow_untagged_cloud: self.allow_untagged_cloud,
             metadata_endpoint: self.metadata_endpoint.clone(),
+            stands_in: false,
+            machine: None,
         }
     }
 

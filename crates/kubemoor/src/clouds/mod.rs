@@ -14,6 +14,7 @@ pub(crate) use self::{accounts::Accounts, connect::Connector, flags::CloudFlags}
 use self::{reloading::Reloading, source::Source};
 
 /// One account, as the command line names it.
+#[derive(Clone)]
 pub(crate) struct Setting {
     pub(crate) cloud: Cloud,
     source: Source,
@@ -30,6 +31,19 @@ impl Setting {
             reloading: Reloading::default(),
             has_siblings: false,
         }
+    }
+
+    /// The path of its config, if that is a file.
+    pub(crate) fn file(&self) -> Option<&str> {
+        match &self.source {
+            Source::File(path) => path.to_str(),
+            _ => None,
+        }
+    }
+
+    /// Takes `text`, which was read at `place`, for its config.
+    pub(crate) fn supply(&mut self, place: String, text: Vec<u8>) {
+        self.source = Source::Supplied(place, text);
     }
 
     /// `file`, the value of `flag`, is empty if there is none.

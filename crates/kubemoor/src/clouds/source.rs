@@ -24,13 +24,17 @@ const SECRET_TIMEOUT: Duration = Duration::from_secs(20);
 const SETTLE: Duration = Duration::from_millis(500);
 const REPEAT_WARNING_AFTER: Duration = Duration::from_secs(60);
 
+#[derive(Clone)]
 pub(super) enum Source {
     /// AWS and GCE need no config on their own machines.
     Absent,
     File(PathBuf),
     Secret(Box<SecretKey>),
+    /// Text that has been read already, and where that was.
+    Supplied(String, Vec<u8>),
 }
 
+#[derive(Clone)]
 pub(super) struct SecretKey {
     pub(super) secrets: Api<Tolerant<Secret>>,
     pub(super) namespace: String,
@@ -63,14 +67,14 @@ impl Source {
     pub(super) fn own_mount(&self) -> Option<FileMount> {
         match self {
             Self::File(path) => FileMount::of(path),
-            Self::Absent | Self::Secret(_) => None,
+            Self::Absent | Self::Secret(_) | Self::Supplied(..) => None,
         }
     }
 
     /// Waits until the text is other than `old`.
     pub(super) async fn changed_from(&self, old: &[u8]) -> Vec<u8> {
         let period = match self {
-            Self::Absent => return std::future::pending().await,
+            Self::Absent | Self::Supplied(..) => return std::future::pending().await,
             Self::File(_) => FILE_PERIOD,
             Self::Secret(_) => SECRET_PERIOD,
         };
@@ -95,6 +99,7 @@ impl Source {
     async fn read(&self) -> Result<Vec<u8>, Unreadable> {
         match self {
             Self::Absent => Ok(Vec::new()),
+            Self::Supplied(_, text) => Ok(text.clone()),
             Self::File(path) => config_file::read(path).map_err(Unreadable::Wrong),
             Self::Secret(place) => {
                 let mut data = place.fetch().await.map_err(Unreadable::NotYet)?.data;
@@ -123,6 +128,7 @@ impl fmt::Display for Source {
         match self {
             Self::Absent => f.write_str("--cloud-config (not given)"),
             Self::File(path) => path.display().fmt(f),
+            Self::Supplied(place, _) => f.write_str(place),
             Self::Secret(at) => write!(f, "Secret {}/{}, key {}", at.namespace, at.name, at.key),
         }
     }

@@ -8,11 +8,13 @@ mod explain;
 mod health_probe_proxy;
 mod identify;
 mod kubelet;
+mod migrate;
 mod node;
 mod plan;
 mod prune;
 mod render;
 mod static_pods;
+mod status;
 
 use clap::Subcommand;
 
@@ -20,6 +22,10 @@ use clap::Subcommand;
 pub(crate) enum Command {
     /// Run the controllers, in place of a cloud-controller-manager
     Controller(Box<controller::Flags>),
+    /// Show the leader, its accounts, counts of Nodes and Services, and what is stuck
+    Status(status::Flags),
+    /// Say whether the running cloud controller can be replaced, and write the patch for it
+    Migrate(Box<migrate::Migrate>),
     /// Show every change that the controller would make, and make none
     Plan(Box<plan::Plan>),
     /// Say why a Node or Service is as it is, and what to do next
@@ -51,6 +57,8 @@ impl Command {
     pub(crate) fn run(self) -> anyhow::Result<()> {
         match self {
             Self::Controller(command) => command.run(),
+            Self::Status(command) => command.run(),
+            Self::Migrate(command) => command.run(),
             Self::Plan(command) => command.run(),
             Self::Explain(command) => command.run(),
             Self::Doctor(command) => command.run(),

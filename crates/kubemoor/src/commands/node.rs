@@ -166,6 +166,8 @@ impl Flags {
             // The agent touches nothing that a cluster ID would mark as ours.
             allow_untagged_cloud: true,
             metadata_endpoint: self.metadata.endpoint().cloned(),
+            stands_in: false,
+            machine: None,
         };
         Ok(Some(Accounts::follow(
             settings, connector, health, registry,

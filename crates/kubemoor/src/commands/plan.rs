@@ -7,18 +7,19 @@ use kubemoor_model::some_of;
 use crate::{
     Outcome,
     inspection::{
-        InspectionFlags,
+        session::SessionFlags,
         text::{Page, Tone},
     },
     runtime,
 };
 
 const EXAMPLES: &str = "\
-Give it the flags of the controller that it stands for. It exits with 0 if there is nothing to
-change, 3 if there is, 4 if the controller would refuse a flag or a Service that has an address,
-and 1 if something could not be read.
+Give it --from, or the flags of the controller that it stands for. It exits with 0 if there is
+nothing to change, 3 if there is, 4 if the controller would refuse a flag or a Service that has an
+address, and 1 if something could not be read.
 
 Examples:
+  kubemoor plan --from auto
   kubemoor plan --cloud-provider azure --cloud-config /etc/kubernetes/azure.json
   kubemoor plan --cloud-provider gce --cluster-cidr 10.244.0.0/16 -o json";
 
@@ -26,22 +27,23 @@ Examples:
 #[command(after_help = EXAMPLES)]
 pub(crate) struct Plan {
     #[command(flatten)]
-    flags: InspectionFlags,
+    flags: SessionFlags,
 }
 
 impl Plan {
     pub(crate) fn run(self) -> anyhow::Result<()> {
         runtime::multi_threaded(async {
-            let opened = self.flags.open().await?;
+            let session = self.flags.open_aloud().await?;
+            let opened = &session.opened;
             let unreached = opened.unreached()?;
             let mut preview = opened.with_progress(opened.inspector.plan()).await;
             preview.unknown.extend(unreached);
-            let flags = Vec::from_iter(self.flags.controller.unsupported_flags.refused());
+            let flags = Vec::from_iter(session.flags().unsupported_flags.refused());
             (preview.unsupported).extend(flags.iter().map(|error| format!("the flag {error}")));
             let mut refused = Vec::from_iter(flags.into_iter().map(|error| error.place));
             refused.extend(preview.refused.iter().map(ToString::to_string));
             self.flags
-                .output
+                .output()
                 .print(&preview, || describe(&preview, &refused))?;
             match &preview {
                 Preview { unknown, .. } if !unknown.is_empty() => Err(Outcome::Failed.into()),
@@ -56,20 +58,7 @@ impl Plan {
 /// `refused` names what works today, and would not work with kubemoor.
 fn describe(preview: &Preview, refused: &[String]) -> String {
     let mut page = Page::new();
-    for group in preview
-        .changes
-        .chunk_by(|a, b| a.change.subject == b.change.subject)
-    {
-        page.heading(
-            group
-                .first()
-                .map(|first| first.change.subject.to_string())
-                .unwrap_or_default(),
-        );
-        for planned in group {
-            page.change(&planned.change, planned.destructive);
-        }
-    }
+    page.changes(&preview.changes);
     let records = preview.records.iter().flat_map(|record| {
         let set = |d: &kubemoor_model::Difference| {
             format!(

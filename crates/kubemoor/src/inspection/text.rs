@@ -2,7 +2,7 @@
 
 use std::io::IsTerminal;
 
-use kubemoor_controllers::inspect::{Obstacle, Unknown};
+use kubemoor_controllers::inspect::{Check, Health, Obstacle, Planned, Unknown};
 use kubemoor_model::{Action, Change};
 
 use crate::output::printable;
@@ -94,6 +94,32 @@ impl Page {
                 ),
             };
             self.line(Tone::Plain, format!("      {}: {values}", difference.field));
+        }
+    }
+
+    /// A section for each Node or Service that has changes.
+    pub(crate) fn changes(&mut self, changes: &[Planned]) {
+        for group in changes.chunk_by(|a, b| a.change.subject == b.change.subject) {
+            let subject = group.first().map(|first| first.change.subject.to_string());
+            self.heading(subject.unwrap_or_default());
+            for planned in group {
+                self.change(&planned.change, planned.destructive);
+            }
+        }
+    }
+
+    pub(crate) fn checks(&mut self, checks: &[Check]) {
+        for check in checks {
+            let (tone, word) = match check.status {
+                Health::Ok => (Tone::Good, "ok"),
+                Health::Warning => (Tone::Caution, "warning"),
+                Health::Failed => (Tone::Danger, "FAILED"),
+                Health::Unknown => (Tone::Plain, "unknown"),
+            };
+            self.line(tone, format!("{word:<9}{}: {}", check.check, check.detail));
+            if let Some(fix) = &check.fix {
+                self.line(Tone::Plain, format!("{:<9}Fix: {fix}.", ""));
+            }
         }
     }
 

@@ -31,8 +31,28 @@ enum Part {
     Allocates,
 }
 
+/// The programs that may give out pod CIDRs.
+#[derive(Clone, Copy)]
+pub struct Allocators {
+    part: Part,
+    /// Whether kube-controller-manager does. `None` if no pod of it can be seen.
+    pub manager: Option<bool>,
+}
+
+impl Allocators {
+    /// Whether kubemoor does.
+    pub fn include_kubemoor(self) -> bool {
+        !matches!(self.part, Part::Nothing | Part::OnlyRoutes)
+    }
+
+    /// Where Nodes have pod CIDRs, a new one will need one too.
+    pub(super) fn check(self, nodes_have_them: bool) -> Check {
+        judge(self.part, self.manager, nodes_have_them)
+    }
+}
+
 impl Inspector {
-    pub(super) async fn check_allocators(&self) -> Check {
+    pub(super) async fn allocators(&self) -> Allocators {
         let mut clouds = self.accounts.iter().map(|(_, it)| it.account.cloud);
         let is_gce = clouds.next() == Some(Cloud::Gce) && clouds.all(|it| it == Cloud::Gce);
         let part = match &self.settings.ipam {
@@ -42,11 +62,8 @@ impl Inspector {
             Some(ipam) if ipam.defers => Part::GivesWay,
             Some(_) => Part::Allocates,
         };
-        let manager_allocates = match part {
-            Part::Nothing | Part::TakesAliasRanges => None,
-            _ => self.manager_allocates().await,
-        };
-        judge(part, manager_allocates)
+        let manager = self.manager_allocates().await;
+        Allocators { part, manager }
     }
 
     /// `None` if no pod of kube-controller-manager can be seen.
@@ -69,7 +86,7 @@ impl Inspector {
     }
 }
 
-fn judge(part: Part, manager_allocates: Option<bool>) -> Check {
+fn judge(part: Part, manager_allocates: Option<bool>, nodes_have_them: bool) -> Check {
     const BOTH: &str = "both kube-controller-manager and kubemoor have --allocate-node-cidrs";
     let not_ok = |status, detail: &str, fix| Check::not_ok(status, CHECK, detail, fix);
     match (part, manager_allocates) {
@@ -77,6 +94,16 @@ fn judge(part: Part, manager_allocates: Option<bool>) -> Check {
             Health::Warning,
             "neither kubemoor nor kube-controller-manager allocates, and a Node without a pod CIDR gets no route",
             TURN_ONE_ON,
+        ),
+        (Part::Nothing, Some(false)) if nodes_have_them => not_ok(
+            Health::Warning,
+            "Nodes have pod CIDRs, but neither kubemoor nor kube-controller-manager allocates, so a new Node gets none unless the network plug-in gives it one",
+            TURN_ONE_ON,
+        ),
+        (Part::Nothing | Part::OnlyRoutes, None) if nodes_have_them => not_ok(
+            Health::Unknown,
+            "Nodes have pod CIDRs, kubemoor allocates none, and no pod of kube-controller-manager can be seen",
+            "Check that kube-controller-manager has --allocate-node-cidrs=true, or that another program allocates",
         ),
         (Part::Nothing | Part::OnlyRoutes, _) => Check::ok(
             CHECK,
@@ -142,8 +169,17 @@ mod tests {
             (Part::GivesWay, [Warning, Ok, Unknown]),
             (Part::Allocates, [Failed, Ok, Unknown]),
         ] {
-            let found = [Some(true), Some(false), None].map(|other| judge(part, other).status);
+            let found =
+                [Some(true), Some(false), None].map(|other| judge(part, other, false).status);
             assert_eq!(found, wanted, "{part:?}");
+        }
+    }
+
+    #[test]
+    fn nodes_with_pod_cidrs_need_an_allocator() {
+        for part in [Part::Nothing, Part::OnlyRoutes] {
+            let found = [Some(true), Some(false), None].map(|it| judge(part, it, true).status);
+            assert_eq!(found, [Health::Ok, Health::Warning, Health::Unknown]);
         }
     }
 

@@ -1,46 +1,75 @@
 //! The checks that ask the API server themselves: rights and the Lease.
 
+use futures::future::try_join_all;
 use jiff::Timestamp;
 use k8s_openapi::api::coordination::v1::Lease;
-use kube::Client;
 use tokio::time::timeout;
 
 use super::{Check, Health};
 use crate::{
-    inspect::{FIRST_ANSWER, Inspector, rights},
+    inspect::{FIRST_ANSWER, Identity, Inspector, Reviewer, rights},
     lease,
 };
 
 impl Inspector {
-    pub(super) async fn check_rights(
+    /// Checks that the controller may do its work in the cluster.
+    ///
+    /// `lock_account` stands for the ServiceAccount that takes Azure's lock. It is given with
+    /// `--use-service-account-credentials`.
+    pub async fn check_rights(
         &self,
-        reviewer: &Client,
+        reviewer: &Reviewer,
         election: Option<&lease::Settings>,
-        lock_account: Option<&Client>,
+        lock_account: Option<&Reviewer>,
     ) -> Check {
-        let needed = rights::needed(self, election, lock_account.is_some());
-        match rights::lacking_for_both(reviewer, lock_account, needed).await {
-            Ok(lacking) if lacking.is_empty() => Check::ok(
-                "RBAC",
-                "this kubeconfig has every right that the controller needs",
-            ),
-            Ok(lacking) => {
-                let lacking: Vec<_> = lacking.iter().map(ToString::to_string).collect();
-                let fix = "Grant these to the controller's ServiceAccount, and run doctor with its credentials";
-                Check::not_ok(
-                    Health::Failed,
-                    "RBAC",
-                    format!("this kubeconfig may not: {}", lacking.join(", ")),
-                    fix,
-                )
+        let (who, is_own) = (reviewer.who(), reviewer.about.is_none());
+        let gaps = async {
+            let needed = rights::needed(self, election, lock_account.is_some());
+            let own = rights::lacking_for_both(reviewer, lock_account, needed).await?;
+            let mut gaps = Vec::from_iter(gap(who, &own));
+            if lock_account.is_some() && !is_own {
+                gaps.extend(self.delegated_gaps(reviewer).await?);
             }
-            Err(cause) => Check::not_ok(
-                Health::Unknown,
+            Ok::<_, String>(gaps)
+        };
+        match gaps.await {
+            Ok(gaps) if gaps.is_empty() => Check::ok(
                 "RBAC",
-                cause,
-                "Allow create on selfsubjectaccessreviews, and create any ServiceAccount that is named",
+                format!("{who} has every right that the controller needs"),
             ),
+            Ok(gaps) => {
+                let fix = match is_own {
+                    true => {
+                        "Grant these to the controller's ServiceAccount, and run doctor with its credentials"
+                    }
+                    false => "Grant these rights in a role that is bound to that user",
+                };
+                Check::not_ok(Health::Failed, "RBAC", gaps.join("; "), fix)
+            }
+            Err(cause) => {
+                let fix = match is_own {
+                    true => {
+                        "Allow create on selfsubjectaccessreviews, and create any ServiceAccount that is named"
+                    }
+                    false => "Use a kubeconfig that may create subjectaccessreviews",
+                };
+                Check::not_ok(Health::Unknown, "RBAC", cause, fix)
+            }
         }
+    }
+
+    async fn delegated_gaps(&self, reviewer: &Reviewer) -> Result<Vec<String>, String> {
+        let asks = rights::delegated(self).into_iter().map(|(name, right)| {
+            let account = Reviewer {
+                client: reviewer.client.clone(),
+                about: Some(Identity::of_account("kube-system", name)),
+            };
+            async move {
+                let lacking = rights::lacking(&account, vec![right]).await?;
+                Ok::<_, String>(gap(account.who(), &lacking))
+            }
+        });
+        Ok(try_join_all(asks).await?.into_iter().flatten().collect())
     }
 
     pub(super) async fn check_lease(&self, election: Option<&lease::Settings>) -> Check {
@@ -96,4 +125,9 @@ impl Inspector {
             )),
         }
     }
+}
+
+fn gap(who: &str, lacking: &[rights::Right]) -> Option<String> {
+    let lacking: Vec<_> = lacking.iter().map(ToString::to_string).collect();
+    (!lacking.is_empty()).then(|| format!("{who} may not: {}", lacking.join(", ")))
 }

@@ -38,6 +38,33 @@ pub(super) struct Case {
     /// Whether the config tells the controller to leave GCE's firewalls to the site.
     #[serde(default)]
     pub(super) leaves_firewalls: bool,
+    /// These three vary what `migrate` has to find. They are the tests' choice, not the source's.
+    #[serde(default)]
+    pub(super) kind: Kind,
+    #[serde(default)]
+    pub(super) config_volume: ConfigVolume,
+    /// The controller runs in another cluster than the one that it serves.
+    #[serde(default)]
+    pub(super) is_hosted: bool,
+}
+
+#[derive(Clone, Copy, Default, PartialEq, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub(super) enum Kind {
+    #[default]
+    Deployment,
+    DaemonSet,
+    StaticPod,
+}
+
+#[derive(Clone, Copy, Default, PartialEq, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub(super) enum ConfigVolume {
+    #[default]
+    Host,
+    Secret,
+    ConfigMap,
+    EmptyDir,
 }
 
 /// A container, as its manifest has it.

@@ -114,6 +114,10 @@ impl Cluster {
             paths.extend([
                 format!("/api/v1/namespaces/{namespace}/serviceaccounts"),
                 format!("/api/v1/namespaces/{namespace}/secrets"),
+                format!("/api/v1/namespaces/{namespace}/pods"),
+                format!("/api/v1/namespaces/{namespace}/configmaps?labelSelector=case"),
+                format!("/apis/apps/v1/namespaces/{namespace}/deployments"),
+                format!("/apis/apps/v1/namespaces/{namespace}/daemonsets"),
                 format!("/apis/coordination.k8s.io/v1/namespaces/{namespace}/leases"),
             ]);
         }
@@ -122,7 +126,8 @@ impl Cluster {
             paths.push(format!("{RBAC}/clusterroles/{name}"));
         }
         for path in paths {
-            self.call(Method::DELETE, &path, json!({})).await?;
+            let at_once = json!({"gracePeriodSeconds": 0});
+            self.call(Method::DELETE, &path, at_once).await?;
         }
         self.wait_for_grants(false).await?;
         IDLE.lock().unwrap().push(self.lab);
@@ -163,7 +168,7 @@ impl Cluster {
         Ok(())
     }
 
-    async fn call(&self, method: Method, path: &str, body: Value) -> Result<Value> {
+    pub(super) async fn call(&self, method: Method, path: &str, body: Value) -> Result<Value> {
         let request = http::Request::builder().method(&method).uri(path);
         let request = request.header("content-type", "application/json");
         let request = request.body(body.to_string().into_bytes())?;

@@ -3,7 +3,10 @@
 
 mod case;
 mod cluster;
+mod guards;
 mod image;
+mod manifests;
+mod migration;
 mod pod;
 mod programs;
 mod site;
@@ -19,10 +22,20 @@ use self::case::Case;
 /// The cases share API servers, whose clients must outlive the test that made them.
 static RUNTIME: LazyLock<Runtime> = LazyLock::new(|| Runtime::new().unwrap());
 
-fn run(name: &str) -> Result<()> {
+fn run(name: &str, test: impl AsyncFn(&Case) -> Result<()>) -> Result<()> {
     let case = Case::named(name)?;
-    let outcome = RUNTIME.block_on(trial::run(&case));
+    let outcome = RUNTIME.block_on(test(&case));
     outcome.with_context(|| format!("the case {name}, from {}", case.source.trim()))
+}
+
+macro_rules! migrations {
+    ($($name:ident)+) => {$(
+        #[kubemoor_lab::needs("helm", "kubectl")]
+        #[test]
+        fn $name() -> anyhow::Result<()> {
+            super::run(stringify!($name), super::migration::run)
+        }
+    )+};
 }
 
 macro_rules! cases {
@@ -30,16 +43,20 @@ macro_rules! cases {
         $(
             #[test]
             fn $alone() -> Result<()> {
-                run(stringify!($alone))
+                run(stringify!($alone), trial::run)
             }
         )+
         $(
             #[kubemoor_lab::needs("kube-controller-manager")]
             #[test]
             fn $beside() -> Result<()> {
-                run(stringify!($beside))
+                run(stringify!($beside), trial::run)
             }
         )+
+
+        mod migrate {
+            migrations!($($alone)+ $($beside)+);
+        }
 
         #[test]
         fn every_fixture_is_a_test() -> Result<()> {

@@ -84,7 +84,7 @@ impl Drop for Pod {
 }
 
 /// OpenShift's scripts export what a file holds, if it exists, and then become the command.
-fn openshift_script(command: &str, args: &[String]) -> String {
+pub(super) fn openshift_script(command: &str, args: &[String]) -> String {
     format!(
         "#!/bin/bash\nset -o allexport\n\
          if [[ -f {API_SERVER_ENV} ]]; then source {API_SERVER_ENV}; fi\n\

@@ -1,5 +1,7 @@
 //! One site of a distribution: a simulated cloud, and the values that the manifests leave open.
 
+use std::path::Path;
+
 use anyhow::{Context, Result, ensure};
 use kubemoor_lab::Scratch;
 use kubemoor_sim::{
@@ -24,6 +26,8 @@ pub(super) struct Site {
     /// The first machine's metadata service. On GCE the cloud's own server is that too.
     metadata: Option<MetadataServer>,
     values: Vec<(&'static str, String)>,
+    /// On GCE, credentials that need no metadata server.
+    pub(super) key_file: Option<String>,
 }
 
 /// The value of a key in a simulator's own INI config.
@@ -55,6 +59,7 @@ impl Site {
                 ("SUBNET", ini_value(&config, "SubnetID")?),
                 ("ZONE", machines[0].zone.clone()),
             ],
+            key_file: None,
             cloud: Box::new(aws),
             machines,
         })
@@ -87,6 +92,7 @@ impl Site {
                 ("CLIENT", AzureCloud::CLIENT_ID.into()),
                 ("SECRET", AzureCloud::CLIENT_SECRET.into()),
             ],
+            key_file: None,
             cloud: Box::new(azure),
             machines,
         })
@@ -112,6 +118,7 @@ impl Site {
                 ("NETWORK", network.rsplit('/').take(1).collect()),
                 ("ZONE", ZONES[0].into()),
             ],
+            key_file: Some(gce.service_account_key()?.to_string()),
             cloud: Box::new(gce),
             machines,
         })
@@ -143,10 +150,21 @@ impl Site {
         metadata.unwrap_or(self.cloud.server()).url()
     }
 
-    /// The variables that lead to the simulator. Its CA goes into the container at `bundle`.
-    pub(super) fn env(&self, container: &Container, bundle: &str) -> Result<Vec<(String, String)>> {
-        let mut env = self.cloud.controller_setup(Scratch::new()?.path())?.env;
+    /// The variables that lead a program outside a container to the simulator.
+    pub(super) fn env_here(&self, folder: &Path) -> Result<Vec<(String, String)>> {
+        Ok(self.cloud.controller_setup(folder)?.env)
+    }
+
+    /// Those of them that name no file.
+    pub(super) fn variables(&self) -> Result<Vec<(String, String)>> {
+        let mut env = self.env_here(Scratch::new()?.path())?;
         env.retain(|(name, _)| name != "SSL_CERT_FILE");
+        Ok(env)
+    }
+
+    /// The same for a container, into which the simulator's CA goes at `bundle`.
+    pub(super) fn env(&self, container: &Container, bundle: &str) -> Result<Vec<(String, String)>> {
+        let env = self.variables()?;
         if let Some(ca) = self.cloud.server().ca_pem() {
             container.write(bundle, ca)?;
         }
