@@ -137,3 +137,12 @@ serviceMonitor:
 alerts:
   enabled: false
   labels: {}
+
+# A ConfigMap with a Grafana dashboard, for Grafana's sidecar. See docs/reference/monitoring.md.
+dashboard:
+  enabled: false
+  # The default is the pods' namespace.
+  namespace: ""
+  # The sidecar finds dashboards by this label.
+  labels: {grafana_dashboard: "1"}
+  annotations: {}

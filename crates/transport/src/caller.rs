@@ -116,7 +116,8 @@ impl Caller {
             for quota in call.quotas {
                 quota.take().await;
             }
-            let request = build().await?;
+            // A sign-in that fails is the account's failure, though no call leaves.
+            let request = (build().await).inspect_err(|it| self.metrics.outcomes.note(Some(it)))?;
             // Another worker may have been throttled meanwhile.
             pause = self.pauses.of(call.operation, Some(request.url().path()));
             if pause.is_none() {

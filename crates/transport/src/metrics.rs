@@ -1,8 +1,9 @@
-//! Metrics of cloud calls, under upstream's names.
+//! Metrics of cloud calls: each cloud's under upstream's names, and each account's by outcome.
 
-use std::time::Duration;
+use std::{sync::Arc, time::Duration};
 
 use kubemoor_model::{Cloud, CloudError, ErrorClass};
+use parking_lot::Mutex;
 use prometheus_client::{
     metrics::{counter::Counter, family::Family, gauge::Gauge, histogram::Histogram},
     registry::Registry,
@@ -14,6 +15,45 @@ const BUCKETS: [f64; 12] = [
     0.005, 0.01, 0.025, 0.05, 0.1, 0.25, 0.5, 1.0, 2.5, 5.0, 10.0, 30.0,
 ];
 
+/// How one account's calls have ended. Clones share it.
+#[derive(Clone, Default)]
+pub struct CallOutcomes {
+    answered: Counter,
+    throttled: Counter,
+    failed: Counter,
+    last_failure: Arc<Mutex<Option<String>>>,
+}
+
+impl CallOutcomes {
+    /// Counts in the counters that `counter` gives for each outcome's name.
+    pub fn new(counter: impl Fn(&'static str) -> Counter) -> Self {
+        Self {
+            answered: counter("answered"),
+            throttled: counter("throttled"),
+            failed: counter("failed"),
+            last_failure: Arc::default(),
+        }
+    }
+
+    /// The error of the newest call, if that was throttled or failed.
+    pub fn last_failure(&self) -> Option<String> {
+        self.last_failure.lock().clone()
+    }
+
+    /// An error about one resource, such as its absence, shows that the account works.
+    pub(crate) fn note(&self, error: Option<&CloudError>) {
+        use ErrorClass::{Denied, OutcomeUnknown, Throttled, Transient};
+
+        let (counter, failure) = match error.map(|it| it.class) {
+            Some(Throttled) => (&self.throttled, error),
+            Some(Denied | Transient | OutcomeUnknown) => (&self.failed, error),
+            _ => (&self.answered, None),
+        };
+        counter.inc();
+        *self.last_failure.lock() = failure.map(ToString::to_string);
+    }
+}
+
 /// The call metrics of one cloud, shared by its accounts.
 #[derive(Clone)]
 pub struct CallMetrics {
@@ -23,6 +63,7 @@ pub struct CallMetrics {
     aws_throttled: Family<Labels, Counter>,
     aws_statuses: Family<Labels, Counter>,
     azure_throttled: Family<Labels, Gauge>,
+    pub(crate) outcomes: CallOutcomes,
 }
 
 impl CallMetrics {
@@ -34,6 +75,7 @@ impl CallMetrics {
             aws_throttled: Family::default(),
             aws_statuses: Family::default(),
             azure_throttled: Family::default(),
+            outcomes: CallOutcomes::default(),
         };
         let registry = registry.sub_registry_with_prefix(format!("cloudprovider_{cloud}_api"));
         registry.register(
@@ -65,6 +107,15 @@ impl CallMetrics {
         metrics
     }
 
+    /// The same metrics for one account, whose calls are also counted in `outcomes`.
+    #[must_use]
+    pub fn for_account(&self, outcomes: CallOutcomes) -> Self {
+        Self {
+            outcomes,
+            ..self.clone()
+        }
+    }
+
     pub(crate) fn record(
         &self,
         operation: &str,
@@ -72,6 +123,7 @@ impl CallMetrics {
         status: Option<u16>,
         error: Option<&CloudError>,
     ) {
+        self.outcomes.note(error);
         let named = |label| vec![(label, operation.to_owned())];
         self.duration
             .get_or_create(&named("request"))

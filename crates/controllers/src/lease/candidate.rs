@@ -20,6 +20,7 @@ use tokio::time::{Instant, sleep, sleep_until, timeout};
 use super::{
     Deposed, Settings,
     record::{self, Observer},
+    report::{LeaderReport, Reporter},
 };
 use crate::{cluster::Tolerant, describe};
 
@@ -41,6 +42,8 @@ pub(super) struct Candidate {
     written: Option<Lease>,
     /// A write whose answer never came may have landed too.
     may_hold: bool,
+    /// Only the main Lease carries a report.
+    pub(super) reporter: Option<Reporter>,
 }
 
 /// Which of a rival's claims stop a try.
@@ -82,6 +85,7 @@ impl Candidate {
             observer: Observer::default(),
             written: None,
             may_hold: false,
+            reporter: None,
         }
     }
 
@@ -258,6 +262,9 @@ impl Candidate {
             duration,
             Timestamp::now(),
         ));
+        if let Some(reporter) = &self.reporter {
+            reporter.annotate(&mut lease, &self.identity);
+        }
         let (params, lease) = (PostParams::default(), Tolerant(lease));
         self.may_hold = true;
         let sent = Instant::now();
@@ -299,6 +306,7 @@ impl Candidate {
                 break;
             }
             lease.spec = Some(record::released(&old, Timestamp::now()));
+            LeaderReport::remove_from(&mut lease);
             match self
                 .leases
                 .replace(&self.name, &PostParams::default(), &Tolerant(lease))

@@ -6,7 +6,8 @@
 
 mod candidate;
 mod handover;
-mod record;
+pub(crate) mod record;
+mod report;
 
 use std::time::Duration;
 
@@ -20,7 +21,9 @@ use prometheus_client::{
 use tokio::{sync::watch, task::JoinHandle, time::Instant};
 use tokio_util::sync::CancellationToken;
 
-use self::{candidate::Candidate, handover::Handover};
+pub(crate) use self::report::LeaderReport;
+pub use self::report::{AccountReport, AccountReports};
+use self::{candidate::Candidate, handover::Handover, report::Reporter};
 use crate::Health;
 
 /// Upstream's name for the check that fails when a leader neither renews nor exits.
@@ -78,13 +81,18 @@ impl Election {
         settings: &Settings,
         metric: &LeaderMetric,
         health: &Health,
+        accounts: AccountReports,
     ) -> Self {
         let identity = format!("{}_{}", settings.host_name, uuid::Uuid::new_v4());
         let candidate = |name: &str| {
             let gauge = metric.0.get_or_create(&[("name", name.to_owned())]).clone();
             Candidate::new(client, settings, name, &identity, gauge)
         };
-        let main = candidate(&settings.name);
+        let mut main = candidate(&settings.name);
+        main.reporter = Some(Reporter {
+            accounts,
+            impairments: health.impairments.clone(),
+        });
         let migration = settings
             .migration
             .as_deref()

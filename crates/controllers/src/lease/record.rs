@@ -42,11 +42,18 @@ impl Observer {
     }
 }
 
-pub(super) fn holder(record: &LeaseSpec) -> Option<&str> {
+pub(crate) fn holder(record: &LeaseSpec) -> Option<&str> {
     record
         .holder_identity
         .as_deref()
         .filter(|holder| !holder.is_empty())
+}
+
+/// For an onlooker: how many seconds ago the record was renewed, if that is suspiciously long. It
+/// allows for a clock that differs by one lease duration.
+pub(crate) fn overdue(record: &LeaseSpec, now: Timestamp) -> Option<i64> {
+    let age = now.duration_since(record.renew_time.as_ref()?.0).as_secs();
+    (age > i64::from(record.lease_duration_seconds.unwrap_or(15)) * 2).then_some(age)
 }
 
 /// The record that takes or renews the Lease. `old` is `None` if there is no Lease.

@@ -94,7 +94,12 @@ impl Tally {
             (labels, it.since.as_second())
         });
         let help = "When a Service got stuck, in Unix time";
-        gauges(encoder, "kubemoor_service_stuck_since_seconds", help, series)
+        gauges(
+            encoder,
+            "kubemoor_service_stuck_since_seconds",
+            help,
+            series,
+        )
     }
 }
 
@@ -149,7 +154,12 @@ fn encode_nodes(index: &NodeIndex, encoder: &mut DescriptorEncoder) -> fmt::Resu
     nodes.retain(|node| node.is_uninitialized());
     let help = "Nodes that have the uninitialized taint";
     encoder
-        .encode_descriptor("kubemoor_uninitialized_nodes", help, None, MetricType::Gauge)?
+        .encode_descriptor(
+            "kubemoor_uninitialized_nodes",
+            help,
+            None,
+            MetricType::Gauge,
+        )?
         .encode_gauge(&(nodes.len() as f64))?;
 
     // A series for each Node that merely joins would only fill Prometheus's index.
@@ -158,7 +168,12 @@ fn encode_nodes(index: &NodeIndex, encoder: &mut DescriptorEncoder) -> fmt::Resu
     let series = (nodes.iter().take(NAMED))
         .filter_map(|it| Some(([("node_name", &*it.name)], it.created?.as_second())));
     let help = "When a Node that still has the uninitialized taint was created, in Unix time";
-    gauges(encoder, "kubemoor_node_uninitialized_since_seconds", help, series)
+    gauges(
+        encoder,
+        "kubemoor_node_uninitialized_since_seconds",
+        help,
+        series,
+    )
 }
 
 fn gauges<'a, const N: usize>(

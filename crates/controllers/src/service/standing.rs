@@ -10,6 +10,7 @@ use tokio::time::Instant;
 
 use super::{
     edit::ServicePatch,
+    message::{differ, for_condition},
     record::{NotReady, ServiceRecord, ServiceState},
     status::Response,
 };
@@ -19,7 +20,8 @@ use crate::{cluster::Edit, metrics::ServiceTally, waits::FIRST_READ};
 pub(crate) const PENDING_AFTER: Duration = Duration::from_secs(120);
 /// A cloud may word one failure in ever new ways, so its condition is renewed only so often.
 const RENEWAL: Duration = Duration::from_secs(30);
-const LONGEST_MESSAGE: usize = 1024;
+/// The longest pause before a condition that someone else removes is added again.
+const LONGEST_PAUSE: Duration = Duration::from_secs(600);
 
 /// What the newest result says of a Service, whatever the time.
 #[derive(Clone, Debug, Default, PartialEq)]
@@ -50,8 +52,10 @@ pub(super) struct Standings {
 struct Entry {
     /// The state under which it is counted.
     state: Option<ServiceState>,
-    /// Since when it has been in a trouble that may yet pass by itself.
-    troubled: Option<Instant>,
+    /// Its present trouble, which may yet pass by itself, and since when.
+    troubled: Option<(ServiceState, Instant)>,
+    /// When its condition was last added in this trouble, and the pause before it may be again.
+    added: Option<(Instant, Duration)>,
     /// Its two conditions' messages, and when they were first seen.
     messages: Option<([Option<String>; 2], Instant)>,
 }
@@ -74,15 +78,23 @@ impl Standings {
         now: Instant,
     ) -> bool {
         let service = &record.service;
+        if !is_ours {
+            self.forget(&service.uid);
+            let stale = [
+                (record.not_ready.as_ref()).map(|_| ServicePatch::NotReady(None)),
+                (record.write_failure.as_ref()).map(|_| ServicePatch::WriteFailed(None)),
+            ];
+            for patch in stale.into_iter().flatten() {
+                let edit = Edit::new(patch, "it is not kubemoor's to serve any more");
+                response.get_or_insert_default().edits.push(edit);
+            }
+            return false;
+        }
         let entry = match self.entries.get_mut(&service.uid) {
             Some(entry) => entry,
             None => self.entries.entry(service.uid.clone()).or_default(),
         };
-        let finding = match &*response {
-            _ if !is_ours => &Finding::Released,
-            Some(response) => &response.finding,
-            None => &Finding::Unread,
-        };
+        let finding = response.as_ref().map_or(&Finding::Unread, |it| &it.finding);
         let mut events = response.iter().flat_map(|it| &it.events);
         let is_stalled = events.any(|it| it.reason == EventReason::WaitingForCloud);
         let may_renew = entry.may_renew(record, now);
@@ -99,7 +111,11 @@ impl Standings {
                 _ => true,
             });
         }
-        if wanted.as_ref() != record.not_ready.as_deref() {
+        let is_due = match (&wanted, record.not_ready.as_deref()) {
+            (Some(_), None) => entry.may_add(now),
+            (wanted, written) => wanted.as_ref() != written,
+        };
+        if is_due {
             let why = match wanted {
                 Some(_) => "records why it is stuck",
                 None => "it is not stuck any more",
@@ -111,10 +127,10 @@ impl Standings {
         entry.troubled.is_some() || !may_renew
     }
 
-    /// Forgets the Services that have gone.
-    pub(super) fn retain(&mut self, is_present: impl Fn(&str) -> bool) {
-        for (uid, entry) in self.entries.extract_if(|uid, _| !is_present(uid)) {
-            self.tally.remove(&uid, entry.state);
+    /// Forgets a Service that has gone, or is not ours.
+    pub(super) fn forget(&mut self, uid: &str) {
+        if let Some(entry) = self.entries.remove(uid) {
+            self.tally.remove(uid, entry.state);
         }
     }
 }
@@ -130,6 +146,18 @@ impl Entry {
         (self.messages.as_ref()).is_none_or(|(_, seen)| now >= *seen + RENEWAL)
     }
 
+    /// Whether an absent condition may be added now. The pauses grow, so that nobody who keeps
+    /// removing it starts a fight.
+    fn may_add(&mut self, now: Instant) -> bool {
+        let pause = match self.added {
+            None => Duration::from_secs(1),
+            Some((at, pause)) if now < at + pause => return false,
+            Some((_, pause)) => (pause * 2).min(LONGEST_PAUSE),
+        };
+        self.added = Some((now, pause));
+        true
+    }
+
     /// The Service's state, and the condition that it should have.
     fn judge(
         &mut self,
@@ -143,11 +171,15 @@ impl Entry {
 
         let is_in_use = record.wants_balancer() && !record.service.ingress.is_empty();
         // A blip in the cloud must not cost two writes for each Service that is in use.
-        let grace = if is_in_use { STUCK_AFTER } else { Duration::ZERO };
+        let grace = if is_in_use {
+            STUCK_AFTER
+        } else {
+            Duration::ZERO
+        };
         let may_be_pending = !is_in_use || is_stalled;
         let (calm, trouble) = match finding {
             Finding::Served | Finding::Released => {
-                self.troubled = None;
+                (self.troubled, self.added) = (None, None);
                 return ((*finding == Finding::Served).then_some(Served), None);
             }
             Finding::Unread if !may_be_pending => (Served, None),
@@ -160,30 +192,32 @@ impl Entry {
             Finding::WriteFailed(why) => (Served, Some((Failing, &**why, Duration::ZERO))),
             Finding::Exposed(why) => (Served, Some((Exposed, &**why, Duration::ZERO))),
         };
-        self.troubled = trouble.and(self.troubled.or(Some(now)));
-        let has_lasted = |patience| self.troubled.is_some_and(|since| now >= since + patience);
+        let known = |state| self.troubled.filter(|(before, _)| *before == state);
+        self.troubled = trouble.map(|(state, ..)| known(state).unwrap_or((state, now)));
+        let has_lasted = |patience| self.troubled.is_some_and(|(_, at)| now >= at + patience);
         let written = record.not_ready.as_deref();
         let keep = || (Some(written.map_or(calm, |it| it.state)), written.cloned());
         let Some((state, why, _)) = trouble.filter(|(.., patience)| has_lasted(*patience)) else {
             return keep();
         };
-        let message = &why[..why.floor_char_boundary(LONGEST_MESSAGE)];
-        let is_our_own_text = matches!(finding, Finding::Refused(_) | Finding::Exposed(_));
+        let message = for_condition(why, &record.service.namespace);
+        // A refusal follows an edit, whose author is waiting to see its effect.
+        let is_urgent = matches!(finding, Finding::Refused(_) | Finding::Exposed(_));
         let is_news = written.is_none_or(|written| match (written.state, state) {
             // A cloud that can't be read may still be open.
-            (Exposed, _) if matches!(finding, Finding::Unreadable(_) | Finding::Unread) => false,
+            (Exposed, _) if !is_urgent && !matches!(finding, Finding::WriteFailed(_)) => false,
             // The wait between two tries says less than their failure.
             (Failing, Pending) => may_renew && is_stalled,
-            (Pending, Pending) => may_renew && is_stalled && differ(&written.message, message),
-            (before, _) => {
-                before != state
-                    || is_our_own_text
-                    || may_renew && differ(&written.message, message)
+            (Pending, Pending) => may_renew && is_stalled && differ(&written.message, &message),
+            (before, _) if before != state || differ(&written.message, &message) => {
+                is_urgent || may_renew
             }
+            // Only numbers differ, which in a cloud's error are no news.
+            _ => may_renew && is_urgent && record.write_failure.is_none(),
         });
         let condition = || NotReady {
             state,
-            message: message.into(),
+            message,
             since: written.and_then(|it| it.since),
         };
         match is_news {
@@ -191,18 +225,6 @@ impl Entry {
             false => keep(),
         }
     }
-}
-
-/// Whether two messages differ in more than their request IDs, times and counts.
-fn differ(one: &str, other: &str) -> bool {
-    !gist(one).eq(gist(other))
-}
-
-/// The words of `message` that have no digit, and its HTTP statuses.
-pub(crate) fn gist(message: &str) -> impl Iterator<Item = &str> {
-    let is_status = |word: &str| matches!(word.parse::<u16>(), Ok(400..600));
-    let words = message.split(|c: char| !c.is_alphanumeric() && !"-_".contains(c));
-    words.filter(move |word| is_status(word) || !word.contains(|c: char| c.is_ascii_digit()))
 }
 
 #[cfg(test)]

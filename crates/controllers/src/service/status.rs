@@ -5,7 +5,10 @@ use kubemoor_model::{
     services::{Ingress, RefusalKind, ServiceReport, ServiceStatus},
 };
 
-use super::{assign::FINALIZER, edit::ServicePatch, record::ServiceRecord, standing::Finding};
+use super::{
+    assign::FINALIZER, edit::ServicePatch, message::for_condition, record::ServiceRecord,
+    standing::Finding,
+};
 use crate::cluster::Edit;
 
 const DELETION_FAILED: &str = "Error deleting load balancer: ";
@@ -52,6 +55,9 @@ impl SyncResult {
         match (&self.report.too_open, status, last_error) {
             (Some(how), ServiceStatus::Refused(refusal), _) if !is_at_work => {
                 Finding::Exposed(format!("{how}; it is refused: {refusal}"))
+            }
+            (Some(how), _, Some(error)) => {
+                Finding::Exposed(format!("{how}; a write for it fails: {error}"))
             }
             (Some(how), ..) if !is_at_work => Finding::Exposed(how.clone()),
             (_, ServiceStatus::Refused(refusal), _) => Finding::Refused(refusal.message.clone()),
@@ -212,8 +218,9 @@ impl Response {
                 )),
                 false => failure(record, error),
             };
-            if record.write_failure.as_deref() != Some(error) {
-                let patch = ServicePatch::WriteFailed(Some(event.reason.because(error)));
+            let message = for_condition(error, &record.service.namespace);
+            if record.write_failure.as_ref() != Some(&message) {
+                let patch = ServicePatch::WriteFailed(Some(event.reason.because(message)));
                 self.edit(patch, "records the last failed write");
             }
             self.record(event);

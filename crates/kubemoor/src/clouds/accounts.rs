@@ -2,15 +2,18 @@
 
 use std::{collections::HashMap, sync::Arc, time::Duration};
 
-use kubemoor_controllers::Health;
+use kubemoor_controllers::{
+    Health,
+    lease::{AccountReport, AccountReports},
+};
 use kubemoor_model::{Account, Cloud, ConfigError, ConnectError};
-use kubemoor_transport::CallMetrics;
+use kubemoor_transport::{CallMetrics, CallOutcomes};
 use prometheus_client::{
-    metrics::{family::Family, gauge::Gauge},
+    metrics::{counter::Counter, family::Family, gauge::Gauge},
     registry::Registry,
 };
 use tokio::{
-    sync::mpsc,
+    sync::{mpsc, watch},
     time::{Instant, timeout_at},
 };
 
@@ -32,6 +35,23 @@ struct Slot {
     source: String,
     account: Option<Account>,
     loaded: Gauge,
+    /// The account's name, for the election's task.
+    name: watch::Sender<Option<String>>,
+    calls: CallOutcomes,
+}
+
+impl Slot {
+    fn report(&self) -> impl Fn() -> AccountReport + use<> {
+        let (cloud, source, name) = (self.cloud, self.source.clone(), self.name.subscribe());
+        let (loaded, calls) = (self.loaded.clone(), self.calls.clone());
+        move || AccountReport {
+            cloud: cloud.to_string(),
+            source: source.clone(),
+            name: name.borrow().clone(),
+            config_loaded: loaded.get() == 1,
+            last_failure: calls.last_failure(),
+        }
+    }
 }
 
 impl Accounts {
@@ -48,6 +68,12 @@ impl Accounts {
             "1 if the newest text of a cloud config is the one in effect, else 0",
             loaded.clone(),
         );
+        let requests = Family::<_, Counter>::default();
+        registry.register(
+            "kubemoor_cloud_requests",
+            "Calls to a cloud account, by outcome",
+            requests.clone(),
+        );
         let connector = Arc::new(connector);
         let (tell, updates) = mpsc::channel(1);
         let mut call_metrics = HashMap::new();
@@ -55,11 +81,17 @@ impl Accounts {
         for (slot, setting) in settings.into_iter().enumerate() {
             let (cloud, source) = (setting.cloud, setting.source.to_string());
             let labels = [("cloud", cloud.to_string()), ("source", source.clone())];
+            let outcomes = CallOutcomes::new(|outcome| {
+                let [cloud, source] = labels.clone();
+                requests.get_or_create_owned(&[cloud, source, ("outcome", outcome.into())])
+            });
             slots.push(Slot {
                 cloud,
                 source,
                 account: None,
                 loaded: loaded.get_or_create(&labels).clone(),
+                name: watch::Sender::default(),
+                calls: outcomes.clone(),
             });
             let calls = call_metrics
                 .entry(cloud)
@@ -68,7 +100,7 @@ impl Accounts {
                 slot,
                 setting,
                 Arc::clone(&connector),
-                calls.clone(),
+                calls.for_account(outcomes),
                 health.clone(),
                 tell.clone(),
             ));
@@ -115,6 +147,12 @@ impl Accounts {
         self.slots.iter().any(|slot| slot.account.is_none())
     }
 
+    /// What the leader says of them on its Lease.
+    pub(crate) fn reports(&self) -> AccountReports {
+        let reports = Vec::from_iter(self.slots.iter().map(Slot::report));
+        Arc::new(move || reports.iter().map(|report| report()).collect())
+    }
+
     /// Waits until [`Self::current`] has changed. Safe to cancel.
     pub(crate) async fn changed(&mut self) {
         while let Some((slot, update)) = self.updates.recv().await {
@@ -145,6 +183,8 @@ impl Accounts {
             }
         };
         loaded.set(1);
+        let name = account.as_ref().map(|it| it.name.clone());
+        self.slots[slot].name.send_replace(name);
         self.slots[slot].account = account;
         Ok(())
     }

@@ -158,6 +158,7 @@ impl Flags {
                 lease,
                 &leader_metric,
                 health,
+                accounts.reports(),
             ));
             leadership = Leadership::Standby;
         }

@@ -17,6 +17,7 @@ mod identify;
 mod inspect;
 mod limits;
 mod manual;
+mod monitoring;
 mod network;
 mod nodes;
 mod notices;

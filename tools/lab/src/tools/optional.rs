@@ -8,11 +8,8 @@ use anyhow::{Context, Result, ensure};
 use super::{Cache, Tools, conda, create_prefix, on_path};
 use crate::Moto;
 
-const HELM_ENTRY: &str = "conda-helm-4";
-const HELM_PACKAGE: &str = "kubernetes-helm=4";
-
 /// The programs whose absence makes a test show as ignored. Any other's absence fails the test.
-const OPTIONAL: [&str; 8] = [
+const OPTIONAL: [&str; 10] = [
     "helm",
     "kube-controller-manager",
     "kube-scheduler",
@@ -20,6 +17,8 @@ const OPTIONAL: [&str; 8] = [
     "kubectl",
     "kubelet",
     "moto",
+    "prometheus",
+    "promtool",
     "systemd-analyze",
 ];
 
@@ -59,28 +58,29 @@ impl Tools {
 
 async fn optional(name: &str) -> Result<Option<PathBuf>> {
     match name {
-        "helm" => install_helm().await,
+        "helm" => from_conda(name, "conda-helm-4", "kubernetes-helm=4").await,
+        "prometheus" => from_conda(name, "conda-prometheus-2", "prometheus=2").await,
         "moto" => Moto::install().await,
         _ => Ok(Tools::find_or_install().await?.program(name)),
     }
 }
 
-/// Takes helm from `PATH` or the cache, or installs it there. Without conda the answer is `None`.
-async fn install_helm() -> Result<Option<PathBuf>> {
-    if let Some(helm) = on_path("helm") {
-        return Ok(Some(helm));
+/// Takes a program from `PATH` or the cache, or installs it there. Without conda the answer is `None`.
+async fn from_conda(name: &str, entry: &str, package: &str) -> Result<Option<PathBuf>> {
+    if let Some(program) = on_path(name) {
+        return Ok(Some(program));
     }
     let cache = Cache::of_user()?;
-    let prefix = match (cache.get(HELM_ENTRY), conda()) {
+    let prefix = match (cache.get(entry), conda()) {
         (Some(prefix), _) => prefix,
         (None, None) => return Ok(None),
         (None, Some(conda)) => {
-            let installed = cache.get_or_install(HELM_ENTRY, async |prefix| {
-                eprintln!("Installing helm into {}", prefix.display());
-                create_prefix(conda, prefix, &[HELM_PACKAGE]).await
+            let installed = cache.get_or_install(entry, async |prefix| {
+                eprintln!("Installing {name} into {}", prefix.display());
+                create_prefix(conda, prefix, &[package]).await
             });
             installed.await?
         }
     };
-    Ok(Some(prefix.join("bin/helm")))
+    Ok(Some(prefix.join("bin").join(name)))
 }

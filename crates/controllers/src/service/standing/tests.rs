@@ -95,8 +95,43 @@ fn a_new_leader_keeps_a_true_condition_and_follows_an_edit_at_once() {
     assert!(trial.writes(0, refused("port 1")));
     trial.standings = Standings::new(Arc::default());
     assert!(!trial.writes(1, Finding::Unread) && !trial.writes(2, refused("port 1")));
-    assert!(trial.writes(3, refused("port 2")));
-    assert!(trial.writes(4, Finding::Released) && trial.state().is_none());
+    assert!(trial.writes(3, refused("protocol 1")));
+    assert!(!trial.writes(4, refused("protocol 2")) && trial.writes(34, refused("protocol 2")));
+    assert!(trial.writes(35, Finding::Released) && trial.state().is_none());
+}
+
+#[test]
+fn an_edit_of_a_long_refused_service_does_not_make_it_pending() {
+    let (mut new, refused) = (Trial::new(false), || Finding::Refused("a port".into()));
+    assert!(new.writes(0, refused()));
+    assert!(!new.writes(900, Finding::Unread) && !new.writes(901, refused()));
+}
+
+#[test]
+fn someone_who_keeps_removing_the_condition_starts_no_fight() {
+    let mut trial = Trial::new(false);
+    let writes = (0..3600).filter(|at| {
+        trial.record.not_ready = None;
+        trial.writes(*at, Finding::Refused("a port".into()))
+    });
+    assert_eq!(writes.count(), 15);
+}
+
+#[test]
+fn a_service_that_is_not_ours_loses_both_conditions_and_costs_no_memory() {
+    let mut trial = Trial::new(false);
+    assert!(trial.writes(0, Finding::WriteFailed("403".into())));
+    trial.record.write_failure = Some("403".into());
+    for expected in [2, 0] {
+        let mut response = None;
+        (trial.standings).review(&trial.record, false, &mut response, trial.start);
+        let edits = response.unwrap_or_default().edits;
+        assert_eq!(edits.len(), expected);
+        for edit in edits {
+            edit.patch.apply(&mut trial.record);
+        }
+    }
+    assert!(trial.standings.entries.is_empty());
 }
 
 #[test]

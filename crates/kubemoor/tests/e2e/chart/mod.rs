@@ -1,5 +1,6 @@
 //! The Helm chart, with the real helm.
 
+mod alerts;
 mod installed;
 mod node_life;
 mod templates;
@@ -26,7 +27,7 @@ impl Helm {
             .await
     }
 
-    async fn template(&self, values: &str) -> Result<Objects> {
+    pub(crate) async fn template(&self, values: &str) -> Result<Objects> {
         let output = self.run(&["template"], values).await?;
         ensure!(output.code == Some(0), "{}", output.stderr);
         Ok(Objects(serde_saphyr::from_multiple(&output.stdout)?))

@@ -95,6 +95,7 @@ async fn the_optional_parts_follow_the_values() -> Result<()> {
     );
     assert!(plain.get("DaemonSet", "node-windows").is_null());
     assert!(plain.get("ServiceMonitor", "controller").is_null());
+    assert!(plain.get("ConfigMap", "dashboard").is_null());
 
     let clouds = "clouds[0].provider=azure,clouds[1].provider=aws,clouds[2].provider=gce,clouds[2].content=x";
     let values = format!(

@@ -14,6 +14,7 @@ mod leftovers;
 mod narrow;
 mod previews;
 mod scene;
+mod stuck;
 
 use anyhow::{Context, Result, ensure};
 use kubemoor_sim::{AwsCloud, AzureCloud, gce::Gce};
@@ -51,6 +52,8 @@ async fn conforms<'a, C: Dialect>([plain, dual]: &'a [C; 2]) -> Result<Scene<'a,
         closed::a_slip_in_a_range_never_leaves_a_service_open,
         closed::a_misspelt_restriction_opens_nothing,
         closed::a_stale_node_takes_no_live_machine_out,
+        stuck::a_refusal_is_written_once_and_goes_with_its_cause,
+        stuck::a_narrowing_that_fails_shows_as_an_exposure,
         leftovers::prune_deletes_only_what_is_proven_ours,
     );
     dual.give_ipv6()?;
@@ -79,6 +82,7 @@ async fn on_azure() -> Result<()> {
     abroad.move_network_to_another_tenant();
     let mut scene = conforms(&clouds).await?;
     play!(scene:
+        azure::a_node_that_joins_costs_no_read_of_addresses_or_rules,
         azure::a_private_link_keeps_its_connections_through_edits,
         azure::services_follow_their_selectors_over_several_balancers,
     );
