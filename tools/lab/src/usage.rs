@@ -24,8 +24,17 @@ impl Usage {
             std::fs::read_to_string(&path).with_context(|| format!("cannot read {path}"))
         };
         let ticks_per_second = rustix::param::clock_ticks_per_second();
-        Self::parse(&read("status")?, &read("stat")?, ticks_per_second)
-            .with_context(|| format!("process {pid} has no memory figures; has it exited?"))
+        let mut usage = Self::parse(&read("status")?, &read("stat")?, ticks_per_second)
+            .with_context(|| format!("process {pid} has no memory figures; has it exited?"))?;
+        // Ticks are too coarse for small work. The scheduler counts nanoseconds, but only for
+        // threads that still live. Both err low, so the greater is the nearer.
+        let threads = std::fs::read_dir(format!("/proc/{pid}/task"))?.flatten();
+        let nanoseconds = threads.filter_map(|thread| {
+            let figures = std::fs::read_to_string(thread.path().join("schedstat")).ok()?;
+            figures.split(' ').next()?.parse::<u64>().ok()
+        });
+        usage.cpu = usage.cpu.max(Duration::from_nanos(nanoseconds.sum()));
+        Ok(usage)
     }
 
     fn parse(status: &str, stat: &str, ticks_per_second: u64) -> Option<Self> {

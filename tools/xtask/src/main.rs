@@ -24,9 +24,8 @@ enum Task {
     /// Checks the calls to the simulated clouds against the vendors' models
     #[command(subcommand)]
     Judge(judge::Task),
-    /// Measures the release binary and, if given, upstream's programs, in one run
-    #[command(subcommand)]
-    Bench(bench::Benchmark),
+    /// Measures the release binary and, if given, upstream's programs
+    Bench(bench::Options),
     /// Plays seeded faults against the controller, and checks the safety rules
     Chaos(chaos::Options),
     /// Follows the manual to a whole cluster on a simulated cloud, and sends packets through it
@@ -39,7 +38,7 @@ enum Task {
 async fn main() -> Result<()> {
     match Task::parse() {
         Task::Demo(options) => demo::run(options).await,
-        Task::Bench(benchmark) => benchmark.run().await,
+        Task::Bench(options) => bench::run(options),
         Task::Chaos(options) => chaos::run(options),
         Task::Cluster(options) => cluster::run(options),
         Task::Judge(task) => task.run().await,

@@ -8,7 +8,7 @@ use kubemoor_lab::{Lab, NodeFixture, ServiceFixture, ingress_addresses};
 use kubemoor_sim::Cloud;
 use serde_json::json;
 
-use crate::bench::join;
+use crate::kubelets;
 
 /// How many Nodes live at once, and how many Services.
 const LIVING: usize = 3;
@@ -74,7 +74,7 @@ impl<'a> Population<'a> {
         let (nodes, services) = (self.nodes.passed, self.services.passed);
         (nodes.min(services) * 2 < self.steps.saturating_sub(LIVING)).then(|| {
             let provider = self.cloud.provider();
-            format!("On {provider} the churn STALLED: only {nodes} Nodes and {services} Services passed through.")
+            format!("on {provider} the churn stalled: only {nodes} Nodes and {services} Services passed through")
         })
     }
 
@@ -93,7 +93,7 @@ impl<'a> Population<'a> {
         if let Some(name) = self.nodes.living.back() {
             let label =
                 json!({"metadata": {"labels": {"example.com/step": self.steps.to_string()}}});
-            join::patch(&lab.client(), name, "merge", &label).await?;
+            kubelets::patch(&lab.client(), name, "merge", &label).await?;
         }
         for machine in self.cloud.add_machines(self.nodes.has_room().into()) {
             lab.create_node(NodeFixture::new(&machine.node_name))

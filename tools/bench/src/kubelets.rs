@@ -4,69 +4,70 @@
 //! server is asked to answer with metadata only, and answers are not parsed.
 
 use std::collections::HashMap;
+use std::future::ready;
 use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result, ensure};
-use futures::{AsyncBufReadExt, StreamExt, TryStreamExt, stream};
+use futures::{AsyncBufReadExt, Stream, StreamExt, TryStreamExt, stream};
 use kube::Client;
 use kube::api::ListParams;
-use kubemoor_lab::{Lab, NodeFixture, Process, UNINITIALIZED_TAINT, has_taint};
+use kubemoor_lab::{Lab, NodeFixture, UNINITIALIZED_TAINT, has_taint};
 use kubemoor_sim::Machine;
 use serde_json::{Value, json};
 use tokio::time::{MissedTickBehavior, interval};
 
-pub(super) const CONCURRENCY: usize = 32;
-pub(super) const TYPE_LABEL: &str = "node.kubernetes.io/instance-type";
+pub(crate) const CONCURRENCY: usize = 32;
+pub(crate) const TYPE_LABEL: &str = "node.kubernetes.io/instance-type";
 /// How often a kubelet reports a status that has not changed.
 const HEARTBEAT_PERIOD: Duration = Duration::from_secs(300);
 const METADATA_ONLY: &str = "application/json;as=PartialObjectMetadata;g=meta.k8s.io;v=v1";
 
-/// Waits until `controller`, which runs as `user`, watches the Nodes.
-pub(super) async fn wait_for_watch(lab: &Lab, controller: &Process, user: &str) -> Result<()> {
-    let watching = async || {
-        let watches = lab.calls()?.by(user).verb("watch");
-        ensure!(watches.resource("nodes").count() > 0);
-        Ok(())
-    };
-    controller.wait_for("a watch of Nodes", watching).await
+/// The body with which a machine's kubelet registers.
+pub(crate) fn registration(machine: &Machine) -> Vec<u8> {
+    body(&NodeFixture::new(&machine.node_name).realistic())
 }
 
-/// The bodies with which these machines' kubelets register.
-pub(super) fn registrations(machines: &[Machine], with_provider_ids: bool) -> Vec<Vec<u8>> {
-    let body = |machine: &Machine| {
-        let mut node = NodeFixture::new(&machine.node_name).realistic();
-        if with_provider_ids {
-            node = node.provider_id(&machine.provider_id);
-        }
-        node.json().to_string().into_bytes()
-    };
-    machines.iter().map(body).collect()
+pub(crate) fn body(node: &NodeFixture) -> Vec<u8> {
+    node.json().to_string().into_bytes()
 }
 
-/// Creates the Nodes, and tells `created` the index of each once it exists.
-pub(super) async fn register(
+/// Creates the Nodes, and gives `created` the index and the metadata of each once it exists.
+pub(crate) async fn register(
     client: &Client,
     bodies: Vec<Vec<u8>>,
-    created: impl Fn(usize),
+    created: impl Fn(usize, String),
 ) -> Result<()> {
     let created = &created;
     stream::iter(bodies.into_iter().enumerate().map(Ok))
         .try_for_each_concurrent(CONCURRENCY, |(index, body)| async move {
-            let request = http::Request::post("/api/v1/nodes")
-                .header("content-type", "application/json")
-                .header("accept", METADATA_ONLY);
-            client
-                .request_text(request.body(body)?)
-                .await
-                .context("cannot create a Node")?;
-            created(index);
+            created(index, create(client, body).await?);
             Ok(())
         })
         .await
 }
 
+pub(crate) async fn create(client: &Client, body: Vec<u8>) -> Result<String> {
+    let request = http::Request::post("/api/v1/nodes")
+        .header("content-type", "application/json")
+        .header("accept", METADATA_ONLY);
+    let reply = client.request_text(request.body(body)?).await;
+    reply.context("cannot create a Node")
+}
+
+/// The `resourceVersion` in a reply, found without parsing the managed fields that follow it.
+pub(crate) fn version_of(reply: &str) -> Result<&str> {
+    let rest = reply.split_once(r#""resourceVersion":""#);
+    let version = rest.and_then(|(_, rest)| rest.split('"').next());
+    version.context("a reply has no resourceVersion")
+}
+
 /// Patches `/api/v1/nodes/{target}`. `kind` is `merge` or `strategic-merge`.
-pub(super) async fn patch(client: &Client, target: &str, kind: &str, body: &Value) -> Result<()> {
+pub(crate) async fn patch(
+    client: &Client,
+    target: &str,
+    kind: &str,
+    body: &Value,
+) -> Result<String> {
     let request = http::Request::patch(format!("/api/v1/nodes/{target}"))
         .header("content-type", format!("application/{kind}-patch+json"))
         .header("accept", METADATA_ONLY)
@@ -74,12 +75,11 @@ pub(super) async fn patch(client: &Client, target: &str, kind: &str, body: &Valu
     client
         .request_text(request)
         .await
-        .with_context(|| format!("cannot patch Node {target}"))?;
-    Ok(())
+        .with_context(|| format!("cannot patch Node {target}"))
 }
 
 /// Reports each Node's status in turn. It ends only with an error.
-pub(super) async fn heartbeats(client: &Client, machines: &[Machine]) -> Result<()> {
+pub(crate) async fn heartbeats(client: &Client, machines: &[Machine]) -> Result<()> {
     let mut ticks = interval(HEARTBEAT_PERIOD / u32::try_from(machines.len())?.max(1));
     ticks.set_missed_tick_behavior(MissedTickBehavior::Delay);
     for machine in machines.iter().cycle() {
@@ -95,31 +95,35 @@ pub(super) async fn heartbeats(client: &Client, machines: &[Machine]) -> Result<
     Ok(())
 }
 
+/// An item for each Node that is initialised already, and then for each that becomes so.
+///
+/// A watch cannot select by taint, but the instance type label comes in the write that lifts it.
+/// [`verify`] checks the taints afterwards.
+pub(crate) async fn initialized(client: &Client) -> Result<impl Stream<Item = ()>> {
+    let request = http::Request::get(format!(
+        "/api/v1/nodes?watch=1&resourceVersion=0&labelSelector={TYPE_LABEL}"
+    ))
+    .header("accept", METADATA_ONLY);
+    let events = client.request_stream(request.body(Vec::new())?).await?;
+    let lines = events.lines().scan((), |(), line| ready(line.ok()));
+    Ok(lines.filter_map(|line| ready(line.starts_with(r#"{"type":"ADDED""#).then_some(()))))
+}
+
 /// How far a join has got.
 #[derive(Default)]
-pub(super) struct Progress {
-    pub(super) initialized: usize,
-    pub(super) nearly_all_at: Option<Instant>,
+pub(crate) struct Progress {
+    pub(crate) initialized: usize,
+    pub(crate) nearly_all_at: Option<Instant>,
 }
 
 impl Progress {
     /// Follows the Nodes until `total` are initialised.
-    ///
-    /// A watch cannot select by taint, but the instance type label comes in the write that lifts
-    /// it. [`verify`] checks the taints afterwards.
-    pub(super) async fn follow(&mut self, client: &Client, total: usize) -> Result<()> {
+    pub(crate) async fn follow(&mut self, client: &Client, total: usize) -> Result<()> {
         while self.initialized < total {
-            // A new watch begins by adding every Node that matches.
             self.initialized = 0;
-            let request =
-                http::Request::get(format!("/api/v1/nodes?watch=1&labelSelector={TYPE_LABEL}"))
-                    .header("accept", METADATA_ONLY);
-            let events = client.request_stream(request.body(Vec::new())?).await?;
-            let mut lines = std::pin::pin!(events.lines());
-            while self.initialized < total
-                && let Some(Ok(line)) = lines.next().await
-            {
-                self.initialized += usize::from(line.starts_with(r#"{"type":"ADDED""#));
+            let mut nodes = std::pin::pin!(initialized(client).await?.take(total));
+            while nodes.next().await.is_some() {
+                self.initialized += 1;
                 if self.initialized * 100 >= total * 99 {
                     self.nearly_all_at.get_or_insert_with(Instant::now);
                 }
@@ -130,7 +134,7 @@ impl Progress {
 }
 
 /// Fails unless every machine's Node is untainted and has that machine's ID and address.
-pub(super) async fn verify(lab: &Lab, machines: &[Machine]) -> Result<()> {
+pub(crate) async fn verify(lab: &Lab, machines: &[Machine]) -> Result<()> {
     let mut unseen: HashMap<_, _> = machines
         .iter()
         .map(|machine| (machine.node_name.as_str(), machine))

@@ -5,11 +5,11 @@ use std::path::{Path, PathBuf};
 use anyhow::{Context, Result, ensure};
 
 /// Upstream's programs, told apart by their files' names.
-pub(super) struct Peers(Vec<PathBuf>);
+pub(crate) struct Peers(Vec<PathBuf>);
 
 impl Peers {
     /// The files among `paths`, and the managers and plug-ins in the folders among them.
-    pub(super) fn find(paths: &[PathBuf]) -> Result<Self> {
+    pub(crate) fn find(paths: &[PathBuf]) -> Result<Self> {
         let mut found = Vec::new();
         for path in paths {
             let flag = || format!("--peer {}", path.display());
@@ -35,15 +35,16 @@ impl Peers {
         Ok(Self(found))
     }
 
-    pub(super) fn node_manager(&self) -> Option<&Path> {
+    pub(crate) fn node_manager(&self) -> Option<&Path> {
         self.0.iter().map(|it| &**it).find(|it| is_node_manager(it))
     }
 
-    pub(super) fn named(&self, wanted: &str) -> Option<&Path> {
-        self.0.iter().map(|it| &**it).find(|it| name(it) == wanted)
+    pub(crate) fn plugin(&self, cloud: &str) -> Option<&Path> {
+        let fits = |it: &&Path| is_plugin(it) && provider(it) == cloud;
+        self.0.iter().map(|it| &**it).find(fits)
     }
 
-    pub(super) fn controller(&self, cloud: &str) -> Option<&Path> {
+    pub(crate) fn controller(&self, cloud: &str) -> Option<&Path> {
         let fits = |it: &&Path| !is_node_manager(it) && !is_plugin(it) && provider(it) == cloud;
         self.0.iter().map(|it| &**it).find(fits)
     }
@@ -57,10 +58,10 @@ fn is_node_manager(program: &Path) -> bool {
     name(program).contains("node-manager")
 }
 
-/// The cloud of a controller. Azure's is the one that ships with a plain name.
+/// The cloud of a controller or plug-in. Azure's is the one that ships with a plain name.
 fn provider(program: &Path) -> &'static str {
     let name = name(program);
-    if name.contains("aws") {
+    if name.contains("aws") || name.contains("ecr") {
         "aws"
     } else if name.contains("gcp") || name.contains("gce") {
         "gce"

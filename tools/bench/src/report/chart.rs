@@ -1,7 +1,4 @@
-//! Our time and memory as ratios to upstream's, in one SVG.
-
-use super::report::Section;
-use super::row::{TUNED, UPSTREAM, Unit};
+//! Our time, memory and calls as ratios to upstream's, in one SVG.
 
 /// Mid-tones and no background, so that it reads on light and dark pages.
 const INK: &str = "#777f89";
@@ -17,54 +14,29 @@ const CLOUDS: [(&str, &str, &str, &str); 3] = [
     ("gce", "GCE", "#2a9d6a", "m0-4.5l4.5 8h-9z"),
 ];
 const WIDTH: f64 = 760.0;
-const LEFT: f64 = 410.0;
+const LEFT: f64 = 300.0;
 const RIGHT: f64 = WIDTH - 24.0;
 const TOP: f64 = 36.0;
 const LINE: f64 = 24.0;
 
 /// One measure, with the ratio of each cloud, by its place in [`CLOUDS`].
-struct Line {
-    label: String,
+pub(super) struct Line {
+    label: &'static str,
     ratios: Vec<(usize, f64)>,
 }
 
-fn lines(sections: &[Section]) -> Vec<Line> {
-    let mut lines: Vec<Line> = Vec::new();
-    for section in sections {
-        let Some((topic, cloud)) = &section.charted else {
-            continue;
+impl Line {
+    /// `None` if no cloud has a ratio that a logarithmic scale can show.
+    pub(super) fn new(label: &'static str, ratio: impl Fn(&str) -> Option<f64>) -> Option<Self> {
+        let point = |(place, (cloud, ..)): (usize, (&str, _, _, _))| {
+            Some((place, ratio(cloud).filter(|it| it.is_normal())?))
         };
-        let cloud = CLOUDS.iter().position(|(name, ..)| name == cloud);
-        // A measure in lower case is a part of the one above it.
-        let is_whole = |measure: &str| !measure.starts_with(char::is_lowercase);
-        for row in &section.rows {
-            let setting = match row.other {
-                Some((UPSTREAM, _)) => "default",
-                Some((TUNED, _)) => "tuned",
-                _ => continue,
-            };
-            let ratio = row.ratio().filter(|ratio| *ratio > 0.0);
-            if let Some(point) = cloud.zip(ratio)
-                && row.unit != Unit::Count
-                && is_whole(row.measure)
-            {
-                let label = format!("{topic} · {} · {setting}", row.measure);
-                match lines.iter_mut().find(|line| line.label == label) {
-                    Some(line) => line.ratios.push(point),
-                    None => lines.push(Line {
-                        label,
-                        ratios: vec![point],
-                    }),
-                }
-            }
-        }
+        let ratios = Vec::from_iter(CLOUDS.into_iter().enumerate().filter_map(point));
+        (!ratios.is_empty()).then_some(Self { label, ratios })
     }
-    lines.sort_by(|a, b| a.label.cmp(&b.label));
-    lines
 }
 
-pub(super) fn draw(sections: &[Section]) -> String {
-    let lines = lines(sections);
+pub(super) fn draw(lines: &[Line]) -> String {
     let powers = || {
         lines
             .iter()
@@ -90,18 +62,13 @@ pub(super) fn draw(sections: &[Section]) -> String {
         format!(
             r#"<svg xmlns="http://www.w3.org/2000/svg" width="{WIDTH}" height="{height}" viewBox="0 0 {WIDTH} {height}" font-family="sans-serif" font-size="13" fill="{INK}">"#
         ),
-        "<title>kubemoor's time and memory as ratios to upstream's</title>".to_owned(),
-        text(
-            LEFT - 16.0,
-            20.0,
-            "end",
-            "Benchmark · measure · upstream's settings",
-        ),
+        "<title>kubemoor's time, memory and calls as ratios to upstream's</title>".to_owned(),
+        text(LEFT - 16.0, 20.0, "end", "Work and measure"),
         text(
             (LEFT + RIGHT) / 2.0,
             bottom + 36.0,
             "middle",
-            "kubemoor ÷ upstream; further left is better",
+            "kubemoor ÷ upstream tuned; further left is better",
         ),
     ];
     for (cloud, (_, name, ..)) in CLOUDS.iter().enumerate() {
@@ -120,7 +87,7 @@ pub(super) fn draw(sections: &[Section]) -> String {
     }
     for (index, line) in lines.iter().enumerate() {
         let y = TOP + LINE * (index as f64 + 0.5);
-        parts.push(text(LEFT - 16.0, y + 4.5, "end", &line.label));
+        parts.push(text(LEFT - 16.0, y + 4.5, "end", line.label));
         parts.push(rule(format!("M{LEFT} {y}H{RIGHT}"), 0.2));
         for &(cloud, ratio) in &line.ratios {
             // Each cloud a little lower, so that equal ratios don't hide each other.
@@ -129,35 +96,4 @@ pub(super) fn draw(sections: &[Section]) -> String {
         }
     }
     parts.join("\n") + "\n</svg>\n"
-}
-
-#[cfg(test)]
-mod tests {
-    use super::*;
-    use crate::bench::row::{Row, Target};
-
-    #[test]
-    fn a_line_gathers_the_clouds_ratios_to_one_setting_of_upstream() {
-        let section = |cloud, who, ours| {
-            let row = Row {
-                measure: "Time",
-                unit: Unit::Seconds,
-                ours,
-                other: Some((who, 10.0)),
-                target: Target::None,
-            };
-            Section::new(String::new(), vec![row]).charted("Routes", cloud)
-        };
-        let lines = lines(&[
-            section("azure", TUNED, 1.0),
-            section("gce", TUNED, 20.0),
-            section("aws", TUNED, f64::INFINITY),
-            section("aws", "floor", 1.0),
-        ]);
-        let [line] = &lines[..] else {
-            panic!("{} lines", lines.len());
-        };
-        assert_eq!(line.label, "Routes · Time · tuned");
-        assert_eq!(line.ratios, [(0, 0.1), (2, 2.0)]);
-    }
 }
