@@ -26,6 +26,8 @@ const SKIP_LIFETIME: Duration = Duration::from_secs(3600);
 const SKIPS_FOR_A_SERVICE: usize = 32;
 /// After this long an instance that someone else's group had is offered to ours again.
 const REJECTION_LIFETIME: Duration = Duration::from_secs(600);
+/// After this long without a use, a shared resource is forgotten. No plan is that old.
+const SHARED_LIFETIME: Duration = Duration::from_secs(3600);
 
 #[derive(Default)]
 pub(super) struct Cache {
@@ -37,8 +39,8 @@ pub(super) struct Cache {
     pub(super) skipped: SkippedWrites,
     pub(super) balanced_elsewhere: BalancedElsewhere,
     pub(super) remakes: Remakes,
-    /// The turns to read and to write each shared resource, by its path. There are only a few.
-    shared: Mutex<HashMap<String, Arc<SharedResource>>>,
+    /// The turns to read and to write each shared resource, by its path, and when it was last used.
+    shared: Mutex<HashMap<String, (Arc<SharedResource>, Instant)>>,
     /// The listings of instance groups, by their zone and the start of their names.
     groups: Mutex<HashMap<(String, String), Arc<GroupListing>>>,
 }
@@ -54,11 +56,15 @@ pub(super) struct SharedResource {
 
 impl Cache {
     pub(super) fn shared(&self, resource: &Resource) -> Arc<SharedResource> {
-        self.shared
-            .lock()
-            .entry(resource.path.clone())
-            .or_default()
-            .clone()
+        let (mut all, now) = (self.shared.lock(), Instant::now());
+        // There are only a few at a time, but others' instance groups may come and go.
+        if !all.contains_key(&resource.path) {
+            all.retain(|_, (it, used)| Arc::strong_count(it) > 1 || now < *used + SHARED_LIFETIME);
+        }
+        let entry = all.entry(resource.path.clone());
+        let (shared, used) = entry.or_insert_with(|| (Arc::default(), now));
+        *used = now;
+        shared.clone()
     }
 
     pub(super) fn groups(&self, zone: &str, prefix: &str) -> Arc<GroupListing> {

@@ -12,7 +12,7 @@ use std::{
 
 use futures::{StreamExt, TryStreamExt, future::join_all, stream};
 use kubemoor_model::{CloudError, ErrorClass};
-use kubemoor_transport::{SharedListing, Sharing};
+use kubemoor_transport::{SharedListing, Sharing, is_urgent};
 use parking_lot::Mutex;
 use tokio::time::timeout;
 
@@ -38,7 +38,7 @@ const FILTER_LENGTH: usize = 2500;
 /// A pool names every Node, so this keeps a reply to a few megabytes.
 const MEMBERS_IN_A_REPLY: usize = 50_000;
 const CALLS_AT_ONCE: usize = 4;
-/// A narrowing of sources may wait behind a listing, so a slow one is given up early.
+/// A listing holds up many Services, so a slow one is given up early.
 const LONGEST_CALL: Duration = Duration::from_secs(10);
 
 type ByName = HashMap<String, Arc<Document>>;
@@ -77,7 +77,8 @@ impl GceBalancers {
         mut kinds: Vec<Kind>,
     ) -> Listed {
         let stem = String::from_iter(names.balancer.chars().take(STEM_LENGTH));
-        if intent.services.len() < SHARING.fewest || !is_resource_name(&stem) {
+        // Shutting sources out takes direct reads anyway, and must not wait for a listing first.
+        if intent.services.len() < SHARING.fewest || is_urgent() || !is_resource_name(&stem) {
             return Listed::default();
         }
         kinds.retain(|kind| *kind != Kind::Firewall || self.settings.manages_firewalls);
@@ -172,6 +173,7 @@ fn shared_stem(names: &Names) -> String {
 fn filters(stems: &[String], most: usize) -> Vec<String> {
     let longest = stems.iter().map(String::len).max().unwrap_or_default();
     let size = (FILTER_LENGTH / (longest + 1)).min(most).max(1);
-    let filter = |stems: &[String]| format!("name eq ({})?({}).*", LEADS.join("|"), stems.join("|"));
+    let filter =
+        |stems: &[String]| format!("name eq '({})?({}).*'", LEADS.join("|"), stems.join("|"));
     stems.chunks(size).map(filter).collect()
 }

@@ -132,6 +132,10 @@ impl BalancerProvider for GceBalancers {
         self.read(intent, wanted).await
     }
 
+    fn trim(&self, settled: &mut ObservedService) {
+        *settled = settled.without_backends();
+    }
+
     async fn observe_backends(
         &self,
         intent: &Intent,

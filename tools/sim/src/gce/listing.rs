@@ -175,7 +175,9 @@ fn groups(mut pattern: &str) -> Option<Vec<Vec<&str>>> {
     while let Some(rest) = pattern.strip_prefix('(') {
         let (inside, rest) = rest.split_once(')')?;
         let after_mark = rest.strip_prefix('?');
-        groups.push(Vec::from_iter(inside.split('|').chain(after_mark.map(|_| ""))));
+        groups.push(Vec::from_iter(
+            inside.split('|').chain(after_mark.map(|_| "")),
+        ));
         pattern = after_mark.unwrap_or(rest);
     }
     groups.push(vec![pattern]);

@@ -85,9 +85,10 @@ impl GceBalancers {
         intent: &Intent,
         wanted: &Wanted,
     ) -> Result<ObservedService, CloudError> {
-        let Some(mut seen) = settled.without_backends() else {
+        let mut seen = settled.without_backends();
+        if seen.frontends.is_empty() {
             return self.read(intent, wanted).await;
-        };
+        }
         let names = (self.names(&intent.cluster_id, Some(&wanted.service))).await?;
         self.await_operations(wanted, &names).await?;
         seen.began = Instant::now();
@@ -114,7 +115,9 @@ impl GceBalancers {
             part.awaits_ips = false;
         }
         match followup {
-            Followup::ConfirmSpareAddresses(frontends) if self.are_spare(&frontends, seen).await? => {
+            Followup::ConfirmSpareAddresses(frontends)
+                if self.are_spare(&frontends, seen).await? =>
+            {
                 seen.basis = Basis::Direct;
             }
             Followup::ConfirmSpareAddresses(_) | Followup::ReadDirectly => {

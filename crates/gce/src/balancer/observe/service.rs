@@ -45,18 +45,20 @@ impl ObservedService {
         }
     }
 
-    /// What a later read of only the backends builds on. `None` unless every frontend is in use, as
-    /// other Nodes may then change what is to be built.
-    pub(in crate::balancer) fn without_backends(&self) -> Option<Self> {
+    /// What a later read of only the backends builds on. It has no frontends unless all were in
+    /// use, as other Nodes may otherwise change what is to be built.
+    pub(in crate::balancer) fn without_backends(&self) -> Self {
         let is_in_use = |it: &Observed| it.live_kind().is_some() && !it.is_leaving;
-        let is_built = !self.frontends.is_empty() && self.frontends.iter().all(is_in_use);
-        (is_built && self.refusal.is_none()).then(|| Self {
+        if self.refusal.is_some() || !self.frontends.iter().all(is_in_use) {
+            return Self::new(self.began);
+        }
+        Self {
             basis: Basis::Backends,
             frontends: (self.frontends.iter().map(Observed::without_backends)).collect(),
             named: self.named.clone(),
             warnings: self.warnings.clone(),
             ..Self::new(self.began)
-        })
+        }
     }
 
     pub(in crate::balancer) fn get(&self, frontend: Frontend) -> Option<&Observed> {

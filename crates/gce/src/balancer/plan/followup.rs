@@ -2,15 +2,17 @@
 
 use std::collections::BTreeMap;
 
-use kubemoor_model::Part;
+use kubemoor_model::{Part, services::ServicePlan};
 
-use super::{Kind, Planner, ServicePlanner, Verb};
+use super::{Kind, Planner, ServicePlanner, Verb, Write};
 use crate::balancer::observe::{Basis, Followup, Ips};
 
 impl ServicePlanner<'_> {
     pub(in crate::balancer) fn followup(self) -> Option<Followup> {
         let is_direct = self.seen.basis == Basis::Direct;
-        if !is_direct && self.takes_something_away() {
+        // The frame may plan again as if the Service were refused, which can take something away.
+        let may_be_closed = || self.wanted.parsed.unenforced.is_some() && !self.is_sound();
+        if !is_direct && (self.takes_something_away() || may_be_closed()) {
             return Some(Followup::ReadDirectly);
         }
         let must_narrow = || self.staying().any(Planner::must_narrow);
@@ -19,12 +21,23 @@ impl ServicePlanner<'_> {
         }
         match self.unread_ips() {
             ips if ips.is_empty() && (is_direct || self.is_sound()) => None,
-            ips if ips.is_empty() => self.direct_reads_for_plan(),
+            ips if ips.is_empty() => self.direct_reads_for(&self.plan_on_any_basis()),
             ips => Some(Followup::ReadIps {
                 ips,
                 must_narrow: must_narrow(),
             }),
         }
+    }
+
+    /// The plan, if the read justifies it. The cluster may have changed since the last followup, and
+    /// the steps then wait for the next read.
+    pub(in crate::balancer) fn plan(self) -> ServicePlan<Write> {
+        let mut plan = self.plan_on_any_basis();
+        if self.seen.basis != Basis::Direct && self.direct_reads_for(&plan).is_some() {
+            plan.stages.clear();
+            plan.reports.values_mut().for_each(|it| it.goal = None);
+        }
+        plan
     }
 
     /// Whether the Service is to lose a resource, a source or its finalizers, or seems to have lost
@@ -63,8 +76,8 @@ impl ServicePlanner<'_> {
 
     /// Backends may change on any basis. A listing may also justify a new resource, as GCE refuses
     /// one that exists.
-    fn direct_reads_for_plan(self) -> Option<Followup> {
-        let stages = self.plan().stages.into_iter().filter(|it| !it.is_empty());
+    fn direct_reads_for(self, plan: &ServicePlan<Write>) -> Option<Followup> {
+        let stages = plan.stages.iter().filter(|it| !it.is_empty());
         let mut releasing = Vec::new();
         for (number, stage) in stages.enumerate() {
             for step in stage.iter().filter(|it| it.lane.part() != Part::Backends) {

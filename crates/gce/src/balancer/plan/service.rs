@@ -48,7 +48,7 @@ impl<'a> ServicePlanner<'a> {
         self.frontends().filter(|it| !it.seen.is_leaving)
     }
 
-    pub(in crate::balancer) fn plan(self) -> ServicePlan<Write> {
+    pub(super) fn plan_on_any_basis(self) -> ServicePlan<Write> {
         let (stages, report) = match self.lacking_finalizers() {
             needed if needed.is_empty() => self.plan_claimed(),
             needed => {

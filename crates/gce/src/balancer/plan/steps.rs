@@ -12,7 +12,9 @@ impl Planner<'_> {
         let first = &chain.first()?.call.resource;
         // Whichever Service sends a shared write, it is put down to the same one.
         let is_shared = chain.iter().all(|edit| edit.call.resource.shared);
-        let first_user = is_shared.then(|| self.users(first).next().cloned()).flatten();
+        let first_user = is_shared
+            .then(|| self.users(first).next().cloned())
+            .flatten();
         let subject = first_user.unwrap_or_else(|| self.wanted.service.subject());
         Some(Step {
             lane: self.lane(&chain),

@@ -75,13 +75,15 @@ impl Planner<'_> {
 
     /// GCE refuses the deletion if something that we don't know of uses the resource.
     fn if_unused(self, resource: Resource) -> Chain {
+        if self.seen.get(&resource).is_none() {
+            return Chain::new();
+        }
         let is_used = self
             .seen
             .skipped
             .contains(&SkippedWrite::InUse(resource.clone()))
             || self.users(&resource).next().is_some();
-        let unused = Vec::from_iter((!is_used).then_some(resource));
-        self.existing(unused, "no Service uses it any more")
+        Chain::from_iter((!is_used).then(|| Edit::delete(resource, "no Service uses it any more")))
     }
 
     fn existing(self, parts: Vec<Resource>, why: &str) -> Chain {

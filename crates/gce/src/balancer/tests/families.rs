@@ -152,15 +152,18 @@ async fn where_ipv6_cannot_be_had_only_a_service_that_asks_is_refused() {
                 .server()
                 .inject(refusal(403, "forbidden").on_operation(method)),
         }
-        assert_eq!(
-            families_of(&project.serve_all(&service).await),
-            [V4],
-            "{cause}"
-        );
+        // The cause comes with the address. Later reports only say how to ask for IPv6.
+        project.put(service.clone());
+        while project.current(&service).ingress.is_empty() && !project.run(1).await {}
         assert!(
             project.event("IPFamilyNotServed").contains(cause),
             "{:?}",
             project.events()
+        );
+        assert_eq!(
+            families_of(&project.serve_all(&service).await),
+            [V4],
+            "{cause}"
         );
         assert!(project.resources().keys().all(|it| !it.contains("-v6")));
         assert_eq!(project.current(&service).finalizers.len(), 1);

@@ -93,9 +93,11 @@ async fn a_change_of_nodes_reads_only_backends() {
     project.serve_all(&service).await;
     calls::reads(&project);
     calls::add_node(&mut project);
-    project.serve_all(&service).await;
+    project.follow_nodes().await.unwrap();
     let kinds = ["targetPools.", "regionBackendServices.", "instanceGroups."];
     let reads = calls::reads(&project);
+    project.serve_all(&service).await;
+    assert_eq!(project.writes(), 0);
     assert!(
         reads
             .iter()
