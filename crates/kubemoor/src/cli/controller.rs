@@ -87,7 +87,7 @@ struct Choice {
     #[arg(long, value_name = "N", value_parser = values::count)]
     concurrent_node_syncs: Option<usize>,
 
-    /// The most Nodes to refresh at once; 0 is the default [default: as above]
+    /// The most Nodes to refresh at once; 0 is the default [default: as --concurrent-node-syncs]
     #[arg(long, value_name = "N")]
     concurrent_node_status_updates: Option<usize>,
 

@@ -52,7 +52,7 @@ pub(crate) struct NetworkFlags {
     )]
     node_cidr_mask_size: u8,
 
-    /// The same for IPv4 alone, and it takes precedence [default: 24]
+    /// The prefix length of an IPv4 pod CIDR; it wins over --node-cidr-mask-size [default: 24]
     #[arg(
         long,
         value_name = "BITS",
@@ -61,7 +61,7 @@ pub(crate) struct NetworkFlags {
     )]
     node_cidr_mask_size_ipv4: u8,
 
-    /// The same for IPv6 [default: 64]
+    /// The prefix length of an IPv6 pod CIDR [default: 64]
     #[arg(
         long,
         value_name = "BITS",

@@ -53,11 +53,11 @@ pub(crate) struct CloudFlags {
     #[arg(long, value_name = "NAME", default_value = "")]
     cloud_config_secret_name: String,
 
-    /// Its namespace
+    /// The namespace of the Secret that holds azure.json
     #[arg(long, value_name = "NAMESPACE", default_value = "kube-system")]
     cloud_config_secret_namespace: String,
 
-    /// Its key
+    /// The key under which that Secret holds azure.json
     #[arg(long, value_name = "KEY", default_value = "cloud-config")]
     cloud_config_key: String,
 }

@@ -23,7 +23,7 @@ pub(super) struct CertificateFlags {
     #[arg(long, value_name = "FILE", default_value = "")]
     tls_cert_file: String,
 
-    /// Its private key, in PEM
+    /// The certificate's private key, in PEM
     #[arg(long, value_name = "FILE", default_value = "")]
     tls_private_key_file: String,
 

@@ -26,7 +26,7 @@ pub(super) struct GuardFlags {
     #[arg(long, value_name = "FILE", default_value = "")]
     authentication_kubeconfig: String,
 
-    /// Credentials for checking callers' rights [default: as above]
+    /// Credentials for checking callers' rights [default: as for --authentication-kubeconfig]
     #[arg(long, value_name = "FILE", default_value = "")]
     authorization_kubeconfig: String,
 

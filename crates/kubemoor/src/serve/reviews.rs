@@ -39,7 +39,7 @@ pub(super) struct CacheFlags {
     #[arg(default_value = "10s", value_parser = values::duration)]
     allowed_ttl: Duration,
 
-    /// How long it is remembered that a caller may not
+    /// How long it is remembered that a caller may not read a page
     #[arg(
         long = "authorization-webhook-cache-unauthorized-ttl",
         value_name = "DURATION"
