@@ -122,7 +122,7 @@ impl Rig {
             .map_or(Ok(()), |it| Err(it.clone()))
     }
 
-    /// Settles as the controller does when only the Nodes have changed since the last run: a Service
+    /// Settles as the controller does when only the Nodes have changed since the last run: a scope
     /// that was settled then has only its backends read.
     pub async fn follow_nodes(&mut self) -> Result<(), CloudError> {
         self.follows_nodes = true;
@@ -161,8 +161,8 @@ impl Rig {
                     self.applied.extend(step.changes);
                     continue;
                 };
-                self.settled.remove(&scope);
                 if error.class != ErrorClass::Conflict {
+                    self.settled.remove(&scope);
                     let subjects = step.changes.into_iter().map(|change| change.subject);
                     held.entry(scope).or_default().extend(subjects);
                 }
@@ -199,7 +199,7 @@ impl Rig {
                 }
                 let settled = match settled {
                     Some(settled) => keeps_to_backends.then_some(settled),
-                    None => is_settled.then_some(observation),
+                    None => is_settled.then(|| observation.trimmed()),
                 };
                 Ok(((scope, plan), settled))
             }

@@ -73,6 +73,10 @@ impl<P: BalancerProvider> BalancerProvider for Tampered<P> {
         self.provider.observe(&intent, &wanted).await
     }
 
+    fn trim(&self, settled: &mut P::Observed) {
+        self.provider.trim(settled);
+    }
+
     async fn observe_backends(
         &self,
         intent: &ParsedIntent<P>,

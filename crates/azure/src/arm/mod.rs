@@ -29,7 +29,9 @@ use crate::auth::{SignIn, Tenant};
 const AUXILIARY: &str = "x-ms-authorization-auxiliary";
 
 /// Bounds connections, and the memory of replies that are not yet parsed.
-const CALLS_AT_ONCE: usize = 24;
+const READS_AT_ONCE: usize = 24;
+/// Writes have slots of their own, so that those which wait for the quota hold up no read.
+const WRITES_AT_ONCE: usize = 128;
 
 /// A family of resources that share an API version.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -110,7 +112,8 @@ pub(crate) struct Arm {
     user_agent: Option<HeaderValue>,
     reads: Quota,
     writes: Quota,
-    slots: Semaphore,
+    read_slots: Semaphore,
+    write_slots: Semaphore,
 }
 
 impl Arm {
@@ -123,7 +126,8 @@ impl Arm {
             // Azure's documented buckets for one subscription and principal.
             reads: Quota::new(250, Duration::from_millis(40)),
             writes: Quota::new(200, Duration::from_millis(100)),
-            slots: Semaphore::new(CALLS_AT_ONCE),
+            read_slots: Semaphore::new(READS_AT_ONCE),
+            write_slots: Semaphore::new(WRITES_AT_ONCE),
         }
     }
 
@@ -212,13 +216,17 @@ impl Arm {
         url: &Url,
         start: impl Fn(&Client) -> RequestBuilder,
     ) -> Result<Reply, CloudError> {
-        let _slot = self.slots.acquire().await;
+        let is_write = matches!(call.access, Access::Write(_));
+        let slots = if is_write {
+            &self.write_slots
+        } else {
+            &self.read_slots
+        };
+        let _slot = slots.acquire().await;
         let (sent, rejected) = (Mutex::new(None), Mutex::new(None));
         let tenant = self.sign_in.tenant_of(url.path());
         // Machines and private link services refer to the network, but not the other way round.
-        let refers_abroad = self.sign_in.has_network_tenant()
-            && tenant == Tenant::Home
-            && matches!(call.access, Access::Write(_));
+        let refers_abroad = self.sign_in.has_network_tenant() && tenant == Tenant::Home && is_write;
         let build = || async {
             let session = self.sign_in.session(&self.caller, tenant).await?;
             let mut request = start(self.caller.client())

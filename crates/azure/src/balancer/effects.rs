@@ -14,8 +14,8 @@ use super::{
     observe::Observed,
     resource::{
         self, BALANCER_PARTS, Balancer, CONNECTIONS, FRONTENDS, Forwarding, Json, Member,
-        MemberKind, POOLS, PROBES, RULES, ResourceId, SERVICES_TAG, SecurityRule, VIRTUAL_NETWORK,
-        is_live, is_tagged_for, linked_frontends, live_connections, short_id, tag,
+        MemberKind, POOLS, PROBES, RULES, ResourceId, RuleIndex, SERVICES_TAG, SecurityRule,
+        VIRTUAL_NETWORK, is_live, is_tagged_for, linked_frontends, live_connections, short_id, tag,
     },
     settings::Settings,
     spec::keys,
@@ -101,7 +101,7 @@ fn held_address(frontend: &Value, seen: &Observed, settings: &Settings) -> HeldA
     }
 }
 
-fn user_names(balancer: &Balancer, kind: &str, name: &str) -> Vec<String> {
+fn user_names(balancer: &Balancer, kind: &'static str, name: &str) -> Vec<String> {
     let users = balancer.users(kind, name);
     users.map(|rule| rule.name().to_owned()).collect()
 }
@@ -213,12 +213,12 @@ fn admit(mark: &str, sources: Sources) -> Option<Effect> {
 /// the internal balancer the virtual network too, unless a rule denies it.
 fn new_forwardings(new: &Balancer, seen: &Observed) -> Vec<Effect> {
     let rules = SecurityRule::all(seen.security_group.as_ref());
+    let rules = RuleIndex::new(&rules);
     let old: BTreeSet<_> = seen.forwardings("").collect();
     let admitted = |forwarding: Forwarding| {
         let reaches =
             |rule: &SecurityRule| forwarding.destination().is_some_and(|it| rule.reaches(it));
-        let met = rules
-            .iter()
+        let met = (rules.along(&forwarding).into_iter())
             .filter(|it| it.is_managed && reaches(it) && it.carries(&forwarding));
         let is_open = forwarding.scheme == Scheme::Internal
             && forwarding.floats
@@ -234,9 +234,11 @@ fn new_forwardings(new: &Balancer, seen: &Observed) -> Vec<Effect> {
 }
 
 fn new_sources(old: &[SecurityRule], new: &[SecurityRule], seen: &Observed) -> Vec<Effect> {
-    let gained = |applies: &dyn Fn(&SecurityRule) -> bool| {
-        let [old, new] = [old, new].map(|rules| {
-            let open = rules.iter().filter(|rule| rule.allows && applies(rule));
+    let groups = [old, new].map(RuleIndex::new);
+    let gained = |address: Option<&str>, applies: &dyn Fn(&SecurityRule) -> bool| {
+        let [old, new] = groups.each_ref().map(|rules| {
+            let open =
+                (rules.near(address).into_iter()).filter(|rule| rule.allows && applies(rule));
             BTreeSet::from_iter(open.flat_map(SecurityRule::sources))
         });
         Sources::from_iter(new.difference(&old).cloned())
@@ -251,7 +253,8 @@ fn new_sources(old: &[SecurityRule], new: &[SecurityRule], seen: &Observed) -> V
                 !forwarding.floats && rule.destinations.iter().any(|it| !frontends.contains(it))
             }
         };
-        let sources = gained(&|rule| rule.carries(forwarding) && reaches(rule));
+        let address = forwarding.destination().map(String::as_str);
+        let sources = gained(address, &|rule| rule.carries(forwarding) && reaches(rule));
         effects.extend(admit(forwarding.name, sources));
     }
     // A new Service's entries are written beside its first rules, so only its IP's tag marks them.
@@ -259,7 +262,10 @@ fn new_sources(old: &[SecurityRule], new: &[SecurityRule], seen: &Observed) -> V
         let holder = tag(ip, SERVICES_TAG);
         let address = ip.address("ipAddress").filter(|it| !frontends.contains(it));
         if let Some(address) = address.filter(|_| !holder.is_empty() && !holder.contains(',')) {
-            effects.extend(admit(holder, gained(&|rule| rule.reaches(&address))));
+            effects.extend(admit(
+                holder,
+                gained(Some(&address), &|rule| rule.reaches(&address)),
+            ));
         }
     }
     effects
@@ -276,6 +282,7 @@ fn lifted_denials(old: &[SecurityRule], new: &[SecurityRule], seen: &Observed) -
             .chain(&seen.free_addresses)
             .map(ToString::to_string),
     );
+    let groups = [old, new].map(RuleIndex::new);
     let lifted = |forwarding: Forwarding| {
         let is_met = |address: &String| match forwarding.destination() {
             Some(own) => own == address,
@@ -292,7 +299,9 @@ fn lifted_denials(old: &[SecurityRule], new: &[SecurityRule], seen: &Observed) -
                     || !rule.has_all_ports()
                     || seen.node_rules.contains(rule.name))
         };
-        let is_lifted = old.iter().any(denies) && !new.iter().any(denies);
+        let address = forwarding.destination().map(String::as_str);
+        let is_denied = |rules: &RuleIndex| rules.near(address).into_iter().any(denies);
+        let is_lifted = groups.each_ref().map(is_denied) == [true, false];
         admit(
             forwarding.name,
             is_lifted
@@ -330,12 +339,10 @@ fn lost_entries(old: &[SecurityRule], new: &[SecurityRule], seen: &Observed) -> 
     let departed = seen.departed.iter().flat_map(|node| &node.internal_ips);
     let departed = BTreeSet::from_iter(departed.map(ToString::to_string));
     let free = BTreeSet::from_iter(seen.free_addresses.iter().map(ToString::to_string));
+    let new = BTreeMap::from_iter(new.iter().rev().map(|rule| (rule.name, rule)));
     let mut effects = Vec::new();
     for rule in old {
-        let (kept, is_for_nodes) = (
-            new.iter().find(|kept| kept.name == rule.name),
-            seen.node_rules.contains(rule.name),
-        );
+        let (kept, is_for_nodes) = (new.get(rule.name), seen.node_rules.contains(rule.name));
         let is_lost = |it: &&String| kept.is_none_or(|kept| !kept.destinations.contains(*it));
         for address in rule.destinations.iter().filter(is_lost) {
             let what = format!("{address} in the security rule {}", rule.name);

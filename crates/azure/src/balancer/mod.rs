@@ -125,6 +125,21 @@ impl BalancerProvider for AzureBalancers {
         self.read_all(intent).await
     }
 
+    fn trim(&self, settled: &mut Observed) {
+        if !self.nodes_reach_only_pools(settled) {
+            *settled = Observed::default();
+        }
+    }
+
+    async fn observe_backends(
+        &self,
+        intent: &Intent,
+        _: &Wanted,
+        settled: &Observed,
+    ) -> Result<Observed, CloudError> {
+        self.read_backends(intent, settled).await
+    }
+
     fn followup(&self, _: &Intent, _: &Wanted, _: &Observed) -> Option<Infallible> {
         None
     }

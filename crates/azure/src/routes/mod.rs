@@ -4,7 +4,7 @@ mod subnet;
 mod table;
 
 use std::{
-    collections::{BTreeMap, BTreeSet},
+    collections::{BTreeMap, BTreeSet, HashSet},
     sync::Arc,
 };
 
@@ -195,7 +195,8 @@ impl Reconciler for AzureRoutes {
                     .map(|edit| (edit.subject, RouteStatus::Refused(why.clone()))),
             );
         }
-        edits.retain(|edit| !deletes_an_appliance(edit, intent));
+        let names = node_names(intent);
+        edits.retain(|edit| !deletes_an_appliance(edit, &names));
         edits.retain(|edit| {
             let mut added = edit.add.iter();
             observed.subnets.is_some() || added.all(|new| intent.covers(new.destination))
@@ -282,9 +283,10 @@ impl Reconciler for AzureRoutes {
 /// A route to a firewall looks just like one to a deleted machine, but for its name. It is not
 /// ours even if a Node asks for its destination.
 fn mark_appliances(routes: &mut [Route], intent: &RouteIntent, ties: &Ties) {
+    let names = node_names(intent);
     for route in routes {
         if let NextHop::Address(ip) = route.next_hop
-            && !is_named_for_a_node(route, intent)
+            && !is_named_for_a_node(route, &names)
             && !ties.is_a_nodes(route)
         {
             route.next_hop = NextHop::Other(format!("{ip}, under the name {}", route.name));
@@ -292,17 +294,20 @@ fn mark_appliances(routes: &mut [Route], intent: &RouteIntent, ties: &Ties) {
     }
 }
 
+/// The names of the Nodes, present or departed, in lower case.
+fn node_names(intent: &RouteIntent) -> HashSet<String> {
+    let nodes = intent.nodes.iter().chain(&intent.departed);
+    nodes.map(|node| node.name.to_ascii_lowercase()).collect()
+}
+
 /// Upstream once gave a route just the name of its Node.
-fn is_named_for_a_node(route: &Route, intent: &RouteIntent) -> bool {
-    let mut nodes = intent.nodes.iter().chain(&intent.departed);
-    route.signed
-        || route.named_for.is_some()
-        || nodes.any(|node| node.name.eq_ignore_ascii_case(&route.name))
+fn is_named_for_a_node(route: &Route, names: &HashSet<String>) -> bool {
+    route.signed || route.named_for.is_some() || names.contains(&route.name.to_ascii_lowercase())
 }
 
 /// A route that an operator made and named stays, though it was a Node's.
-fn deletes_an_appliance(edit: &RouteEdit, intent: &RouteIntent) -> bool {
-    let is_a_nodes = |route: &Route| is_named_for_a_node(route, intent);
+fn deletes_an_appliance(edit: &RouteEdit, names: &HashSet<String>) -> bool {
+    let is_a_nodes = |route: &Route| is_named_for_a_node(route, names);
     edit.add.is_none() && !edit.remove.as_ref().is_some_and(is_a_nodes)
 }
 

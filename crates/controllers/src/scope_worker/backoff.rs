@@ -50,6 +50,17 @@ pub(super) enum Ending {
     Failed(CloudError),
 }
 
+impl Ending {
+    /// Whether the cloud may differ from the last full read. A conflict is usual where Services
+    /// share backends, and the next read shows its cause.
+    pub(super) fn casts_doubt(&self) -> bool {
+        match self {
+            Self::Applied => false,
+            Self::Full(error) | Self::Failed(error) => error.class != ErrorClass::Conflict,
+        }
+    }
+}
+
 pub(super) struct Backoff {
     longest_pause: Duration,
     wanted: BTreeMap<Subject, Wanted>,

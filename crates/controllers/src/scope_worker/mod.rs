@@ -176,7 +176,7 @@ impl<I: Intent> Worker<'_, I> {
             if !self.is_wanted(&scope) {
                 return scope;
             }
-            let own_revision = revision().map(|(own, _)| own);
+            let own_revision = self.source.revision_without_nodes(&scope);
             if own_revision != settled_revision || Instant::now() >= drift_pass {
                 settled = None;
             }
@@ -218,7 +218,8 @@ impl<I: Intent> Worker<'_, I> {
             } else {
                 idle_polls = 0;
                 if is_full && own_revision.is_some() && !self.source.expects_progress(&scope) {
-                    (settled, settled_revision) = (quiet, own_revision);
+                    settled = quiet.map(Observation::trimmed);
+                    settled_revision = own_revision;
                 }
             }
             if (timeout_at(next_round, marks.changed(revision)).await).is_ok() {

@@ -89,7 +89,7 @@ impl<I: Intent> Round<'_, I> {
 
             let ended;
             (ended, busy) = in_flight.take_stock();
-            if !ended.iter().all(|it| matches!(it.1, Ending::Applied)) {
+            if ended.iter().any(|(_, ending)| ending.casts_doubt()) {
                 *self.settled = None;
             }
             self.backoff.record(ended, &busy, Instant::now());
@@ -144,7 +144,7 @@ impl<I: Intent> Round<'_, I> {
             }
             plan = observation.plan_around(&intent, &BTreeSet::new(), &backoff.setbacks);
         }
-        if !plan.keeps_to_backends() {
+        if !plan.keeps_to_backends() || !backoff.setbacks.failures.is_empty() {
             *self.settled = None;
         }
         let Plan {

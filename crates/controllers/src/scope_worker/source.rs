@@ -46,6 +46,12 @@ pub(crate) trait Source<I: Intent>: Send + Sync {
         None
     }
 
+    /// The revision of all that matters to `scope` but the Nodes. While it stays the same, only the
+    /// backends are read after a change. With `None`, every read is a full one.
+    fn revision_without_nodes(&self, _scope: &Scope) -> Option<u64> {
+        None
+    }
+
     /// Whether `scope` was probably settled before we started, so that others may go first.
     fn can_wait(&self, _scope: &Scope) -> bool {
         false

@@ -1,9 +1,13 @@
 //! Rounds on a made-up clock, against one shared document.
 
+mod own_scopes;
+
 use std::collections::BTreeMap;
 
 use async_trait::async_trait;
-use kubemoor_model::{Action, Change, CloudError, ErrorClass, Lane, Part, Reconciler, StepCheck, Subject};
+use kubemoor_model::{
+    Action, Change, CloudError, ErrorClass, Lane, Part, Reconciler, StepCheck, Subject,
+};
 use parking_lot::{Mutex, MutexGuard};
 use tokio::task::JoinHandle;
 
@@ -189,6 +193,24 @@ impl World {
     }
 }
 
+/// Runs a worker for `world`, which is both the cloud and the cluster.
+async fn work<I: Intent>(
+    world: Arc<impl Reconciler<Intent = I> + Source<I>>,
+    dirty: &Dirty,
+    drift_period: Duration,
+) {
+    let worker = Worker {
+        reconciler: world.clone(),
+        source: &*world,
+        dirty,
+        permit: Permit::unlimited(),
+        metrics: &ControllerMetrics::register(&mut Default::default()).route_queue,
+        drift_period,
+        concurrent_rounds: None,
+    };
+    worker.run().await;
+}
+
 struct Bench {
     world: Arc<World>,
     dirty: Arc<Dirty>,
@@ -200,18 +222,8 @@ impl Bench {
         let state = Mutex::new(state);
         let (world, dirty) = (Arc::new(World { state }), Arc::<Dirty>::default());
         let shared = (world.clone(), dirty.clone());
-        let _worker = tokio::spawn(async move {
-            let worker = Worker {
-                reconciler: shared.0.clone(),
-                source: &*shared.0,
-                dirty: &shared.1,
-                permit: Permit::unlimited(),
-                metrics: &ControllerMetrics::register(&mut Default::default()).route_queue,
-                drift_period: Duration::from_secs(10),
-                concurrent_rounds: None,
-            };
-            worker.run().await;
-        });
+        let period = Duration::from_secs(10);
+        let _worker = tokio::spawn(async move { work(shared.0, &shared.1, period).await });
         Self {
             world,
             dirty,

@@ -258,6 +258,7 @@ impl State {
         self.scopes.remove(subject);
         self.narrowed.remove(subject);
         self.additions.remove(subject);
+        self.last_revision += 1;
     }
 
     fn results_of(
@@ -340,6 +341,13 @@ impl Source<ServiceIntent> for AccountWorker {
         let intent = self.intent.borrow();
         let wanted = intent.services.get(scope.service()?)?;
         Some((wanted.revision, intent.nodes_revision))
+    }
+
+    fn revision_without_nodes(&self, scope: &Scope) -> Option<u64> {
+        match scope.service() {
+            Some(_) => self.revision(scope).map(|(own, _)| own),
+            None => Some(self.state.lock().last_revision),
+        }
     }
 
     fn can_wait(&self, scope: &Scope) -> bool {

@@ -198,22 +198,19 @@ impl ServiceController {
 
     /// Forgets those of `subjects` that have gone, or have given way to a namesake.
     fn note_departures(&mut self, subjects: &BTreeSet<Subject>, records: &Records) {
-        let mut departed = HashSet::new();
         for subject in subjects {
             let now = records.get(subject).map(|it| &it.service.uid);
-            if self.uids.get(subject) != now {
-                departed.extend(self.uids.remove(subject));
-                self.uids
-                    .extend(now.map(|it| (subject.clone(), it.clone())));
+            if self.uids.get(subject) == now {
+                continue;
             }
-        }
-        for uid in &departed {
-            self.newcomers.remove(uid);
-            self.reminders.forget(uid);
-            self.waits.note(uid, None, Instant::now());
-        }
-        if !departed.is_empty() {
-            self.standings.retain(|uid| !departed.contains(uid));
+            if let Some(uid) = self.uids.remove(subject) {
+                self.newcomers.remove(&uid);
+                self.reminders.forget(&uid);
+                self.standings.forget(&uid);
+                self.waits.note(&uid, None, Instant::now());
+            }
+            self.uids
+                .extend(now.map(|it| (subject.clone(), it.clone())));
         }
     }
 

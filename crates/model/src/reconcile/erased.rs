@@ -27,6 +27,9 @@ pub trait AnyReconciler<I: Intent>: Send + Sync {
 /// One read of a scope, from which any number of plans can be made without a call.
 #[async_trait]
 pub trait Observation<I: Intent>: Send + Sync {
+    /// See [`Reconciler::trim`]. No plan may be made from the result.
+    fn trimmed(self: Box<Self>) -> Box<dyn Observation<I>>;
+
     /// See [`Reconciler::observe_backends`]. This read is the one that found `scope` settled.
     async fn read_backends(
         &self,
@@ -81,8 +84,10 @@ impl CheckedStep {
 impl<Report> Plan<CheckedStep, Report> {
     /// Whether its steps would leave alone all that [`Observation::read_backends`] doesn't read.
     pub fn keeps_to_backends(&self) -> bool {
-        let mut steps = self.stages.iter().flatten();
-        steps.all(|it| matches!(it.lane.part(), Part::Access | Part::Backends))
+        self.stages.iter().flatten().all(|step| {
+            matches!(step.lane.part(), Part::Access | Part::Backends)
+                || (step.changes.iter()).all(|it| matches!(it.subject, Subject::Node(_)))
+        })
     }
 }
 
@@ -121,6 +126,11 @@ impl<R: Reconciler> AnyReconciler<R::Intent> for R {
 
 #[async_trait]
 impl<R: Reconciler> Observation<R::Intent> for Bound<R, R::Observed> {
+    fn trimmed(mut self: Box<Self>) -> Box<dyn Observation<R::Intent>> {
+        self.reconciler.trim(&mut self.value);
+        self
+    }
+
     async fn read_backends(
         &self,
         scope: &Scope,

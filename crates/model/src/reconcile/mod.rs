@@ -55,6 +55,9 @@ pub trait Reconciler: Send + Sync + 'static {
         intent: &Self::Intent,
     ) -> Result<Self::Observed, CloudError>;
 
+    /// Drops from a read whatever [`observe_backends`](Self::observe_backends) won't use.
+    fn trim(&self, _settled: &mut Self::Observed) {}
+
     /// Reads what a change of Nodes bears on, and takes the rest from `settled`: the last full read,
     /// whose plan had no step.
     async fn observe_backends(

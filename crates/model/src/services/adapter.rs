@@ -2,6 +2,7 @@
 
 use std::{
     collections::{BTreeMap, BTreeSet, HashMap},
+    hash::{DefaultHasher, Hash, Hasher},
     sync::Arc,
 };
 
@@ -86,6 +87,10 @@ struct Adapter<P: BalancerProvider> {
 struct Read<P: BalancerProvider> {
     scope: Scope,
     wanted: ParsedService<P>,
+    /// See [`digest`].
+    digest: u64,
+    /// It has taken all but the backends from an earlier read.
+    is_partial: bool,
     nodes_revision: u64,
     seen: P::Observed,
 }
@@ -93,6 +98,16 @@ struct Read<P: BalancerProvider> {
 /// What a read holds for. It says nothing of another spec, or of a namesake.
 fn version<P>(wanted: &Wanted<P>) -> (u64, bool, &str) {
     (wanted.revision, wanted.leaving, &wanted.service.uid)
+}
+
+/// A number that changes with the version of any Service that `scope` answers for.
+fn digest<P>(scope: &Scope, intent: &ServiceIntent<P>) -> u64 {
+    let mut hasher = DefaultHasher::new();
+    match scope.service() {
+        Some(own) => intent.services.get(own).map(version).hash(&mut hasher),
+        None => (intent.services.values()).for_each(|it| version(it).hash(&mut hasher)),
+    }
+    hasher.finish()
 }
 
 impl<P: BalancerProvider> Adapter<P> {
@@ -131,7 +146,7 @@ impl<P: BalancerProvider> Adapter<P> {
         (parsed, cache.marks.clone())
     }
 
-    /// Reads only the backends if `settled` was made for the Service as it still is.
+    /// Reads only the backends if `settled` was made for the Services as they still are.
     async fn read_scope(
         &self,
         scope: &Scope,
@@ -142,10 +157,9 @@ impl<P: BalancerProvider> Adapter<P> {
         let Some(wanted) = self.wanted_in(scope, intent) else {
             return Ok(None);
         };
-        let still_holds = |it: &&Read<P>| {
-            scope.service().is_some() && !wanted.leaving && version(&it.wanted) == version(wanted)
-        };
-        let mut seen = match settled.filter(still_holds) {
+        let digest = digest(scope, intent);
+        let settled = settled.filter(|it| it.digest == digest && !wanted.leaving);
+        let mut seen = match settled {
             Some(it) => provider.observe_backends(intent, wanted, &it.seen).await?,
             None => provider.observe(intent, wanted).await?,
         };
@@ -158,6 +172,8 @@ impl<P: BalancerProvider> Adapter<P> {
         Ok(Some(Read {
             scope: scope.clone(),
             wanted: wanted.clone(),
+            digest,
+            is_partial: settled.is_some(),
             nodes_revision: intent.nodes_revision,
             seen,
         }))
@@ -240,6 +256,12 @@ impl<P: BalancerProvider> Reconciler for Adapter<P> {
         self.read_scope(scope, intent, None).await
     }
 
+    fn trim(&self, settled: &mut Option<Read<P>>) {
+        if let Some(read) = settled {
+            self.provider.trim(&mut read.seen);
+        }
+    }
+
     async fn observe_backends(
         &self,
         scope: &Scope,
@@ -262,6 +284,8 @@ impl<P: BalancerProvider> Reconciler for Adapter<P> {
             return plan;
         };
         match read.scope.service() {
+            // A Service has changed, and nothing may be written for it from so old a read.
+            None if read.is_partial && read.digest != digest(&read.scope, intent) => {}
             None => plan = self.plan_closed(intent, wanted, &read.seen, held),
             Some(own) if version(wanted) != version(&read.wanted) => {
                 let why = "the Service has changed since the cloud was read".into();

@@ -73,12 +73,17 @@ pub trait BalancerProvider: Sized + Send + Sync + 'static {
         wanted: &ParsedService<Self>,
     ) -> Result<Self::Observed, CloudError>;
 
+    /// Drops from a read that found its scope settled whatever [`observe_backends`](Self::observe_backends)
+    /// won't use, as the frame keeps it until the next full read.
+    fn trim(&self, _settled: &mut Self::Observed) {}
+
     /// Reads again only the backends, and the rules and zones that they need, and takes the rest
-    /// from `settled`: the last full read, which found this very revision of the Service settled.
+    /// from `settled`: the last full read, which found these very revisions of the scope's Services
+    /// settled.
     ///
-    /// The frame calls it in a Service's own scope when only the Nodes have changed since, until the
-    /// Service is settled again, anything fails, or a plan has a step outside the parts `Access` and
-    /// `Backends`. If a plan on its result would write anything else,
+    /// The frame calls it when only the Nodes have changed since, until the scope is settled again,
+    /// anything but a passing conflict fails, or a plan has a step for a Service outside the parts
+    /// `Access` and `Backends`. If a plan on its result would write anything else,
     /// [`followup`](Self::followup) must ask for a full read.
     async fn observe_backends(
         &self,

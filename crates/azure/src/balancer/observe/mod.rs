@@ -1,5 +1,6 @@
 //! One read of everything that load balancers involve. Its cost does not grow with each Service.
 
+mod backends;
 mod free_addresses;
 mod ips;
 mod machines;
@@ -110,13 +111,7 @@ impl AzureBalancers {
             tokio::try_join!(balancers, self.read_security_group(), self.zones())?;
         (seen.security_group, seen.zones) = (group, zones);
         seen.leavers = leaving.iter().map(|it| it.service.uid.clone()).collect();
-        seen.departed = (self.cache.lock()).departed(&intent.nodes, seen.security_group.as_ref());
-        let addresses = intent
-            .nodes
-            .iter()
-            .chain(&seen.departed)
-            .flat_map(|it| &it.internal_ips);
-        seen.node_addresses = addresses.map(ToString::to_string).collect();
+        self.note_nodes(intent, &mut seen);
         for (id, balancer) in &seen.balancers {
             let is_needed = match self.settings.has_several() {
                 true => (staying.iter()).any(|it| !balancer.frontends_of(&it.service).is_empty()),
@@ -141,6 +136,19 @@ impl AzureBalancers {
         self.verify_node_addresses(intent, &mut seen).await?;
         self.read_members(intent, &specs, &mut seen).await;
         seen.free_addresses = self.read_free_addresses(intent, &seen).await?;
+        self.note_writes(&mut seen);
+        Ok(seen)
+    }
+
+    fn note_nodes(&self, intent: &Intent, seen: &mut Observed) {
+        seen.departed = (self.cache.lock()).departed(&intent.nodes, seen.security_group.as_ref());
+        let nodes = intent.nodes.iter().chain(&seen.departed);
+        let addresses = nodes.flat_map(|it| &it.internal_ips);
+        seen.node_addresses = addresses.map(ToString::to_string).collect();
+    }
+
+    /// Adds what our own writes have shown.
+    fn note_writes(&self, seen: &mut Observed) {
         let mut cache = self.cache.lock();
         let is_pool = |id: &ResourceId| seen.balancers.contains_key(&id.owner());
         (cache.failing).retain(|id, _| is_pool(id) || seen.members.contains_key(id));
@@ -151,7 +159,6 @@ impl AzureBalancers {
         seen.unwanted.retain(|id| !cache.pinned.contains(id));
         (seen.failing, seen.own_pools) = (cache.failing.clone(), cache.own_pools.clone());
         (seen.turns, seen.writing) = (cache.turns.clone(), cache.writing.clone());
-        Ok(seen)
     }
 
     async fn read_optional(&self, target: Target) -> Result<Option<Value>, CloudError> {
@@ -172,6 +179,14 @@ impl AzureBalancers {
     /// Reads each balancer directly: if a listing lacked one, its Services would seem to have nothing.
     pub(super) async fn read_balancers(&self, intent: &Intent) -> Result<Observed, CloudError> {
         let ids = self.settings.balancer_ids(&intent.cluster_name);
+        self.read_some_balancers(intent, Vec::from_iter(ids)).await
+    }
+
+    async fn read_some_balancers(
+        &self,
+        intent: &Intent,
+        ids: Vec<(String, Scheme)>,
+    ) -> Result<Observed, CloudError> {
         let read = |id| self.read_optional(Target::new("load_balancers_get", Api::Network, id));
         let found = try_join_all(ids.iter().map(|(id, _)| read(id.clone()))).await?;
         let mut seen = Observed {

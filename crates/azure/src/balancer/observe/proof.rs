@@ -13,7 +13,9 @@ use super::Observed;
 use crate::balancer::{
     AzureBalancers, Intent, Settings, Wanted,
     names::owner,
-    resource::{FRONTENDS, HEIR_TAG, Json, Ports, ResourceId, SecurityRule, canonical, holders},
+    resource::{
+        FRONTENDS, HEIR_TAG, IpIndex, Json, Ports, ResourceId, SecurityRule, canonical, holders,
+    },
     spec::{Basics, FamilySpec},
 };
 
@@ -325,7 +327,11 @@ impl Observed {
     }
 
     /// The existing addresses that a Service asks for and could get.
-    pub(in crate::balancer) fn asked_addresses(&self, wanted: &Wanted) -> Vec<String> {
+    pub(in crate::balancer) fn asked_addresses(
+        &self,
+        wanted: &Wanted,
+        ips: &IpIndex,
+    ) -> Vec<String> {
         let Ok(spec) = &wanted.parsed.spec else {
             return Vec::new();
         };
@@ -336,22 +342,12 @@ impl Observed {
         };
         let address = |asked: &FamilySpec| {
             let address = asked.address.map(|ip| ip.to_string());
-            let is_meant = |ip: &&Value| {
-                asked.ip_name.as_ref().map_or_else(
-                    || ip.address("ipAddress") == address,
-                    |name| ip["name"].is(name),
-                )
+            let meant = match (spec.scheme, &asked.ip_name) {
+                (Scheme::Internal, _) => return address.filter(|it| is_private(it)),
+                (Scheme::Public, Some(name)) => ips.named(name),
+                (Scheme::Public, None) => ips.at(&address?),
             };
-            match spec.scheme {
-                Scheme::Internal => address.clone().filter(|it| is_private(it)),
-                Scheme::Public if asked.ip_name.is_none() && address.is_none() => None,
-                Scheme::Public => self
-                    .ips
-                    .values()
-                    .filter(is_meant)
-                    .find(is_free)?
-                    .address("ipAddress"),
-            }
+            meant.iter().copied().find(is_free)?.address("ipAddress")
         };
         spec.families.iter().filter_map(address).collect()
     }

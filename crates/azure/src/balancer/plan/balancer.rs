@@ -6,11 +6,10 @@ use kubemoor_model::{Action, Change, services::Scheme};
 use serde_json::{Value, json};
 
 use super::{
-    Blocker, Planner, ServiceInput, ServiceState, Step, access::Openings, being_written, change,
-    frontend::FrontendChoice, published, service_pool::pool_for, stage::step,
+    Bases, Blocker, Planner, ServiceInput, ServiceState, Step, access::Openings, being_written,
+    change, frontend::FrontendChoice, published, service_pool::pool_for, stage::step,
 };
 use crate::balancer::{
-    Intent, Wanted,
     names::{self, SHARED_PROBE, unused},
     observe::Observed,
     resource::{
@@ -24,7 +23,7 @@ use crate::balancer::{
 
 pub(super) struct BalancerDraft<'a> {
     pub(super) settings: &'a Settings,
-    intent: &'a Intent,
+    bases: &'a Bases<'a>,
     pub(super) cloud: &'a Observed,
     /// The balancer as it was read, if it exists.
     pub(super) old: Option<&'a Balancer>,
@@ -40,12 +39,12 @@ impl<'a> BalancerDraft<'a> {
         id: &str,
         scheme: Scheme,
     ) -> Self {
-        let (settings, intent, cloud) = (planner.settings, planner.intent, planner.cloud);
+        let (settings, bases, cloud) = (planner.settings, planner.bases, planner.cloud);
         let old = cloud.balancers.get(&ResourceId::new(id));
         let empty = || Cow::Owned(Balancer::new(id, scheme, settings.new_resource()));
         Self {
             settings,
-            intent,
+            bases,
             cloud,
             old,
             openings,
@@ -234,13 +233,12 @@ impl<'a> BalancerDraft<'a> {
         let input = state.input;
         let (service, base) = (input.service, input.service.balancer_name());
         let is_spare = |name: &&str| {
-            let is_owner =
-                |it: &Wanted| !it.leaving && name.starts_with(&it.service.balancer_name());
+            let is_owned = |base: String| self.bases.get(&base).is_some_and(|it| !it.leaving);
             kept.iter().all(|choice| choice.existing() != Some(name))
                 && names::owner(name).is_some()
                 && self.cloud.link_on(&self.balancer, name).is_none()
                 && (self.balancer.users(FRONTENDS, name)).all(|rule| is_named_for(rule, service))
-                && (name.starts_with(&base) || !self.intent.services.values().any(is_owner))
+                && (name.starts_with(&base) || !names::owner(name).is_some_and(is_owned))
         };
         let is_unwanted = |rule: &&Value| listeners.iter().all(|it| !rule["name"].is(&it.name));
         let rules = self.balancer.named_for(RULES, &base).filter(is_unwanted);

@@ -44,11 +44,15 @@ impl BalancerDraft<'_> {
     ) -> Result<FrontendChoice, Blocker> {
         let (service, asked) = (input.service, family.asked);
         let own = self.balancer.frontends_of(service);
-        let mut all = own.iter().copied().chain(self.balancer.all(FRONTENDS));
+        // Of several frontends with one address, its own comes first.
+        let at = |address: &str| {
+            let frontends = self.balancer.frontends_at(address);
+            frontends.min_by_key(|it| own.iter().all(|own| own.name() != it.name()))
+        };
         let subnet = spec.subnet_id.as_deref().unwrap_or_default();
         let found = match (&family.ip, asked.address) {
-            (Some(ip), _) => all.find(|it| it.property("publicIPAddress")["id"].is(ip)),
-            (None, Some(address)) => all.find(|frontend| holds(frontend, address)),
+            (Some(ip), _) => at(ip),
+            (None, Some(address)) => at(&address.to_string()),
             (None, None) => own.iter().copied().find(|frontend| {
                 // A change of the config's subnet moves no Service that names none.
                 let names_none = spec.subnet.is_none()
@@ -94,8 +98,7 @@ impl BalancerDraft<'_> {
                     .values()
                     .filter(|it| it.id != self.balancer.id))
                 .chain([&*self.balancer])
-                .flat_map(|it| it.all(FRONTENDS))
-                .any(|it| holds(it, *ip))
+                .any(|it| it.frontends_at(&ip.to_string()).next().is_some())
         };
         let mut known = published(input.service).filter_map(|ip| ip.parse().ok());
         let known = known.find(|ip| is_inside(ip) && is_free(ip));
@@ -147,10 +150,6 @@ impl BalancerDraft<'_> {
             Err(refused(why))
         })
     }
-}
-
-fn holds(frontend: &Value, address: IpAddr) -> bool {
-    frontend.address("privateIPAddress") == Some(address.to_string())
 }
 
 fn family_of(frontend: &Value) -> IpFamily {

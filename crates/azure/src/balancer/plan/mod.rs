@@ -38,9 +38,9 @@ use self::{
     stage::{Stage, is_upkeep},
 };
 use super::{
-    Intent, membership,
+    Intent, Wanted, membership,
     observe::Observed,
-    resource::{Balancer, ResourceId, SecurityRule, canonical, short_id},
+    resource::{Balancer, IpIndex, ResourceId, RuleIndex, SecurityRule, canonical, short_id},
     settings::Settings,
     spec::{Basics, FamilySpec, Spec},
     write::Write,
@@ -52,6 +52,9 @@ const STAGE_LIMIT: usize = 16;
 type Step = services::Step<Write>;
 /// Why a Service gets no further in this stage.
 type Blocker = ServiceStatus;
+
+/// All Services, by their balancer names.
+type Bases<'a> = BTreeMap<String, &'a Wanted>;
 
 /// A Service that this plan may change things for.
 struct ServiceInput<'a> {
@@ -173,9 +176,10 @@ struct Planner<'a> {
     held: &'a BTreeSet<Subject>,
     cloud: &'a Observed,
     security_rules: &'a [SecurityRule<'a>],
+    rule_index: &'a RuleIndex<'a>,
+    ip_index: &'a IpIndex<'a>,
     claims: &'a Claims<'a>,
-    /// The balancer names of all Services.
-    bases: &'a BTreeSet<String>,
+    bases: &'a Bases<'a>,
     statuses: BTreeMap<&'a Subject, ServiceStatus>,
     /// The load balancer for which each Service is leaving its own in this stage.
     moves: BTreeMap<&'a Subject, String>,
@@ -190,15 +194,13 @@ pub(super) fn plan(
     let inputs = inputs(intent, held);
     let backends = Backends::decide(&intent.nodes, |node| membership::of(settings, node));
     let backends = Arc::new(backends);
-    let bases = BTreeSet::from_iter(
-        intent
-            .services
-            .values()
-            .map(|it| it.service.balancer_name()),
-    );
+    let services = intent.services.values();
+    let bases = Bases::from_iter(services.map(|it| (it.service.balancer_name(), it)));
     let (mut cloud, mut plan) = (Cow::Borrowed(seen), ServicePlan::default());
     let (mut stopped, mut outcomes) = (BTreeSet::new(), BTreeMap::new());
     while plan.stages.len() < STAGE_LIMIT {
+        let security_rules = &SecurityRule::all(cloud.security_group.as_ref());
+        let ip_index = &IpIndex::new(cloud.ips.values());
         let mut planner = Planner {
             settings,
             intent,
@@ -207,9 +209,11 @@ pub(super) fn plan(
             assignment: &Assignment::new(settings, &cloud, &backends),
             held,
             cloud: &cloud,
-            security_rules: &SecurityRule::all(cloud.security_group.as_ref()),
+            security_rules,
+            rule_index: &RuleIndex::new(security_rules),
+            ip_index,
             bases: &bases,
-            claims: &Claims::new(intent, &cloud),
+            claims: &Claims::new(intent, &cloud, ip_index),
             statuses: BTreeMap::new(),
             moves: BTreeMap::new(),
         };

@@ -211,8 +211,8 @@ impl Planner<'_> {
         forwarding: &Forwarding,
         backends: &Backends,
     ) -> Vec<Vec<&SecurityRule<'_>>> {
-        let rules =
-            Vec::from_iter((self.security_rules.iter()).filter(|it| it.carries(forwarding)));
+        let mut rules = self.rule_index.along(forwarding);
+        rules.retain(|it| it.carries(forwarding));
         let at = |address: &String| {
             Vec::from_iter(rules.iter().copied().filter(|it| it.reaches(address)))
         };

@@ -191,13 +191,16 @@ impl<'a> Planner<'a> {
         {
             ip_steps.retain(|ip| !is_update(ip));
         }
-        ip_steps.retain(|ip| is_needed(ip) || releases.iter().all(|it| it.write.id != ip.write.id));
+        let released = ids(&releases);
+        ip_steps.retain(|ip| is_needed(ip) || !released.contains(&ip.write.id));
         // A frontend that is still being removed holds its IP.
         let is_busy = (self.cloud.balancers_of(Scheme::Public)).any(Balancer::is_being_written);
-        let is_free =
-            |it: &Step| !is_busy && ip_steps.iter().all(|other| other.write.id != it.write.id);
+        let written = ids(&ip_steps);
+        let is_free = |it: &Step| !is_busy && !written.contains(&it.write.id);
         let rest = (balancer_steps.into_iter()).chain(releases.into_iter().filter(is_free));
-        steps.splice(..0, rest.map(|step| self.after_access(step)));
+        let limited = self.inputs.iter().filter(|input| input.is_limited());
+        let limited = Subjects(limited.map(|input| input.subject.clone()).collect());
+        steps.splice(..0, rest.map(|step| after_access(step, &limited)));
         steps.extend(access_step.into_iter().chain(ip_steps).chain(link_steps));
         Stage { steps, pools }
     }
@@ -218,17 +221,19 @@ impl<'a> Planner<'a> {
             );
         }
     }
+}
 
-    /// Makes `step` wait for a write of the security group that is in flight, if that write could
-    /// open a new rule of a Service that limits its sources, or list an address that `step` gives up.
-    fn after_access(&self, mut step: Step) -> Step {
-        let limited = self.inputs.iter().filter(|input| input.is_limited());
-        let limited = Subjects(limited.map(|input| input.subject.clone()).collect());
-        if limited.share(&step) || step.changes.iter().any(|it| it.action != Action::Create) {
-            step.lane = step.lane.after(Part::Access);
-        }
-        step
+fn ids(steps: &[Step]) -> BTreeSet<String> {
+    steps.iter().map(|it| it.write.id.clone()).collect()
+}
+
+/// Makes `step` wait for a write of the security group that is in flight, if that write could open a
+/// new rule of a Service whose sources are `limited`, or list an address that `step` gives up.
+fn after_access(mut step: Step, limited: &Subjects) -> Step {
+    if limited.share(&step) || step.changes.iter().any(|it| it.action != Action::Create) {
+        step.lane = step.lane.after(Part::Access);
     }
+    step
 }
 
 /// The Services that must lose entries before their load balancer changes.

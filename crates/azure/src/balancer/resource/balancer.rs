@@ -25,6 +25,42 @@ pub(crate) const BALANCER_PARTS: [&str; 7] = [
     OUTBOUND_RULES,
 ];
 
+/// The kinds of parts that refer to others, in the order in which they are searched.
+const REFERRERS: [&str; 5] = [RULES, NAT_RULES, NAT_POOLS, OUTBOUND_RULES, FRONTENDS];
+/// Each kind of part that a rule refers to, with the property that names a single one.
+const REFERRED: [(&str, &str); 3] = [
+    (FRONTENDS, "frontendIPConfiguration"),
+    (POOLS, "backendAddressPool"),
+    (PROBES, "probe"),
+];
+/// Stands for a kind where a frontend refers to its public IP, or to its private address.
+const ADDRESSES: &str = "addresses";
+
+/// The kind and name of what is referred to, and the referring part's place in [`REFERRERS`] and name.
+type Reference = (&'static str, String, usize, String);
+
+fn references(kind: &str, part: &Value) -> Vec<Reference> {
+    let Some(rank) = REFERRERS.iter().position(|it| *it == kind) else {
+        return Vec::new();
+    };
+    let mut targets = Vec::new();
+    if kind == FRONTENDS {
+        targets.push((
+            ADDRESSES,
+            part.property("publicIPAddress").id().to_lowercase(),
+        ));
+        targets.extend(part.address("privateIPAddress").map(|it| (ADDRESSES, it)));
+    } else {
+        for (several, one) in REFERRED {
+            let links = (part.property(several).items().iter()).chain([part.property(one)]);
+            targets.extend(links.map(|it| (several, last_segment(it.id()).to_lowercase())));
+        }
+    }
+    targets.retain(|(_, name)| !name.is_empty());
+    let reference = |(to, name)| (to, name, rank, part.name().to_lowercase());
+    targets.into_iter().map(reference).collect()
+}
+
 /// A load balancer, with its parts indexed by lower-case name.
 #[derive(Clone)]
 pub(crate) struct Balancer {
@@ -34,6 +70,7 @@ pub(crate) struct Balancer {
     pub(crate) shell: Value,
     /// Each part has its place in the list, so that the order survives.
     parts: BTreeMap<&'static str, BTreeMap<String, (usize, Value)>>,
+    references: BTreeSet<Reference>,
     next_place: usize,
 }
 
@@ -45,6 +82,7 @@ impl Balancer {
             scheme,
             shell,
             parts: BTreeMap::new(),
+            references: BTreeSet::new(),
             next_place: 0,
         };
         for (kind, list) in lists {
@@ -106,13 +144,23 @@ impl Balancer {
 
     pub(crate) fn put(&mut self, kind: &'static str, part: Value) {
         self.next_place += 1;
-        let parts = self.parts.entry(kind).or_default();
-        let entry = parts.entry(part.name().to_lowercase());
-        entry.or_insert((self.next_place, Value::Null)).1 = part;
+        let (name, new) = (part.name().to_lowercase(), references(kind, &part));
+        let entry = self.parts.entry(kind).or_default().entry(name);
+        let old = std::mem::replace(&mut entry.or_insert((self.next_place, Value::Null)).1, part);
+        self.forget_references(kind, &old);
+        self.references.extend(new);
     }
 
     pub(crate) fn remove(&mut self, kind: &str, name: &str) -> Option<Value> {
-        Some(self.parts.get_mut(kind)?.remove(&name.to_lowercase())?.1)
+        let (_, part) = self.parts.get_mut(kind)?.remove(&name.to_lowercase())?;
+        self.forget_references(kind, &part);
+        Some(part)
+    }
+
+    fn forget_references(&mut self, kind: &str, part: &Value) {
+        for reference in references(kind, part) {
+            self.references.remove(&reference);
+        }
     }
 
     pub(crate) fn frontend_of(&self, rule: &Value) -> Option<&Value> {
@@ -120,21 +168,30 @@ impl Balancer {
     }
 
     /// The rules of every kind that refer to a frontend, a pool or a probe.
-    pub(crate) fn users<'a>(
-        &'a self,
-        kind: &str,
-        name: &'a str,
-    ) -> impl Iterator<Item = &'a Value> + use<'a> {
-        let (one, several) = match kind {
-            FRONTENDS => ("frontendIPConfiguration", FRONTENDS),
-            POOLS => ("backendAddressPool", POOLS),
-            _ => ("probe", PROBES),
+    pub(crate) fn users(
+        &self,
+        kind: &'static str,
+        name: &str,
+    ) -> impl Iterator<Item = &Value> + use<'_> {
+        let bound = |rank| (kind, name.to_lowercase(), rank, String::new());
+        let found = self.references.range(bound(0)..bound(REFERRERS.len()));
+        found.filter_map(|(_, _, rank, name)| self.get(REFERRERS.get(*rank)?, name))
+    }
+
+    /// The frontends that have a public IP, given by its ID, or a private address.
+    pub(crate) fn frontends_at(&self, address: &str) -> impl Iterator<Item = &Value> + use<'_> {
+        self.users(ADDRESSES, address)
+    }
+
+    /// Whether `other` has the same frontends, rules and probes.
+    pub(crate) fn forwards_like(&self, other: &Self) -> bool {
+        let parts = |it| {
+            [FRONTENDS, RULES, PROBES]
+                .into_iter()
+                .flat_map(move |kind| Self::all(it, kind))
         };
-        let kinds = [RULES, NAT_RULES, NAT_POOLS, OUTBOUND_RULES].into_iter();
-        kinds.flat_map(|kind| self.all(kind)).filter(move |rule| {
-            let mut links = (rule.property(several).items().iter()).chain([rule.property(one)]);
-            links.any(|link| last_segment(link.id()).eq_ignore_ascii_case(name))
-        })
+        let gist = |it| (Json::name(it), &Json::value(it)["properties"]);
+        parts(self).map(gist).eq(parts(other).map(gist))
     }
 
     /// The frontends that are named for a Service, or that its rules use.

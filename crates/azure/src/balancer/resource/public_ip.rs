@@ -1,10 +1,39 @@
-//! The tags of a public IP, which show whose it is.
+//! How a public IP is found, and the tags that show whose it is.
 
 use std::collections::BTreeMap;
 
 use serde_json::Value;
 
 use super::Json;
+
+/// The public IPs by their addresses and by their names, each list in the order of their IDs.
+#[derive(Default)]
+pub(crate) struct IpIndex<'a> {
+    by_address: BTreeMap<String, Vec<&'a Value>>,
+    by_name: BTreeMap<String, Vec<&'a Value>>,
+}
+
+impl<'a> IpIndex<'a> {
+    pub(crate) fn new(ips: impl Iterator<Item = &'a Value>) -> Self {
+        let mut index = Self::default();
+        for ip in ips {
+            let name = ip.name().to_ascii_lowercase();
+            index.by_name.entry(name).or_default().push(ip);
+            if let Some(address) = ip.address("ipAddress") {
+                index.by_address.entry(address).or_default().push(ip);
+            }
+        }
+        index
+    }
+
+    pub(crate) fn at(&self, address: &str) -> &[&'a Value] {
+        self.by_address.get(address).map_or(&[], Vec::as_slice)
+    }
+
+    pub(crate) fn named(&self, name: &str) -> &[&'a Value] {
+        (self.by_name.get(&name.to_ascii_lowercase())).map_or(&[], Vec::as_slice)
+    }
+}
 
 /// The tags of a managed public IP: today's name, then the one that older releases wrote.
 pub(crate) const SERVICES_TAG: [&str; 2] = ["k8s-azure-service", "service"];

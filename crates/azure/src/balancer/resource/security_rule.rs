@@ -1,7 +1,7 @@
 //! Security rules. Most of their fields have one form for one value and another for several.
 
 use std::{
-    collections::BTreeSet,
+    collections::{BTreeMap, BTreeSet},
     net::IpAddr,
     ops::{Add, RangeInclusive, Sub},
 };
@@ -125,6 +125,51 @@ impl<'a> SecurityRule<'a> {
             (network, _) => *network == Source::Anyone,
         };
         self.destinations.contains(address) || self.networks.iter().any(covers)
+    }
+}
+
+/// Security rules by their destinations, since each Service may have rules of its own.
+pub(crate) struct RuleIndex<'a> {
+    all: &'a [SecurityRule<'a>],
+    /// The places in `all` of the rules that list each address, and of those that list a network.
+    by_address: BTreeMap<&'a str, Vec<usize>>,
+    wide: Vec<usize>,
+}
+
+impl<'a> RuleIndex<'a> {
+    pub(crate) fn new(all: &'a [SecurityRule<'a>]) -> Self {
+        let (mut by_address, mut wide) = (BTreeMap::<_, Vec<_>>::new(), Vec::new());
+        for (place, rule) in all.iter().enumerate() {
+            if rule.networks.is_empty() {
+                let addresses = rule.destinations.iter();
+                addresses.for_each(|it| by_address.entry(it.as_str()).or_default().push(place));
+            } else {
+                wide.push(place);
+            }
+        }
+        Self {
+            all,
+            by_address,
+            wide,
+        }
+    }
+
+    /// The rules that may reach `address`, in the group's order. With `None`, that is all of them.
+    pub(crate) fn near(&self, address: Option<&str>) -> Vec<&'a SecurityRule<'a>> {
+        let Some(address) = address else {
+            return self.all.iter().collect();
+        };
+        let listing = self.by_address.get(address).into_iter().flatten();
+        let places = BTreeSet::from_iter(listing.chain(&self.wide)).into_iter();
+        places.filter_map(|place| self.all.get(*place)).collect()
+    }
+
+    /// The rules that the packets of `forwarding` may meet.
+    pub(crate) fn along(&self, forwarding: &Forwarding) -> Vec<&'a SecurityRule<'a>> {
+        match forwarding.place() {
+            Some(place) => self.near(Some(place).filter(|it| *it != NODES)),
+            None => Vec::new(),
+        }
     }
 }
 

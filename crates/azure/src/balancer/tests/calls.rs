@@ -24,3 +24,72 @@ async fn a_hundred_services_share_their_writes_and_reads() {
     let plan = azure.plan().await;
     assert_eq!(Vec::from_iter(plan.stages.iter().map(Vec::len)), [1, 2]);
 }
+
+impl AzureRig {
+    /// Follows a change of the Nodes, and gives the type of resource in each read and in each write.
+    async fn calls_after(&mut self, edit: impl FnOnce(&mut Vec<BackendNode>)) -> [Vec<String>; 2] {
+        self.cloud.server().log().reset();
+        self.edit_nodes(edit);
+        self.follow_nodes().await.unwrap();
+        let calls = self.cloud.server().log().calls();
+        [CallKind::Read, CallKind::Write].map(|kind| {
+            let paths = calls.iter().filter(|it| it.kind == kind);
+            let types = paths.filter_map(|it| it.request.path.split('/').nth(7));
+            Vec::from_iter(types.map(str::to_owned))
+        })
+    }
+}
+
+#[tokio::test]
+async fn a_node_that_joins_or_leaves_costs_calls_only_for_backends() {
+    for (corpus, written) in [
+        (&BY_INTERFACE, "virtualMachineScaleSets"),
+        (&BY_ADDRESS, "loadBalancers"),
+    ] {
+        let mut costs = Vec::new();
+        for services in [1, 60] {
+            let mut azure = AzureRig::start(corpus).await;
+            let late = azure.intent.nodes[0].clone();
+            azure.edit_nodes(|nodes| drop(nodes.remove(0)));
+            (0..services).for_each(|number| azure.want(&format!("web-{number}"), "TCP/80"));
+            azure.settle().await;
+
+            let joining = azure.calls_after(|nodes| nodes.insert(0, late)).await;
+            assert_eq!(azure.backends("web-0").len(), 4);
+            let leaving = azure.calls_after(|nodes| drop(nodes.remove(0))).await;
+            assert_eq!(azure.backends("web-0").len(), 3);
+            for [reads, writes] in [&joining, &leaving] {
+                let is_for_backends =
+                    |it: &String| it == "loadBalancers" || it.starts_with("virtualMachine");
+                assert!(
+                    reads.iter().all(is_for_backends) && reads.len() <= 8,
+                    "{reads:?}"
+                );
+                assert!(
+                    !writes.is_empty() && writes.iter().all(|it| it == written),
+                    "{writes:?}"
+                );
+            }
+            costs.push([joining, leaving].map(|calls| calls.map(|it| it.len())));
+        }
+        assert_eq!(costs[0], costs[1]);
+    }
+}
+
+#[tokio::test]
+async fn everything_is_read_for_a_node_that_security_rules_must_list_or_beside_an_edit() {
+    let is_full =
+        |[reads, _]: [Vec<String>; 2]| reads.iter().any(|it| it == "networkSecurityGroups");
+    let mut azure = AzureRig::start(&BY_INTERFACE).await;
+    azure.want("web", "TCP/80");
+    azure.settle().await;
+    azure.want("web", &format!("TCP/80 {TO_NODES}"));
+    assert!(is_full(azure.calls_after(|nodes| drop(nodes.pop())).await));
+
+    let address = format!("\"{}\"", azure.intent.nodes[0].internal_ips[0]);
+    assert!(azure.security_rules().contains(&address));
+    assert!(is_full(
+        azure.calls_after(|nodes| drop(nodes.remove(0))).await
+    ));
+    assert!(!azure.security_rules().contains(&address));
+}

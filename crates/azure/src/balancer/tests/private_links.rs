@@ -188,7 +188,7 @@ async fn services_on_one_frontend_share_its_link_and_only_its_owner_sets_it_up()
     let guest = format!("TCP/81 internal ip={FIXED} azure-pls-create=true");
     azure.want("guest", &format!("{guest} azure-pls-visibility=*"));
     azure.settle().await;
-    assert!(azure.refusal("guest").ends_with("may set up: default/web"));
+    assert!(azure.refusal("guest").ends_with("the Service default/web"));
     let before = azure.link();
     azure.want("guest", &guest);
     azure.delete("web");

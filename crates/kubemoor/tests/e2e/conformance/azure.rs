@@ -20,6 +20,23 @@ type AzureScene<'a> = Scene<'a, AzureCloud>;
 
 const LINK: &str = "service.beta.kubernetes.io/azure-pls-create";
 
+pub(super) async fn a_node_that_joins_costs_no_read_of_addresses_or_rules(
+    scene: &mut AzureScene<'_>,
+) -> Result<()> {
+    let address = scene.serve(ServiceFixture::new("web")).await?;
+    scene.wait_empty_plan().await?;
+    let log = scene.cloud.server().log();
+    let others = || {
+        let kinds = ["/publicIPAddresses", "/networkSecurityGroups"];
+        log.count_where(|call| kinds.iter().any(|it| call.request.path.contains(it)))
+    };
+    let before = others();
+    scene.join(2).await?;
+    scene.wait_backends(&address, &[80], &[0, 1, 2]).await?;
+    ensure!(others() == before, "{:?}", log.summary());
+    Ok(())
+}
+
 pub(super) async fn a_private_link_keeps_its_connections_through_edits(
     scene: &mut AzureScene<'_>,
 ) -> Result<()> {

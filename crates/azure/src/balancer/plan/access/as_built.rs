@@ -86,11 +86,13 @@ impl<'a> Planner<'a> {
             true => family_at(ip) == flow.family && owners.is_node(ip),
             false => *ip == flow.place,
         };
-        let present = Vec::from_iter(self.security_rules.iter().filter(|rule| {
-            rule.is_managed
-                && rule.applies_to_any(&flow.ports)
-                && rule.destinations.iter().any(is_own)
-        }));
+        let lists_own = |rule: &SecurityRule| match on_nodes {
+            true => rule.destinations.iter().any(is_own),
+            false => rule.destinations.contains(&flow.place),
+        };
+        let mut present = (self.rule_index).near(Some(&*flow.place).filter(|_| !on_nodes));
+        present
+            .retain(|rule| rule.is_managed && rule.applies_to_any(&flow.ports) && lists_own(rule));
         let mut ports = flow.ports.clone();
         if ports.remove(&("*", 0)) {
             ports.extend(&access.ports);

@@ -18,7 +18,8 @@ use crate::balancer::{
     observe::Observed,
     plan::{Blocker, Planner, ServiceInput, published, refused},
     resource::{
-        Json, NODES, Ports, SecurityRule, VIRTUAL_NETWORK, family_at, is_named_for, overlaps,
+        IpIndex, Json, NODES, Ports, SecurityRule, VIRTUAL_NETWORK, family_at, is_named_for,
+        overlaps,
     },
     spec::Access,
 };
@@ -67,7 +68,11 @@ pub(in crate::balancer::plan) struct Claims<'a> {
 }
 
 impl<'a> Claims<'a> {
-    pub(in crate::balancer::plan) fn new(intent: &'a Intent, cloud: &Observed) -> Self {
+    pub(in crate::balancer::plan) fn new(
+        intent: &'a Intent,
+        cloud: &Observed,
+        ips: &IpIndex,
+    ) -> Self {
         let by_base = intent
             .services
             .iter()
@@ -103,7 +108,7 @@ impl<'a> Claims<'a> {
         let mut hosted = BTreeMap::<_, Vec<_>>::new();
         made_for.for_each(|(base, address)| hosted.entry(base).or_default().push(address));
         for (base, by) in by_base.iter().filter(|(_, (_, it))| !it.leaving) {
-            claims.add_spec(*by, hosted.remove(base).unwrap_or_default(), cloud);
+            claims.add_spec(*by, hosted.remove(base).unwrap_or_default(), cloud, ips);
         }
         claims
             .by_place
@@ -136,6 +141,7 @@ impl<'a> Claims<'a> {
         by @ (_, wanted): (&'a Subject, &'a Wanted),
         hosted: Vec<String>,
         cloud: &Observed,
+        ips: &IpIndex,
     ) {
         let (service, basics) = (&*wanted.service, &wanted.parsed.basics);
         let is_internal = basics.scheme == Some(Scheme::Internal);
@@ -152,7 +158,7 @@ impl<'a> Claims<'a> {
         let ports = Rc::new(basics.access.ports.clone());
         let mut grounds = BTreeMap::from_iter(
             cloud
-                .asked_addresses(wanted)
+                .asked_addresses(wanted, ips)
                 .into_iter()
                 .map(|it| (it, Ground::Guest)),
         );

@@ -170,8 +170,7 @@ impl<'a> Planner<'a> {
     }
 
     fn lists(&self, rule: &str, address: &str) -> bool {
-        self.security_rules
-            .iter()
+        (self.rule_index.near(Some(address)).iter())
             .any(|it| it.name == rule && it.destinations.contains(address))
     }
 

@@ -7,35 +7,36 @@ use kubemoor_model::services::Scheme;
 
 use crate::balancer::{
     plan::{Blocker, FamilyState, Planner, ServiceInput, refused},
-    resource::SecurityRule,
+    resource::{RuleIndex, SecurityRule},
     spec::Listener,
 };
 
 pub(in crate::balancer::plan) struct Openings<'a> {
-    /// The rules that controllers keep, and all that deny.
-    rules: Vec<&'a SecurityRule<'a>>,
+    rules: &'a RuleIndex<'a>,
     node_addresses: BTreeSet<String>,
     is_being_written: bool,
 }
 
 impl<'a> Openings<'a> {
     pub(in crate::balancer::plan) fn new(planner: &Planner<'a>) -> Self {
-        let (rules, nodes) = (planner.security_rules.iter(), planner.intent.nodes.iter());
+        let nodes = planner.intent.nodes.iter();
         let addresses = nodes.flat_map(|node| &node.internal_ips);
         let addresses = BTreeSet::from_iter(addresses.map(ToString::to_string));
         Self {
-            rules: rules.filter(|it| it.is_managed || !it.allows).collect(),
+            rules: planner.rule_index,
             node_addresses: &addresses - &planner.cloud.all_frontend_addresses(),
             is_being_written: planner.is_security_group_busy(),
         }
     }
 
+    /// Whether a rule that controllers keep, or any that denies, lists `address`.
     pub(in crate::balancer::plan) fn has_entry(&self, address: &str) -> bool {
-        (self.rules.iter()).any(|rule| rule.destinations.contains(address))
+        (self.rules.near(Some(address)).iter())
+            .any(|rule| (rule.is_managed || !rule.allows) && rule.destinations.contains(address))
     }
 
     pub(in crate::balancer::plan) fn has_denial(&self, address: &str) -> bool {
-        (self.rules.iter())
+        (self.rules.near(Some(address)).iter())
             .any(|rule| rule.is_managed && !rule.allows && rule.destinations.contains(address))
     }
 
@@ -56,11 +57,8 @@ impl<'a> Openings<'a> {
             return Some(Blocker::Waiting(why.into()));
         }
         let port = listener.backend_port();
-        let present = Vec::from_iter(
-            self.rules
-                .iter()
-                .filter(|rule| rule.is_managed && rule.applies_to(port)),
-        );
+        let mut present = self.rules.near(address.filter(|_| listener.floats()));
+        present.retain(|rule| rule.is_managed && rule.applies_to(port));
         let is_denied = |address: &str| {
             present
                 .iter()

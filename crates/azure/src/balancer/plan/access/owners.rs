@@ -170,12 +170,7 @@ impl<'a> Planner<'a> {
         let verdicts = cloud.additional.get(&service.balancer_name());
         let is_additional = |ip: &String| verdicts.is_some_and(|it| it.contains_key(ip));
         let is_former = |ip: &String| {
-            !is_additional(ip)
-                && (is_private(ip)
-                    || cloud
-                        .ips
-                        .values()
-                        .any(|it| it.address("ipAddress").as_ref() == Some(ip)))
+            !is_additional(ip) && (is_private(ip) || !self.ip_index.at(ip).is_empty())
         };
         // In a family that the Service itself lacks, its rules list nothing but additional addresses.
         let is_alone = |ip: &String| {

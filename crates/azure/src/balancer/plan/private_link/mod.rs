@@ -77,9 +77,8 @@ impl<'a> Planner<'a> {
     }
 
     /// The Service, of ours, that a frontend or a rule is named for.
-    fn named_service(&self, part: &Value) -> Option<&'a Wanted> {
-        let base = owner(part.name())?;
-        (self.intent.services.values()).find(|it| it.service.balancer_name() == base)
+    pub(super) fn named_service(&self, part: &Value) -> Option<&'a Wanted> {
+        self.bases.get(&owner(part.name())?).copied()
     }
 
     /// Refuses, before any write, a private link service that Azure would not make.
@@ -191,7 +190,7 @@ impl<'a> Planner<'a> {
         }
         match (owner.is(&input.service.qualified_name()), spec.own_setting) {
             (false, Some(key)) => Err(refused(format!(
-                "{}: its frontend has the private link service {name}, which only the Service in that one's tag {OWNER_TAG} may set up: {}",
+                "{}: its frontend has the private link service {name}, which only its owner by the tag {OWNER_TAG} may set up: the Service {}",
                 keys::full(key),
                 owner.text()
             ))),

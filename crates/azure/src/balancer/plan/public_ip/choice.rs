@@ -30,8 +30,7 @@ impl Planner<'_> {
         let supplied = match (&asked.ip_name, &asked.names.prefix_id, asked.address) {
             (Some(name), ..) => Some((named(name), name.clone())),
             (None, None, Some(address)) => {
-                let has_it = |ip: &&Value| ip.address("ipAddress") == Some(address.to_string());
-                let found = self.cloud.ips.values().filter(has_it).find(is_here);
+                let found = (self.ip_index.at(&address.to_string()).iter().copied()).find(is_here);
                 Some((found, address.to_string()))
             }
             _ => None,

@@ -36,7 +36,9 @@ impl<'a> Planner<'a> {
     /// The Services in an IP's tag, if it is proven that they are ours. Another cluster of the same
     /// name may have Services of the same names.
     pub(super) fn proven_holders<'v>(&self, ip: &'v Value) -> Vec<&'v str> {
-        let is_named = ip.made_for().is_some_and(|base| self.bases.contains(&base));
+        let is_named = ip
+            .made_for()
+            .is_some_and(|base| self.bases.contains_key(&base));
         match is_named || self.cloud.own_ips.contains(&ip.key()) {
             true => holders(ip, &self.intent.cluster_name),
             false => Vec::new(),
@@ -64,8 +66,7 @@ impl<'a> Planner<'a> {
                 .cloud
                 .balancers
                 .values()
-                .flat_map(|it| it.all(FRONTENDS))
-                .any(|it| it.public_ip() == ip.key())
+                .any(|it| it.frontends_at(ip.id()).next().is_some())
                 && self
                     .intent
                     .services
@@ -82,7 +83,11 @@ impl<'a> Planner<'a> {
     }
 
     fn asks_for(&self, wanted: &Wanted, ip: &Value) -> bool {
-        (ip.address("ipAddress")).is_some_and(|it| self.cloud.asked_addresses(wanted).contains(&it))
+        (ip.address("ipAddress")).is_some_and(|it| {
+            self.cloud
+                .asked_addresses(wanted, self.ip_index)
+                .contains(&it)
+        })
     }
 
     /// Whether an IP is first of all someone else's: a Service's in another namespace or cluster, or
@@ -98,19 +103,10 @@ impl<'a> Planner<'a> {
             .cloud
             .balancers_of(Scheme::Public)
             .flat_map(|balancer| {
-                let frontends = balancer
-                    .all(FRONTENDS)
-                    .filter(|it| it.public_ip() == ip.key());
+                let frontends = balancer.frontends_at(ip.id());
                 frontends.flat_map(|it| balancer.users(FRONTENDS, it.name()))
             });
-        let service_of = |rule: &Value| {
-            let base = owner(rule.name())?;
-            self.intent
-                .services
-                .values()
-                .map(|it| &it.service)
-                .find(|it| it.balancer_name() == base)
-        };
+        let service_of = |rule: &Value| Some(&self.named_service(rule)?.service);
         let is_host =
             |rule: &Value| owner(rule.name()) == owner(referred(rule, "frontendIPConfiguration"));
         let first =
