@@ -1,8 +1,8 @@
 //! The actions of both load balancer APIs.
 
-use std::{collections::BTreeMap, time::Duration};
+use std::{collections::BTreeMap, sync::Arc, time::Duration};
 
-use kubemoor_model::{CloudError, Permit};
+use kubemoor_model::{CloudError, ErrorClass, Permit};
 use kubemoor_transport::Pages;
 use serde::de::DeserializeOwned;
 
@@ -19,6 +19,10 @@ use super::{
 };
 
 type Pairs = BTreeMap<String, String>;
+type ByName<T> = BTreeMap<String, Arc<T>>;
+
+/// How many balancers or target groups one read may name.
+pub(crate) const NAMES_PER_CALL: usize = 20;
 
 /// Load balancers in one account and region. A listing is whole, or it is an error.
 pub(crate) struct Elb {
@@ -65,6 +69,33 @@ async fn list<T: DeserializeOwned>(
     }
 }
 
+/// Describes what has these `names`, or all if there are none. ELB fails a call for one name that
+/// it does not know, and then nothing is found.
+async fn describe<T: DeserializeOwned>(
+    client: &QueryClient,
+    (action, field): (&'static str, &str),
+    names: &[String],
+    name_of: fn(&T) -> &String,
+) -> Result<ByName<T>, CloudError> {
+    let query = match names {
+        [] => query(action).with("PageSize", 400),
+        _ => query(action).with_list(&format!("{field}.member"), names),
+    };
+    let found: Vec<T> = match list(client, query).await {
+        Err(error) if !names.is_empty() && is_absence(&error) => Vec::new(),
+        found => found?,
+    };
+    let named = found
+        .into_iter()
+        .map(|it| (name_of(&it).clone(), Arc::new(it)));
+    Ok(named.collect())
+}
+
+fn is_absence(error: &CloudError) -> bool {
+    error.class == ErrorClass::NotFound
+        && matches!(&*error.code, "LoadBalancerNotFound" | "TargetGroupNotFound")
+}
+
 fn by_key(pairs: impl IntoIterator<Item = Pair>) -> Pairs {
     pairs
         .into_iter()
@@ -73,12 +104,12 @@ fn by_key(pairs: impl IntoIterator<Item = Pair>) -> Pairs {
 }
 
 impl Elb {
-    pub(crate) async fn classic_balancers(&self) -> Result<Vec<ClassicBalancer>, CloudError> {
-        list(
-            &self.classic,
-            query("DescribeLoadBalancers").with("PageSize", 400),
-        )
-        .await
+    pub(crate) async fn classic_balancers(
+        &self,
+        names: &[String],
+    ) -> Result<ByName<ClassicBalancer>, CloudError> {
+        let call = ("DescribeLoadBalancers", "LoadBalancerNames");
+        describe::<ClassicBalancer>(&self.classic, call, names, |it| &it.load_balancer_name).await
     }
 
     pub(crate) async fn classic_attributes(&self, name: &str) -> Result<Pairs, CloudError> {
@@ -87,19 +118,20 @@ impl Elb {
         Ok(answer.result.load_balancer_attributes.flatten())
     }
 
-    pub(crate) async fn classic_tags(&self, name: &str) -> Result<Pairs, CloudError> {
-        let query = query("DescribeTags").with("LoadBalancerNames.member.1", name);
+    pub(crate) async fn classic_tags(&self, names: &[String]) -> Result<ByName<Pairs>, CloudError> {
+        let query = query("DescribeTags").with_list("LoadBalancerNames.member", names);
         let described: Vec<Tagged> = list(&self.classic, query).await?;
-        Ok(by_key(described.into_iter().flat_map(|it| it.tags.member)))
+        let tags = |it: Tagged| (it.load_balancer_name, Arc::new(by_key(it.tags.member)));
+        Ok(described.into_iter().map(tags).collect())
     }
 
     /// Balancers of the other types of version 2 are among them.
-    pub(crate) async fn network_balancers(&self) -> Result<Vec<NetworkBalancer>, CloudError> {
-        list(
-            &self.network,
-            query("DescribeLoadBalancers").with("PageSize", 400),
-        )
-        .await
+    pub(crate) async fn network_balancers(
+        &self,
+        names: &[String],
+    ) -> Result<ByName<NetworkBalancer>, CloudError> {
+        let call = ("DescribeLoadBalancers", "Names");
+        describe::<NetworkBalancer>(&self.network, call, names, |it| &it.load_balancer_name).await
     }
 
     pub(crate) async fn network_attributes(&self, arn: &str) -> Result<Pairs, CloudError> {
@@ -132,12 +164,12 @@ impl Elb {
         Ok(listed.map(|it| it.certificate_arn).collect())
     }
 
-    pub(crate) async fn target_groups(&self) -> Result<Vec<TargetGroup>, CloudError> {
-        list(
-            &self.network,
-            query("DescribeTargetGroups").with("PageSize", 400),
-        )
-        .await
+    pub(crate) async fn target_groups(
+        &self,
+        names: &[String],
+    ) -> Result<ByName<TargetGroup>, CloudError> {
+        let call = ("DescribeTargetGroups", "Names");
+        describe::<TargetGroup>(&self.network, call, names, |it| &it.target_group_name).await
     }
 
     pub(crate) async fn target_group_attributes(&self, arn: &str) -> Result<Pairs, CloudError> {

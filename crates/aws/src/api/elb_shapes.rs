@@ -74,6 +74,7 @@ shapes! {
         value: String,
     }
     Tagged {
+        load_balancer_name: String,
         tags: Members<Pair>,
     }
     ClassicBalancer {

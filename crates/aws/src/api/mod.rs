@@ -14,7 +14,7 @@ mod vpc;
 
 pub(crate) use client::QueryClient;
 pub(crate) use ec2::{Ec2, FILTER_VALUES, RouteTarget, TOPOLOGY_IDS};
-pub(crate) use elb::Elb;
+pub(crate) use elb::{Elb, NAMES_PER_CALL};
 pub(crate) use endpoint::{Endpoint, Service, parse_endpoint};
 pub(crate) use failure::{explain, refusal};
 pub(crate) use query::Filter;

@@ -166,7 +166,7 @@ impl SecurityGroup {
 
     /// Whether it lets in all traffic from the members of the group `id`.
     pub(crate) fn admits_all_from(&self, id: &str) -> bool {
-        (self.rules.iter()).any(|it| it.protocol == Rule::ANY_PROTOCOL && it.source == id)
+        (self.rules.iter()).any(|it| it.source == id && it.protocol == Rule::ANY_PROTOCOL)
     }
 }
 
@@ -194,7 +194,7 @@ impl Rule {
 
     /// Whether EC2 takes the two for the same rule, which it does whatever their descriptions.
     pub(crate) fn equals(&self, other: &Self) -> bool {
-        (&self.protocol, self.ports, &self.source) == (&other.protocol, other.ports, &other.source)
+        (self.ports, &self.source, &self.protocol) == (other.ports, &other.source, &other.protocol)
     }
 
     /// The rules that a request made by [`Self::write`] names.
@@ -219,6 +219,10 @@ impl Rule {
 
     pub(crate) fn family(&self) -> IpFamily {
         family_of(&self.source)
+    }
+
+    pub(crate) fn is_from_group(&self) -> bool {
+        self.source.starts_with("sg-")
     }
 
     /// Whether it is a rule for this port alone.
@@ -327,9 +331,9 @@ impl Ec2 {
 
     pub(crate) async fn security_groups(
         &self,
-        filter: Filter,
+        filters: &[Filter],
     ) -> Result<Vec<SecurityGroup>, CloudError> {
-        let query = Query::new(describe("DescribeSecurityGroups")).with_filters(&[filter]);
+        let query = Query::new(describe("DescribeSecurityGroups")).with_filters(filters);
         self.list::<Groups>(query.with("MaxResults", 1000)).await
     }
 }

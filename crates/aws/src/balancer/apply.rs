@@ -99,11 +99,12 @@ impl AwsBalancers {
     ) -> Result<(), CloudError> {
         let outcome = self.elb.send(&self.ec2, request, permit).await;
         let class = outcome.as_ref().err().map(|error| error.class);
-        if matches!(class, None | Some(ErrorClass::OutcomeUnknown)) {
-            self.cache.edit(&write.balancer, |cached| {
+        self.cache.edit(&write.balancer, |cached| {
+            (cached.history).record_write(request, write.touches, &outcome);
+            if matches!(class, None | Some(ErrorClass::OutcomeUnknown)) {
                 cached.record_request(write.revision, class.is_some());
-            });
-        }
+            }
+        });
         let mut error = match outcome {
             Ok(created) => {
                 (self.cache.group_writes.lock()).record(&write.balancer, request, created);

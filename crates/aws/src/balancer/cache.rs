@@ -2,7 +2,10 @@
 
 use std::{
     collections::{BTreeMap, HashMap},
-    sync::{OnceLock, atomic::AtomicBool},
+    sync::{
+        OnceLock,
+        atomic::{AtomicBool, AtomicU64},
+    },
     time::Duration,
 };
 
@@ -15,7 +18,7 @@ use super::{
     Intent, Write,
     group_writes::GroupWrites,
     names,
-    observe::{Absences, Details, Instances, VpcSnapshot},
+    observe::{Absences, Batches, Details, History, Instances, LatestGroups, Layout, VpcSnapshot},
     spec::Pairs,
 };
 use crate::{
@@ -25,12 +28,17 @@ use crate::{
 
 /// How long the details of a Service serve while it only waits for an instance.
 const IDLE_LIFE: Duration = Duration::from_secs(30);
+/// However few the departed Services are, they are forgotten this often.
+const PRUNE_EVERY: Duration = Duration::from_secs(600);
 
 #[derive(Default)]
 pub(super) struct Cache {
     pub(super) vpc: SharedRead<VpcSnapshot>,
     pub(super) instances: SharedRead<Instances>,
     pub(super) zones: SharedRead<Vec<Zone>>,
+    pub(super) layout: SharedRead<Layout>,
+    pub(super) batches: Batches,
+    pub(super) latest_groups: Mutex<LatestGroups>,
     pub(super) group_writes: Mutex<GroupWrites>,
     pub(super) absences: Mutex<Absences>,
     pub(super) tags_unreadable: AtomicBool,
@@ -38,8 +46,13 @@ pub(super) struct Cache {
     pub(super) group_attributes_unreadable: AtomicBool,
     /// When the first read began. Until then, another controller may have written.
     pub(super) first_read: OnceLock<Instant>,
+    /// How many reads of Services have begun.
+    pub(super) reads: AtomicU64,
+    /// The revision of the Nodes, and when a read first had it.
+    nodes: Mutex<Option<(u64, Instant)>>,
     /// The key is the name of the Service's balancer.
     services: Mutex<HashMap<String, ServiceCache>>,
+    pruned: Mutex<Option<Instant>>,
 }
 
 impl Cache {
@@ -47,10 +60,19 @@ impl Cache {
         edit(self.services.lock().entry(balancer.to_owned()).or_default())
     }
 
+    /// When a read first had the Nodes as `intent` has them.
+    pub(super) fn nodes_changed(&self, intent: &Intent) -> Instant {
+        let mut nodes = self.nodes.lock();
+        nodes.take_if(|(revision, _)| *revision != intent.nodes_revision);
+        (nodes.get_or_insert((intent.nodes_revision, Instant::now()))).1
+    }
+
     pub(super) fn forget_departed(&self, intent: &Intent) {
-        let mut services = self.services.lock();
-        if services.len() > 2 * intent.services.len() + 100 {
-            let present = names::balancers(intent, |_| true);
+        let (mut services, mut pruned) = (self.services.lock(), self.pruned.lock());
+        let is_due = pruned.get_or_insert_with(Instant::now).elapsed() >= PRUNE_EVERY;
+        if is_due || services.len() > 2 * intent.services.len() + 100 {
+            *pruned = None;
+            let present = names::balancers(intent);
             services.retain(|name, _| present.contains(name));
         }
     }
@@ -58,6 +80,7 @@ impl Cache {
 
 #[derive(Default)]
 pub(super) struct ServiceCache {
+    pub(super) history: History,
     /// Whether a target group, by ARN, was made for the Service.
     pub(super) target_groups: BTreeMap<String, bool>,
     /// The security groups that were traced to a departed Service, whose name can't be derived.
@@ -127,6 +150,12 @@ impl ServiceCache {
     pub(super) fn confirm(&mut self, revision: u64) {
         (self.was_complete, self.has_failed) = (true, false);
         (self.unconfirmed).retain(|other, sent| *other != revision || sent.is_unanswered);
+    }
+
+    /// Whether a request may have made something that neither the last read nor its answer shows.
+    pub(super) fn has_loose_writes(&self, revision: u64) -> bool {
+        let mut recent = (self.unconfirmed.iter()).filter(|it| it.1.last.elapsed() < LONGEST_LAG);
+        recent.any(|(other, sent)| *other != revision || sent.is_unanswered)
     }
 
     /// Whether listings asked for at `time` may lack a write for another revision than this. A plan

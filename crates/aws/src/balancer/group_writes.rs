@@ -1,6 +1,9 @@
 //! Adds our own latest writes to a listing of security groups, so that no plan waits to see them.
 
-use std::{collections::BTreeSet, time::Duration};
+use std::{
+    collections::{BTreeSet, HashMap},
+    time::Duration,
+};
 
 use crate::{
     api::{Request, Rule, SecurityGroup},
@@ -66,32 +69,39 @@ impl GroupWrites {
         }
     }
 
-    /// Brings `listed` up to date, and returns the balancers whose writes it lacked.
-    pub(super) fn complete(&mut self, listed: &mut Vec<SecurityGroup>) -> BTreeSet<String> {
-        let find = |id: &String| listed.iter().find(|it| it.id == *id);
-        let groups = self
-            .groups
-            .beyond(|id, it| find(id).is_some() == it.made.is_some());
+    /// Brings `listed` up to date, and returns the balancers whose writes it lacked. The read that
+    /// gave it asked for the groups whose IDs it `covers`.
+    pub(super) fn complete(
+        &mut self,
+        listed: &mut Vec<SecurityGroup>,
+        covers: impl Fn(&String) -> bool,
+    ) -> BTreeSet<String> {
+        let by_id = std::mem::take(listed).into_iter();
+        let mut by_id: HashMap<_, _> = by_id.map(|it| (it.id.clone(), it)).collect();
+        let groups = (self.groups)
+            .beyond(|id, it| covers(id) && by_id.contains_key(id) == it.made.is_some());
         let rules = self.rules.beyond(|(id, rule), it| {
-            let mut rules = find(id).into_iter().flat_map(|group| &group.rules);
-            rules.any(|other| other.equals(rule)) == it.made.is_some()
+            let mut rules = by_id.get(id).into_iter().flat_map(|group| &group.rules);
+            covers(id) && rules.any(|other| other.equals(rule)) == it.made.is_some()
         });
         let mut balancers = BTreeSet::new();
-        for (id, Outcome { balancer, made }) in groups {
+        for (id, Outcome { balancer, made }) in groups.into_iter().filter(|(id, _)| covers(id)) {
             match made {
-                Some(_) if listed.iter().any(|it| it.id == *id) => {}
-                Some(request) => listed.push(SecurityGroup::created_by(request, id)),
-                None => listed.retain(|it| it.id != *id),
+                Some(_) if by_id.contains_key(id) => {}
+                Some(it) => drop(by_id.insert(id.clone(), SecurityGroup::created_by(it, id))),
+                None => drop(by_id.remove(id)),
             }
             balancers.insert(balancer.clone());
         }
         for ((id, rule), Outcome { balancer, made }) in rules {
-            if let Some(group) = listed.iter_mut().find(|it| it.id == *id) {
+            if let Some(group) = by_id.get_mut(id) {
                 group.rules.retain(|other| !other.equals(rule));
                 group.rules.extend(made.clone());
                 balancers.insert(balancer.clone());
             }
         }
+        listed.extend(by_id.into_values());
+        listed.sort_by(|a, b| a.id.cmp(&b.id));
         balancers
     }
 }

@@ -115,12 +115,26 @@ impl BalancerProvider for AwsBalancers {
 
     async fn observe(&self, intent: &Intent, wanted: &Wanted) -> Result<Observed, CloudError> {
         self.cache.forget_departed(intent);
-        match self.read(intent, wanted).await {
+        match self.read(intent, wanted, false).await {
             Err(denial) if denial.class == ErrorClass::Denied => {
                 Observed::of_others(wanted).ok_or(denial)
             }
             read => read,
         }
+    }
+
+    /// The cache has what a Service's next read needs, without the listings that a read holds on to.
+    fn trim(&self, settled: &mut Observed) {
+        *settled = Observed::blank(String::new());
+    }
+
+    async fn observe_backends(
+        &self,
+        intent: &Intent,
+        wanted: &Wanted,
+        _: &Observed,
+    ) -> Result<Observed, CloudError> {
+        self.read(intent, wanted, true).await
     }
 
     fn followup(&self, intent: &Intent, wanted: &Wanted, seen: &Observed) -> Option<Followup> {
@@ -140,20 +154,28 @@ impl BalancerProvider for AwsBalancers {
         match followup {
             Followup::Expected(ids) => {
                 seen.has_sought_expected = true;
-                if self.is_any_running(&ids, &seen.vpc.cluster.vpc).await {
+                if self.is_any_running(ids, &seen.vpc.cluster.vpc).await {
                     seen.set_instances(self.instances(intent, true).await?, intent);
                 }
-                return Ok(());
             }
+            Followup::Widen(needs) => self.widen(needs, intent, wanted, seen).await?,
             Followup::FreshInstances => {
-                seen.set_instances(self.instances(intent, true).await?, intent)
+                seen.has_fresh_instances = true;
+                seen.set_instances(self.instances(intent, true).await?, intent);
             }
-            Followup::Confirm { awaits_instances } => self.cache.edit(&seen.name, |it| {
-                it.confirm(wanted.revision);
-                it.idle = awaits_instances.then(|| (wanted.revision, seen.details.clone()));
-            }),
+            Followup::Confirm { awaits_instances } => {
+                seen.is_followed_up = true;
+                self.cache.edit(&seen.name, |it| {
+                    it.confirm(wanted.revision);
+                    it.history.record_quiet();
+                    it.idle = awaits_instances.then(|| (wanted.revision, seen.details.clone()));
+                });
+            }
+            Followup::Blocked => {
+                seen.is_followed_up = true;
+                self.cache.edit(&seen.name, |it| it.history.record_quiet());
+            }
         }
-        seen.is_followed_up = true;
         Ok(())
     }
 

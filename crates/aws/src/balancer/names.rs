@@ -36,10 +36,30 @@ pub(super) fn stand_in(resource: &str) -> String {
     format!("a{:0>31}", short_hash(&SHA256, resource))
 }
 
-/// The names of the balancers of those Services that pass `test`.
-pub(super) fn balancers(intent: &Intent, test: impl Fn(&Wanted) -> bool) -> BTreeSet<String> {
-    let chosen = intent.services.values().filter(|wanted| test(wanted));
-    chosen.map(|it| it.service.balancer_name()).collect()
+/// The names of the balancers of all Services.
+pub(super) fn balancers(intent: &Intent) -> BTreeSet<String> {
+    let all = intent.services.values();
+    all.map(|it| it.service.balancer_name()).collect()
+}
+
+/// The Service whose balancer has this name.
+pub(super) fn service_of<'a>(intent: &'a Intent, balancer: &str) -> Option<&'a Wanted> {
+    // A name goes on as its UID begins, which rules out nearly every Service at no cost.
+    let start = balancer
+        .get(1..)
+        .and_then(|it| it.as_bytes().first_chunk::<8>());
+    let may_fit = |uid: &str| match (start, uid.as_bytes().first_chunk::<8>()) {
+        (Some(start), Some(own)) => start == own || own.contains(&b'-'),
+        _ => true,
+    };
+    let mut all = intent.services.values();
+    all.find(|it| may_fit(&it.service.uid) && it.service.balancer_name() == balancer)
+}
+
+/// Whether the description of `rule` is one that upstream or we give to a load balancer's rule.
+pub(super) fn is_marked(rule: &Rule) -> bool {
+    let prefixes = ["kubernetes.io/rule/nlb/", "kubemoor.io/rule/elb/"];
+    prefixes.iter().any(|it| rule.description.starts_with(it))
 }
 
 /// The name of the Network Load Balancer whose clients `rule` admits.

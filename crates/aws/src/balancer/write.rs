@@ -1,6 +1,6 @@
 //! What one step sends.
 
-use super::spec::Pairs;
+use super::{observe::Reach, spec::Pairs};
 use crate::api::Request;
 
 /// Requests that are sent in order, for one change.
@@ -11,6 +11,8 @@ pub(crate) struct Write {
     /// The revision of the Service that the write was planned for.
     pub(super) revision: u64,
     pub(super) requests: Vec<Request>,
+    /// What must be read again afterwards.
+    pub(super) touches: Reach,
     /// Puts back what the earlier requests took away, if the last one is rejected.
     pub(super) undo: Vec<Request>,
     /// Set where the first request admits clients and the second shuts others out. It admits as

@@ -1,6 +1,6 @@
 //! From the route tables and the cluster's wishes to writes. No I/O.
 
-use std::collections::{BTreeMap, BTreeSet, HashMap};
+use std::collections::{BTreeMap, BTreeSet, HashMap, HashSet};
 
 use ipnet::IpNet;
 use kubemoor_model::{
@@ -121,8 +121,12 @@ impl Table {
         // Nobody is held yet, so that a refusal stands whoever is backing off.
         let decision = decide(&self.routes, HopStyle::Machine, intent, &BTreeSet::new());
         let mut reports = decision.reports;
+        let named_alike = intent.nodes.iter().filter(|node| {
+            matches!(&node.target, Target::Machine(machine, _) if machine.bears_name(&node.name))
+        });
+        let named_alike = HashSet::from_iter(named_alike.map(|node| &*node.name));
         for edit in decision.edits {
-            match self.step(&edit, intent) {
+            match self.step(&edit, &named_alike) {
                 Ok(step) => steps.extend(step.filter(|_| !held.contains(&edit.subject))),
                 Err(reason) => drop(reports.insert(edit.subject, RouteStatus::Refused(reason))),
             }
@@ -130,9 +134,10 @@ impl Table {
         reports
     }
 
-    fn step(&self, edit: &RouteEdit, intent: &RouteIntent) -> Result<Option<Step>, String> {
+    /// `named_alike` are the Nodes whose instances bear their names.
+    fn step(&self, edit: &RouteEdit, named_alike: &HashSet<&str>) -> Result<Option<Step>, String> {
         let add = match &edit.add {
-            Some(new) => match self.hop(new, intent)? {
+            Some(new) => match self.hop(new, named_alike.contains(&*new.node_name))? {
                 Some(hop) => Some((new.destination, hop)),
                 None => return Ok(None),
             },
@@ -162,13 +167,9 @@ impl Table {
     }
 
     /// `None` until the instance has been read, unless it is plainly the Node's own.
-    fn hop(&self, new: &NewRoute, intent: &RouteIntent) -> Result<Option<Hop>, String> {
+    fn hop(&self, new: &NewRoute, is_its_own: bool) -> Result<Option<Hop>, String> {
         let instance = instance_of(&new.next_hop)
             .ok_or("its machine is not an EC2 instance, so no route can lead to it")?;
-        let node = intent.nodes.iter().find(|node| node.name == new.node_name);
-        let is_its_own = node.is_some_and(|node| {
-            matches!(&node.target, Target::Machine(machine, _) if machine.bears_name(&node.name))
-        });
         match self.hops.get(instance).cloned().transpose()? {
             // A Node can name any instance, and a route turns that one's check of sources off.
             Some(hop) if !hop.is_tagged && !is_its_own => Err(format!(

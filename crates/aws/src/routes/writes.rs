@@ -1,5 +1,7 @@
 //! Adds our own latest writes to a listing of routes, so that no Node waits to see its own.
 
+use std::collections::{HashMap, HashSet};
+
 use ipnet::IpNet;
 use kubemoor_model::routes::{NextHop, Route};
 use parking_lot::Mutex;
@@ -40,14 +42,17 @@ impl RouteWrites {
     /// Brings the routes that are `listed` in `table` up to date.
     pub(super) fn complete(&self, table: &str, listed: &mut Vec<Route>) {
         let mut writes = self.0.lock();
+        let hops: HashMap<_, _> =
+            (listed.iter().map(|it| (it.destination, &it.next_hop))).collect();
         // Any hop but the one that we replaced is ours or someone's who wrote after us.
         let unlisted = writes.beyond(|(id, destination), edit| {
-            let route = listed.iter().find(|it| it.destination == *destination);
-            let hop = route.map(|it| &it.next_hop);
+            let hop = hops.get(destination).copied();
             id == table && (hop == edit.to.as_ref() || hop.is_some() && hop != edit.from.as_ref())
         });
-        for ((_, destination), edit) in unlisted.into_iter().filter(|(key, _)| key.0 == table) {
-            listed.retain(|it| it.destination != *destination);
+        let unlisted = Vec::from_iter(unlisted.into_iter().filter(|(key, _)| key.0 == table));
+        let replaced: HashSet<_> = unlisted.iter().map(|(key, _)| key.1).collect();
+        listed.retain(|it| !replaced.contains(&it.destination));
+        for ((_, destination), edit) in unlisted {
             listed.extend(edit.to.clone().map(|next_hop| Route {
                 name: String::new(),
                 destination: *destination,

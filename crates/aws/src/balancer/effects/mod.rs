@@ -45,7 +45,7 @@ fn of_request(request: &Request, seen: &Observed) -> Vec<Effect> {
             deletion(arn, seen.target_group(arn).is_some(), users, seen)
         }
         "DeleteSecurityGroup" => {
-            let users = seen.vpc.balancers().filter(|it| it.has_group(group));
+            let users = seen.vpc.balancers_in(group);
             let users = users.map(|it| it.name.to_owned());
             deletion(group, seen.is_own_group(group), users, seen)
         }

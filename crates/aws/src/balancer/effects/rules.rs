@@ -92,20 +92,19 @@ pub(super) fn lost_clients(requests: &[Request], seen: &Observed) -> Vec<Effect>
 /// The clients that `rules` let in. A balancer's own traffic and the copy of a rule for a
 /// further group of Nodes let in nobody new.
 pub(super) fn admissions(group: &str, rules: Vec<Rule>, seen: &Observed) -> Vec<Effect> {
-    let listed: BTreeSet<_> = seen.vpc.groups.iter().flat_map(|it| &it.rules).collect();
-    let is_subnet =
-        |source: &str| (seen.vpc.subnets.iter()).any(|it| it.ranges().any(|range| range == source));
+    let listed = || seen.vpc.groups.marked().flat_map(|it| &it.rules);
+    let is_subnet = |source: &str| {
+        (seen.vpc.layout.subnets.iter()).any(|it| it.ranges().any(|range| range == source))
+    };
     let mut by_mark = BTreeMap::<&str, Vec<Source>>::new();
     let is_client = |source: &str| {
-        let mut own = listed
-            .iter()
-            .filter(|it| client_rule_owner(it) == Some(&seen.name));
+        let mut own = listed().filter(|it| client_rule_owner(it) == Some(&seen.name));
         own.any(|it| it.source == source)
     };
     for rule in &rules {
         let mark = match client_rule_owner(rule) {
             _ if seen.is_own_group(group) => &seen.name,
-            Some(_) if listed.contains(rule) => continue,
+            Some(_) if listed().any(|it| it == rule) => continue,
             Some(owner) => owner,
             None if seen.is_own_group(&rule.source) => continue,
             None if rule.source.starts_with("sg-")
@@ -163,9 +162,7 @@ pub(super) fn revocation(group: &SecurityGroup, rule: &Rule, seen: &Observed) ->
                 (seen.instances.get(id)).is_none_or(|it| it.groups.contains(&group.id))
             });
             effects.push(lost_backends(&seen.name, behind, seen));
-            let users = vpc
-                .balancers()
-                .filter(|it| !it.is_network && it.has_group(&rule.source));
+            let users = vpc.balancers_in(&rule.source).filter(|it| !it.is_network);
             users.map(|it| it.name).collect()
         }
         _ => [client_rule_owner(rule).unwrap_or_default()].into(),

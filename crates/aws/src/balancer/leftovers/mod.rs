@@ -29,7 +29,7 @@ impl AwsBalancers {
                 .await?;
             wanted.extend(own.into_iter().map(|group| group.target_group_arn));
         }
-        for group in &vpc.target_groups {
+        for group in vpc.target_groups.values() {
             let is_candidate = match vpc.user_of(group) {
                 Some(name) => search.is_departed(name),
                 None => {

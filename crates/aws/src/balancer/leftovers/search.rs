@@ -61,7 +61,7 @@ impl<'a> Search<'a> {
             instances,
             nodes: instances.of_our_nodes(intent).map(|(id, _)| id).collect(),
             node_groups: instances.node_groups(intent),
-            present: names::balancers(intent, |_| true),
+            present: names::balancers(intent),
             found: BTreeMap::new(),
         };
         search.add_balancers();
@@ -70,7 +70,7 @@ impl<'a> Search<'a> {
             .values()
             .flat_map(|it| own_security_groups(&it.service, intent, vpc));
         let own = BTreeSet::from_iter(own);
-        for group in &vpc.groups {
+        for group in vpc.groups.all() {
             if !own.contains(&group.id) {
                 search.add_security_group(group);
             }
@@ -116,10 +116,7 @@ impl<'a> Search<'a> {
 
     fn add_security_group(&mut self, group: &'a SecurityGroup) {
         let (vpc, name) = (self.vpc, format!("{} ({})", group.name, group.id));
-        let mut users = vpc
-            .balancers()
-            .filter(|it| it.has_group(&group.id))
-            .map(|it| it.name);
+        let mut users = vpc.balancers_in(&group.id).map(|it| it.name);
         if let Some(owner) = group.name.strip_prefix(names::CLASSIC_GROUP_PREFIX) {
             if self.is_departed(owner) && users.all(|user| user == owner) {
                 let remains = self.add(owner, "security group", name);
@@ -188,9 +185,7 @@ impl<'a> Search<'a> {
                 .to_owned(),
             None => return None,
         };
-        let mut users = vpc
-            .balancers()
-            .filter(|it| !it.is_network && it.has_group(&rule.source));
+        let mut users = vpc.balancers_in(&rule.source).filter(|it| !it.is_network);
         users.all(|it| it.name == owner).then_some(owner)
     }
 
@@ -236,7 +231,7 @@ impl<'a> Search<'a> {
                 let is_idle = vpc.group(&rule.source).is_some_and(|source| {
                     !source.name.starts_with(names::CLASSIC_GROUP_PREFIX)
                         && self.instances.in_group(&source.id).is_empty()
-                        && !vpc.balancers().any(|it| it.has_group(&source.id))
+                        && vpc.balancers_in(&source.id).next().is_none()
                 });
                 let is_marked = group
                     .rules

@@ -8,7 +8,7 @@ use std::{
 use kubemoor_model::STUCK_AFTER;
 use tokio::time::Instant;
 
-use super::Instances;
+use super::{Instances, named::distinct};
 use crate::{balancer::AwsBalancers, machines::Found};
 
 /// The longest that AWS tells its clients to wait for a new instance to be listed.
@@ -64,9 +64,16 @@ impl Expected {
 
 impl AwsBalancers {
     /// Asks for these instances alone, which costs far less than listing the VPC's.
-    pub(crate) async fn is_any_running(&self, ids: &[String], vpc: &str) -> bool {
-        let ids = Vec::from_iter(ids.iter().map(String::as_str));
-        let found = Found::by_filter(&self.ec2, "instance-id", &ids).await;
-        (found.instances.values()).any(|it| it.instance_state.name == "running" && it.vpc_id == vpc)
+    pub(crate) async fn is_any_running(&self, ids: Vec<String>, vpc: &str) -> bool {
+        let read = |keys| async move {
+            let ids = distinct(keys);
+            let ids = Vec::from_iter(ids.iter().map(String::as_str));
+            let mut found = Found::by_filter(&self.ec2, "instance-id", &ids).await;
+            (found.instances)
+                .retain(|_, it| it.instance_state.name == "running" && it.vpc_id == vpc);
+            Ok(BTreeSet::from_iter(found.instances.into_keys()))
+        };
+        let running = self.cache.batches.running.get(ids.clone(), read).await;
+        (running.ok().flatten()).is_some_and(|running| ids.iter().any(|id| running.contains(id)))
     }
 }

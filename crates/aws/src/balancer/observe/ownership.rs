@@ -1,5 +1,7 @@
 //! Which security groups and target groups were made for a Service.
 
+use std::collections::{BTreeMap, HashSet};
+
 use kubemoor_model::{CloudError, services::Service};
 use tokio::task::yield_now;
 
@@ -12,6 +14,8 @@ use crate::{
 
 /// How many names to try before other work gets a turn.
 const PORTS_PER_TURN: u16 = 512;
+/// How many target groups a Service remembers before it forgets those that are no longer listed.
+const MOST_REMEMBERED: usize = 20;
 /// The AWS Load Balancer Controller gives its security groups the same names, and this tag.
 const OTHER_CONTROLLER_TAG: &str = "elbv2.k8s.aws/cluster";
 
@@ -34,9 +38,10 @@ pub(crate) fn own_security_groups(
 ) -> Vec<String> {
     let classic = names::classic_group(service);
     let network = names::network_group(&intent.cluster_name, service);
-    let own = vpc.groups.iter().filter(|group| {
-        (group.name == classic || group.name == network && !is_other_controllers(group))
-            && (clusters_named(&group.tags).next().is_none() || vpc.cluster.owns(&group.tags))
+    let network = vpc.groups.named(&network);
+    let named = (vpc.groups.named(&classic)).chain(network.filter(|it| !is_other_controllers(it)));
+    let own = named.filter(|group| {
+        clusters_named(&group.tags).next().is_none() || vpc.cluster.owns(&group.tags)
     });
     own.map(|group| group.id.clone()).collect()
 }
@@ -52,16 +57,20 @@ impl AwsBalancers {
     ) -> Result<Vec<TargetGroup>, CloudError> {
         let (stem, balancer, mut own) = (names::stem(service), service.balancer_name(), Vec::new());
         let mut known = self.cache.edit(&balancer, |it| it.target_groups.clone());
-        for group in &vpc.target_groups {
-            let (name, arn) = (&group.target_group_name, &group.target_group_arn);
-            let is_named =
-                name.starts_with(&stem) || name.starts_with(names::OLD_TARGET_GROUP_PREFIX);
-            if !is_named && !known.contains_key(arn) {
-                continue;
-            }
+        if known.len() > MOST_REMEMBERED && vpc.is_whole() && !vpc.is_empty() {
+            known.retain(|arn, _| vpc.target_group(arn).is_some());
+        }
+        let candidates = (vpc.target_groups_from(&stem))
+            .chain(vpc.target_groups_from(names::OLD_TARGET_GROUP_PREFIX))
+            .chain(known.keys().filter_map(|arn| vpc.target_group(arn)));
+        let candidates = BTreeMap::from_iter(candidates.map(|it| (&it.target_group_name, it)));
+        for group in candidates.into_values() {
+            let arn = &group.target_group_arn;
             let is_own = match (vpc.user_of(group), known.get(arn)) {
                 (Some(user), _) if user == balancer => true,
                 (Some(_), _) => continue,
+                // Its user may be one of the balancers that were not read.
+                (None, _) if !vpc.is_whole() && !group.load_balancer_arns.is_empty() => continue,
                 (None, Some(true)) => true,
                 (None, Some(false)) if !has_node_port(service, group) => continue,
                 (None, _) => {
@@ -106,9 +115,9 @@ impl AwsBalancers {
             return Ok(false);
         }
         let targets = self.elb.targets(&group.target_group_arn).await?;
-        let mut nodes = instances.of_our_nodes(intent);
-        let has_node = nodes.any(|(id, _)| targets.iter().any(|it| it.id == id));
-        Ok(has_node || is_named && !targets.iter().any(|it| instances.is_live(&it.id)))
+        let targets: HashSet<_> = targets.iter().map(|it| it.id.as_str()).collect();
+        let has_node = (instances.of_our_nodes(intent)).any(|(id, _)| targets.contains(id));
+        Ok(has_node || is_named && !targets.iter().any(|id| instances.is_live(id)))
     }
 }
 

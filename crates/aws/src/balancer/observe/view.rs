@@ -45,13 +45,16 @@ impl Balancer<'_> {
     }
 }
 
-impl VpcSnapshot {
-    pub(crate) fn balancers(&self) -> impl Iterator<Item = Balancer<'_>> {
-        let scheme = |text: &str| match text {
-            "internal" => Scheme::Internal,
-            _ => Scheme::Public,
-        };
-        let network = self.network.iter().map(move |it| Balancer {
+fn scheme(text: &str) -> Scheme {
+    match text {
+        "internal" => Scheme::Internal,
+        _ => Scheme::Public,
+    }
+}
+
+impl<'a> From<&'a NetworkBalancer> for Balancer<'a> {
+    fn from(it: &'a NetworkBalancer) -> Self {
+        Self {
             name: &it.load_balancer_name,
             id: &it.load_balancer_arn,
             is_network: true,
@@ -59,8 +62,13 @@ impl VpcSnapshot {
             scheme: scheme(&it.scheme),
             groups: &it.security_groups,
             subnets: Vec::from_iter(it.availability_zones.iter().map(|zone| &zone.subnet_id)),
-        });
-        network.chain(self.classic.iter().map(move |it| Balancer {
+        }
+    }
+}
+
+impl<'a> From<&'a ClassicBalancer> for Balancer<'a> {
+    fn from(it: &'a ClassicBalancer) -> Self {
+        Self {
             name: &it.load_balancer_name,
             id: &it.load_balancer_name,
             is_network: false,
@@ -68,20 +76,36 @@ impl VpcSnapshot {
             scheme: scheme(&it.scheme),
             groups: &it.security_groups,
             subnets: it.subnets.iter().collect(),
-        }))
+        }
+    }
+}
+
+impl VpcSnapshot {
+    pub(crate) fn balancers(&self) -> impl Iterator<Item = Balancer<'_>> {
+        let network = self.network.values().map(|it| Balancer::from(&**it));
+        network.chain(self.classic.values().map(|it| Balancer::from(&**it)))
+    }
+
+    /// The balancers that have the security group `id`.
+    pub(crate) fn balancers_in(&self, id: &str) -> impl Iterator<Item = Balancer<'_>> {
+        let has_it = move |groups: &[String]| groups.iter().any(|it| it == id);
+        let network = (self.network.values()).filter(move |it| has_it(&it.security_groups));
+        let classic = (self.classic.values()).filter(move |it| has_it(&it.security_groups));
+        (network.map(|it| Balancer::from(&**it))).chain(classic.map(|it| Balancer::from(&**it)))
     }
 }
 
 impl Observed {
     pub(crate) fn balancer(&self) -> Option<Balancer<'_>> {
-        let mut named = self.vpc.balancers().filter(|it| it.name == self.name);
-        named.find(|it| self.twin_is_network != Some(it.is_network))
+        (self.network().map(Balancer::from)).or_else(|| self.classic().map(Balancer::from))
     }
 
     /// A leaked balancer of the same name and the other kind.
     pub(crate) fn twin(&self) -> Option<Balancer<'_>> {
-        let is_network = self.twin_is_network?;
-        (self.vpc.balancers()).find(|it| it.name == self.name && it.is_network == is_network)
+        match self.twin_is_network? {
+            true => self.vpc.network_named(&self.name).map(Balancer::from),
+            false => self.vpc.classic_named(&self.name).map(Balancer::from),
+        }
     }
 
     pub(crate) fn classic(&self) -> Option<&ClassicBalancer> {

@@ -124,7 +124,7 @@ pub(super) fn select<'a>(
     }
     if is_any_unlisted {
         // Any group may be that of a backend which the listing lacks.
-        selection.spare(input.vpc.groups.iter().map(|group| &group.id));
+        selection.spare(&seen.rule_holders);
     }
     let mut ambiguity = None;
     for ((groups, is_added), instance) in served {

@@ -10,8 +10,8 @@ use kubemoor_model::{
     services::{Backends, Refusal, ServiceStatus, Step},
 };
 
-use super::{Pairs, PlanInput, Spec, Write, scheme_name};
-use crate::api::Request;
+use super::{Pairs, PlanInput, Spec, Write, basis, scheme_name};
+use crate::{api::Request, balancer::observe::Reach};
 
 /// When a step is due. What is new is complete before what it replaces goes.
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
@@ -237,6 +237,8 @@ impl Draft {
         for step in self.steps {
             let is_ready = step.is_ready || step.stage <= due && !step.waits_for_narrowing();
             let stage = first.filter(|_| is_ready).unwrap_or(step.stage);
+            let touches = (step.write.requests.iter())
+                .fold(Reach::NOTHING, |all, it| all | basis::touched_by(input, it));
             stages.entry(stage).or_default().push(Step {
                 lane: step.lane(),
                 changes: step.changes(&input.service.subject()),
@@ -244,7 +246,8 @@ impl Draft {
                 write: Write {
                     balancer: input.name.to_owned(),
                     revision: input.wanted.revision,
-                    is_ahead_of_listing: input.vpc.ahead_of_listing.contains(input.name),
+                    touches,
+                    is_ahead_of_listing: input.seen.is_ahead_of_listing(),
                     is_upkeep: step.part == Part::Upkeep,
                     ..step.write
                 },

@@ -225,9 +225,10 @@ fn gap_on_nodes(
         None if listeners.iter().any(|it| !it.shows_clients) => return inherited(unseen),
         _ => {}
     }
-    let present = names::balancers(input.intent, |_| true);
     let is_wide = |rule: &Rule| match names::client_rule_owner(rule) {
-        Some(owner) => !present.contains(owner) && exceeds(rule, &spec.sources),
+        Some(owner) => {
+            exceeds(rule, &spec.sources) && names::service_of(input.intent, owner).is_none()
+        }
         // An operator who lets some network in to the Nodes has let it in to every node port.
         None => rule.source == ANYWHERE || groups.contains(&rule.source),
     };

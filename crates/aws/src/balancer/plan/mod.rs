@@ -4,6 +4,7 @@
 
 mod access;
 mod backends;
+mod basis;
 mod certificates;
 mod classic;
 mod draft;
@@ -59,7 +60,12 @@ pub(super) struct PlanInput<'a> {
 }
 
 pub(super) fn plan(input: PlanInput) -> ServicePlan<Write> {
-    let draft = draft(input);
+    let mut draft = draft(input);
+    // The cluster may have changed since the followups, so that the plan needs more than they read.
+    if basis::lack(input, &draft).is_some() {
+        let why = "more of the cloud must be read".to_owned();
+        (draft.steps, draft.blocker) = (Vec::new(), Some(ServiceStatus::Waiting(why)));
+    }
     ServicePlan {
         reports: [(input.service.subject(), report::of(input, &draft))].into(),
         stages: draft.into_stages(input),
@@ -71,13 +77,20 @@ pub(super) fn followup(input: PlanInput) -> Option<Followup> {
     if !draft.expected.is_empty() && !input.seen.has_sought_expected {
         return Some(Followup::Expected(draft.expected));
     }
-    if draft.steps.is_empty() && draft.blocker.is_none() {
+    if let Some(needs) = basis::lack(input, &draft) {
+        return Some(Followup::Widen(needs));
+    }
+    if draft.steps.is_empty() {
         let awaits_instances = !draft.expected.is_empty();
-        return Some(Followup::Confirm { awaits_instances });
+        return match draft.blocker {
+            None => Some(Followup::Confirm { awaits_instances }),
+            Some(ServiceStatus::Refused(_)) if !input.seen.may_lag => Some(Followup::Blocked),
+            Some(_) => None,
+        };
     }
     let mut rule_edits = draft.steps.iter().filter(|it| it.part == Part::Access);
     let revokes = rule_edits.any(|it| it.action != Action::Create);
-    revokes.then_some(Followup::FreshInstances)
+    (revokes && !input.seen.has_fresh_instances).then_some(Followup::FreshInstances)
 }
 
 fn draft(mut input: PlanInput) -> Draft {
@@ -188,7 +201,7 @@ fn warn_of_twin(input: PlanInput, draft: &mut Draft) {
 
 /// Goes by what exists, of either kind.
 fn remove(input: PlanInput, draft: &mut Draft) {
-    if input.vpc.subnets.is_empty() && input.vpc.groups.is_empty() {
+    if input.vpc.is_empty() {
         let vpc = &input.vpc.cluster.vpc;
         let why = format!("{vpc} shows nothing, so this may be the wrong account");
         draft.blocker = Some(ServiceStatus::Unknown(why));
@@ -277,7 +290,7 @@ impl<'a> PlanInput<'a> {
     /// Whether any of these balancers keeps something shared in use. Those of leaving Services do
     /// not, or two that go at once would each leave it to the other.
     fn any_stays<'b>(self, mut balancers: impl Iterator<Item = &'b str>) -> bool {
-        let leaving = names::balancers(self.intent, |it| it.leaving);
-        balancers.any(|name| name != self.name && !leaving.contains(name))
+        let stays = |name: &str| names::service_of(self.intent, name).is_none_or(|it| !it.leaving);
+        balancers.any(|name| name != self.name && stays(name))
     }
 }

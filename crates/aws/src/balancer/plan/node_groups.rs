@@ -30,7 +30,7 @@ fn rank<'a>(input: PlanInput, group: &'a SecurityGroup) -> impl Ord + use<'a> {
     (
         input.settings.common_group.as_ref() == Some(&group.id),
         !group.rules.iter().any(is_for_balancer),
-        vpc.balancers().any(|it| it.has_group(&group.id)),
+        vpc.balancers_in(&group.id).next().is_some(),
         strangers.count(),
         !vpc.cluster.owns(&group.tags),
         // A group that more Nodes share needs the rules fewer times.

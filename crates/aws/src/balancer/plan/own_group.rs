@@ -41,7 +41,7 @@ pub(super) fn ensure(
         name: name.clone(),
         ..SecurityGroup::default()
     };
-    let found = input.vpc.groups.iter().find(|group| group.name == name);
+    let found = input.vpc.groups.named(&name).next();
     match found {
         Some(group) if !input.seen.is_own_group(&group.id) => {
             return Err(format!(
@@ -111,19 +111,12 @@ pub(super) fn admit_clients(
 /// Deletes the Service's own group, unless it is among `wanted`, or the config or another balancer
 /// has it. That another Service merely names it keeps nothing.
 pub(super) fn delete_unused(input: PlanInput, wanted: &[String], draft: &mut Draft) {
-    for group in input.seen.own_groups() {
-        let balancers = input
-            .vpc
-            .balancers()
-            .filter(|it| it.name != input.name && it.has_group(&group.id));
+    for group in (input.seen.own_groups()).filter(|it| !wanted.contains(&it.id)) {
+        let balancers = (input.vpc.balancers_in(&group.id)).filter(|it| it.name != input.name);
         let users = Vec::from_iter(balancers.map(|it| it.name));
         let is_common = input.settings.common_group.as_ref() == Some(&group.id);
         let is_twins = input.seen.twin().is_some_and(|it| it.has_group(&group.id));
-        if wanted.contains(&group.id)
-            || is_common
-            || is_twins
-            || input.any_stays(users.iter().copied())
-        {
+        if is_common || is_twins || input.any_stays(users.iter().copied()) {
             continue;
         }
         let resource = format!("security group {}", group.name);

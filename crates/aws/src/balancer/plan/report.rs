@@ -10,7 +10,7 @@ use kubemoor_model::{
 
 use super::{Draft, PlanInput, access::covers, zones};
 use crate::{
-    api::family_of,
+    api::{Rule, family_of},
     balancer::{
         observe::{Balancer, Listener, Observed, instance_id},
         spec::anywhere,
@@ -32,7 +32,7 @@ pub(super) fn of(input: PlanInput, draft: &Draft) -> ServiceReport {
     let has_goal = staying.is_some() && draft.blocker.is_none() && !host.is_empty();
     ServiceReport {
         goal: has_goal.then(|| vec![Ingress::Hostname(host.to_owned())]),
-        awaits_cloud: !draft.expected.is_empty() || seen.vpc.ahead_of_listing.contains(input.name),
+        awaits_cloud: !draft.expected.is_empty() || seen.is_ahead_of_listing(),
         resources: resources(seen, balancer.as_ref()),
         exposure: staying.map(|it| exposure(seen, it)),
         families: staying.map_or(Vec::new(), |_| seen.families().to_vec()),
@@ -106,8 +106,9 @@ fn resources(seen: &Observed, balancer: Option<&Balancer>) -> Vec<String> {
     let classic = (seen.classic()).map(|_| format!("Classic Load Balancer {name}"));
     let network = (seen.network()).map(|_| format!("Network Load Balancer {name}"));
     let targets = seen.target_groups.iter().map(|it| &it.target_group_name);
-    let groups = (seen.vpc.groups.iter())
-        .filter(|it| seen.is_own_group(&it.id) || balancer.is_some_and(|lb| lb.has_group(&it.id)));
+    let attached = balancer.into_iter().flat_map(|it| it.groups);
+    let ids = BTreeSet::from_iter(seen.own_groups().map(|it| &it.id).chain(attached));
+    let groups = ids.into_iter().filter_map(|id| seen.vpc.group(id));
     (classic.into_iter().chain(network))
         .chain(targets.map(|name| format!("target group {name}")))
         .chain(groups.map(|it| format!("security group {} ({})", it.name, it.id)))
@@ -152,12 +153,19 @@ fn passed_by_nodes<'a>(
         .filter_map(|id| seen.instances.get(id));
     let running = instances.filter(|it| it.is_running);
     let groups: BTreeSet<_> = running.flat_map(|it| &it.groups).collect();
+    // Their groups have a rule for every Classic balancer, so its own is sought before all are gathered.
+    let is_way_in = |rule: &Rule| {
+        balancer.has_group(&rule.source) && rule.opens(listener.protocol, listener.node_port)
+    };
+    let mut admitting = groups.iter().filter_map(|id| seen.vpc.group(id));
+    if admitting.any(|group| group.rules.iter().any(is_way_in)) {
+        return [anywhere(family)].into();
+    }
     let mut sources = admitted_by(seen, groups, listener.protocol, listener.node_port);
     let subnets = seen.vpc.ranges_of(&balancer.subnets, listener.family);
     let shows_clients = listener.shows_clients && listener.family == family;
     let overlaps_balancer = |it| subnets.iter().any(|own| covers(it, own) || covers(own, it));
-    let admits_balancer = |it| balancer.has_group(it) || !shows_clients && overlaps_balancer(it);
-    if sources.iter().copied().any(admits_balancer) {
+    if !shows_clients && sources.iter().copied().any(overlaps_balancer) {
         return [anywhere(family)].into();
     }
     // The Nodes can't tell which security group a client of the balancer is in.

@@ -31,6 +31,7 @@ fn resolve(input: PlanInput, item: &str) -> Result<String, String> {
     };
     match input
         .vpc
+        .layout
         .subnets
         .iter()
         .filter(is_named)
@@ -66,6 +67,7 @@ pub(super) fn discover(input: PlanInput, internal: bool) -> Result<Vec<String>, 
             .any(|tag| tag.key.starts_with(TAG_PREFIX))
     };
     let mut candidates: Vec<_> = vpc
+        .layout
         .subnets
         .iter()
         .filter(|it| is_ours(it) || is_free(it))
@@ -84,7 +86,7 @@ pub(super) fn discover(input: PlanInput, internal: bool) -> Result<Vec<String>, 
         candidates.extend(own.and_then(|id| vpc.subnet(id)));
     }
     candidates.retain(|subnet| {
-        !vpc.edge_zones.contains(&subnet.availability_zone)
+        !vpc.layout.edge_zones.contains(&subnet.availability_zone)
             && (internal || is_public(input, subnet))
     });
     let role = if internal {
@@ -136,7 +138,7 @@ pub(super) fn discover(input: PlanInput, internal: bool) -> Result<Vec<String>, 
 }
 
 fn is_public(input: PlanInput, subnet: &Subnet) -> bool {
-    let tables = || input.vpc.tables.iter();
+    let tables = || input.vpc.layout.tables.iter();
     let own = tables().find(|it| {
         it.association_set
             .iter()

@@ -49,14 +49,19 @@ fn owner(input: PlanInput, group: &SecurityGroup) -> Option<String> {
         return None;
     }
     let balancer = group.name.strip_prefix(names::CLASSIC_GROUP_PREFIX);
-    let is_for_service = input.intent.services.values().any(|it| match balancer {
-        Some(name) => it.service.balancer_name() == name,
-        None => names::network_group(&input.intent.cluster_name, &it.service) == group.name,
-    });
-    let is_for_balancer = input.vpc.balancers().any(|it| {
-        Some(it.name) == balancer
-            || group.description == names::NETWORK_GROUP_TEXT && it.has_group(&group.id)
-    });
+    let (intent, vpc) = (input.intent, input.vpc);
+    let is_for_service = match balancer {
+        Some(name) => names::service_of(intent, name).is_some(),
+        None => (intent
+            .services
+            .values()
+            .filter(|_| group.name.starts_with("k8s-")))
+        .any(|it| names::network_group(&intent.cluster_name, &it.service) == group.name),
+    };
+    let is_for_balancer = balancer
+        .is_some_and(|it| vpc.classic.contains_key(it) || vpc.network.contains_key(it))
+        || group.description == names::NETWORK_GROUP_TEXT
+            && vpc.balancers_in(&group.id).next().is_some();
     match input.vpc.cluster.other_owner(&group.tags) {
         Some(cluster) => Some(format!("the cluster {cluster}")),
         None => (is_for_service || is_for_balancer).then(|| "another Service".into()),

@@ -3,8 +3,8 @@
 use serde_json::{Value, json};
 
 use super::document::{
-    add, check_bucket, check_certificate, list, or, page, pairs, remove, require, serial, sorted,
-    text, unpair, within,
+    add, check_bucket, check_certificate, chosen, list, or, page, pairs, remove, require, serial,
+    sorted, text, unpair, within,
 };
 use super::{Action, done, groups, subnets};
 use crate::aws::query::Outcome;
@@ -59,10 +59,7 @@ fn named<'a>(world: &'a mut World, request: &Value) -> Outcome<&'a mut Value> {
 }
 
 fn describe(world: &mut World, request: &Value) -> Outcome<Value> {
-    let found = match list(&request["LoadBalancerNames"]) {
-        [] => world.resources.all(KIND).cloned().collect(),
-        _ => vec![named(world, request)?.clone()],
-    };
+    let found = chosen(world, request, (KIND, ABSENT), "LoadBalancerNames")?;
     page(
         request,
         "LoadBalancerDescriptions",
@@ -301,9 +298,12 @@ fn add_tags(world: &mut World, request: &Value) -> Outcome<Value> {
 }
 
 fn tags(world: &mut World, request: &Value) -> Outcome<Value> {
-    let it = named(world, request)?;
-    let tags = unpair(&it["_tags"], ["Key", "Value"]);
-    Ok(json!({"TagDescriptions": [{"LoadBalancerName": it["LoadBalancerName"], "Tags": tags}]}))
+    let described = |it: &Value| {
+        let tags = unpair(&it["_tags"], ["Key", "Value"]);
+        json!({"LoadBalancerName": it["LoadBalancerName"], "Tags": tags})
+    };
+    let found = chosen(world, request, (KIND, ABSENT), "LoadBalancerNames")?;
+    Ok(json!({"TagDescriptions": found.iter().map(described).collect::<Value>()}))
 }
 
 fn create_policy(world: &mut World, request: &Value) -> Outcome<Value> {

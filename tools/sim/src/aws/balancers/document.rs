@@ -6,6 +6,7 @@ use aws_lc_rs::digest;
 use serde_json::{Value, json};
 
 use crate::aws::query::{Outcome, Params, Refusal, element};
+use crate::aws::world::World;
 
 /// The parameters as a tree of texts. `shape` lists those allowed, with `N` for a position and a
 /// leading `!` for one that is required. ELB's `.member` is left out of it.
@@ -168,6 +169,25 @@ pub(super) fn check_bucket(name: &Value) -> Outcome<()> {
         "InvalidConfigurationRequest",
         &message,
     )
+}
+
+/// The resources that a read names in `field`, or all of the kind if it names none. One that is
+/// `absent` fails the whole call.
+pub(super) fn chosen(
+    world: &mut World,
+    request: &Value,
+    (kind, absent): (&str, &'static str),
+    field: &str,
+) -> Outcome<Vec<Value>> {
+    let names = list(&request[field]);
+    if names.is_empty() {
+        return Ok(world.resources.all(kind).cloned().collect());
+    }
+    let message = "A read names at most 20 resources, and is then not paginated";
+    let is_valid = names.len() <= 20 && request["PageSize"].is_null();
+    require(is_valid, "ValidationError", message)?;
+    let find = |name| Ok(world.resources.edit(kind, text(name), absent)?.clone());
+    names.iter().map(find).collect()
 }
 
 /// One page of an ELB listing. A marker is the `key` of the last item shown.

@@ -2,7 +2,7 @@
 
 use serde_json::{Value, json};
 
-use super::document::{check_bucket, list, or, page, pairs, require, serial, sorted, text};
+use super::document::{check_bucket, chosen, list, or, page, pairs, require, serial, sorted, text};
 use super::{Action, done, groups, placement, target_groups};
 use crate::aws::query::Outcome;
 use crate::aws::world::World;
@@ -47,8 +47,8 @@ pub(super) fn group_name(listener: &Value) -> &str {
 }
 
 fn describe(world: &mut World, request: &Value) -> Outcome<Value> {
-    let mut found: Vec<_> = match name_in(request) {
-        "" => world.resources.all(KIND).cloned().collect(),
+    let mut found = match list(&request["LoadBalancerArns"]) {
+        [] => chosen(world, request, (KIND, ABSENT), "Names")?,
         _ => vec![named(world, request)?.clone()],
     };
     for balancer in &mut found {

@@ -4,7 +4,9 @@ use std::collections::BTreeMap;
 
 use serde_json::{Value, json};
 
-use super::document::{add, list, or, page, pairs, remove, require, serial, text, unpair, within};
+use super::document::{
+    add, chosen, list, or, page, pairs, remove, require, serial, text, unpair, within,
+};
 use super::{Action, done, network};
 use crate::aws::query::Outcome;
 use crate::aws::world::World;
@@ -16,7 +18,7 @@ const OLD_FAMILIES: [&str; 5] = ["c1", "m1", "m2", "m3", "t1"];
 
 #[rustfmt::skip]
 pub(super) const ACTIONS: &[Action] = &[
-    ("DescribeTargetGroups", "LoadBalancerArn TargetGroupArns.N Marker PageSize", describe),
+    ("DescribeTargetGroups", "LoadBalancerArn TargetGroupArns.N Names.N Marker PageSize", describe),
     ("CreateTargetGroup", "!Name !Port !Protocol !VpcId !TargetType IpAddressType HealthCheckProtocol \
         HealthCheckPort HealthCheckPath HealthCheckIntervalSeconds HealthyThresholdCount \
         UnhealthyThresholdCount Tags.N.Key Tags.N.Value", create),
@@ -65,12 +67,12 @@ fn describe(world: &mut World, request: &Value) -> Outcome<Value> {
     if balancer.is_some() {
         network::named(world, request)?;
     }
+    let groups = chosen(world, request, (KIND, "TargetGroupNotFound"), "Names")?;
     let links: BTreeMap<_, _> = links(world).collect();
-    let found = world.resources.all(KIND).filter_map(|group| {
+    let found = groups.into_iter().filter_map(|mut group| {
         let user = links.get(text(&group["TargetGroupName"])).copied();
         let named = arns.is_empty() || arns.contains(&group["TargetGroupArn"]);
         (named && (balancer.is_none() || balancer == user)).then(|| {
-            let mut group = group.clone();
             group["IpAddressType"] = or(&group["IpAddressType"], "ipv4");
             group["HealthCheckEnabled"] = "true".into();
             let is_http = group["HealthCheckProtocol"] == "HTTP";

@@ -28,7 +28,7 @@ fn rule_for(input: PlanInput, source: &str) -> Rule {
 }
 
 fn has_rule(input: PlanInput, id: &str) -> bool {
-    let mut groups = input.vpc.groups.iter();
+    let mut groups = input.vpc.groups.admitting(id);
     groups.any(|group| group.id != id && group.admits_all_from(id))
 }
 
@@ -59,7 +59,7 @@ pub(crate) fn is_named_by_classic(input: PlanInput, id: &String) -> bool {
 
 /// Whether another Classic balancer has this group, or is about to.
 fn has_other_user(input: PlanInput, id: &String) -> bool {
-    let present = (input.vpc.classic.iter()).filter(|it| it.security_groups.contains(id));
+    let present = (input.vpc.classic.values()).filter(|it| it.security_groups.contains(id));
     input.any_stays(present.map(|it| it.load_balancer_name.as_str()))
         || !is_own(input, id) && is_named_by_classic(input, id)
 }
@@ -127,22 +127,23 @@ fn uses(input: PlanInput, id: &String) -> bool {
 }
 
 /// Whether `rule` was provably made for this Service, or was left for whoever finds it unused.
-fn is_ours(input: PlanInput, group: &SecurityGroup, rule: &Rule) -> bool {
-    let is_plain = *rule == Rule::all_traffic(&rule.source) && rule.source != group.id;
-    if is_plain && input.seen.is_own_group(&rule.source) {
+/// `marks` are the sources of the group's rules that are described as [`CHANGING_RULE`].
+fn is_ours(input: PlanInput, group: &SecurityGroup, marks: &[&String], rule: &Rule) -> bool {
+    let is_plain = || *rule == Rule::all_traffic(&rule.source) && rule.source != group.id;
+    if input.seen.is_own_group(&rule.source) && is_plain() {
         return true;
     }
-    let is_mark = |it: &Rule| it.description == CHANGING_RULE && it.source == rule.source;
     input.vpc.classic_denied.is_none()
         && match rule.description.strip_prefix(SUPPLIED_RULE) {
-            Some(owner) if names::balancers(input.intent, |_| true).contains(owner) => true,
+            Some(owner) if names::service_of(input.intent, owner).is_some() => true,
             // The last user of a group takes over the rule that its first user left for it.
             Some(owner) => {
                 input.vpc.classic_named(owner).is_none()
                     && (uses(input, &rule.source) || may_sweep(input, group))
             }
             None => {
-                (is_mark(rule) || is_plain && group.rules.iter().any(is_mark))
+                marks.contains(&&rule.source)
+                    && (rule.description == CHANGING_RULE || is_plain())
                     && may_sweep(input, group)
             }
         }
@@ -151,10 +152,15 @@ fn is_ours(input: PlanInput, group: &SecurityGroup, rule: &Rule) -> bool {
 /// Takes our rules out of every group, but where one `stays` or another balancer needs it.
 fn revoke(input: PlanInput, draft: &mut Draft, stays: impl Fn(&SecurityGroup, &String) -> bool) {
     for group in editable(input) {
+        let marks = group
+            .rules
+            .iter()
+            .filter(|it| it.description == CHANGING_RULE);
+        let marks = Vec::from_iter(marks.map(|it| &it.source));
         let unwanted = group.rules.iter().filter(|rule| {
-            rule.source.starts_with("sg-")
+            rule.is_from_group()
+                && is_ours(input, group, &marks, rule)
                 && !stays(group, &rule.source)
-                && is_ours(input, group, rule)
                 && !has_other_user(input, &rule.source)
         });
         draft.revoke(Stage::Trim, group, &Vec::from_iter(unwanted.cloned()));

@@ -14,10 +14,12 @@ pub(super) use probes::check_probes;
 use super::PlanInput;
 use crate::api::SecurityGroup;
 
-/// The groups that may be edited.
+/// The groups that may be edited, and that hold rules for the balancer or may have to.
 fn editable<'a>(input: PlanInput<'a>) -> impl Iterator<Item = &'a SecurityGroup> {
     let settings = input.settings;
-    input.vpc.groups.iter().filter(|group| {
+    let ids = input.seen.rule_holders.iter();
+    let groups = ids.filter_map(move |id| input.vpc.group(id));
+    groups.filter(|group| {
         !settings.leaves_node_groups && settings.common_group.as_ref() != Some(&group.id)
     })
 }

@@ -129,8 +129,8 @@ pub(crate) fn left_open(input: PlanInput, spec: &Spec, port: &NetworkPort) -> Op
 
 /// The balancer of another of our Services, if `rule` is for its clients.
 fn other_owner<'a>(input: PlanInput, rule: &'a Rule) -> Option<&'a str> {
-    let is_ours = |owner| names::balancers(input.intent, |_| true).contains(owner);
-    client_rule_owner(rule).filter(|owner| *owner != input.name && is_ours(*owner))
+    let is_ours = |owner: &str| names::service_of(input.intent, owner).is_some();
+    client_rule_owner(rule).filter(|owner| *owner != input.name && is_ours(owner))
 }
 
 /// Grants a backend's group its `needs`, and shuts out what exceeds `sources` in any group.
@@ -191,7 +191,7 @@ fn admit(
 /// The rules that must go: those for clients, and those for health checks.
 fn unwanted(input: PlanInput, group: &SecurityGroup, needs: &Needs) -> (Vec<Rule>, Vec<Rule>) {
     let (mut clients, mut probes) = (Vec::new(), Vec::new());
-    let (may_sweep, gone) = (may_sweep(input, group), gone(input, group));
+    let (may_sweep, mut clients_owners) = (may_sweep(input, group), None);
     let was_probed = |rule: &Rule| {
         let mut groups = input.seen.target_groups.iter();
         groups.any(|it| it.probed_port().is_some_and(|port| rule.is_for_port(port)))
@@ -205,7 +205,18 @@ fn unwanted(input: PlanInput, group: &SecurityGroup, needs: &Needs) -> (Vec<Rule
                 // Upstream leaves old ones where the clients' rules admit health checks, and
                 // taking over must cost no write.
                 true => !needs.probes_covered || was_probed(rule),
-                false => gone.contains(owner) && (may_sweep || was_probed(rule)),
+                // Of some balancers only health rules are left. Those stayed for other balancers, so
+                // whoever finds them unused takes them out.
+                false => {
+                    let owners = || group.rules.iter().filter_map(client_rule_owner);
+                    (may_sweep || was_probed(rule))
+                        && input.vpc.network_named(owner).is_none()
+                        && !(clients_owners
+                            .get_or_insert_with(|| HashSet::<_>::from_iter(owners())))
+                        .contains(owner)
+                        && input.vpc.network_denied.is_none()
+                        && names::service_of(input.intent, owner).is_none_or(|it| it.leaving)
+                }
             };
             probes.extend(
                 (may_go && !is_probe && !has_other_prober(input, rule)).then(|| rule.clone()),
@@ -229,30 +240,11 @@ fn unwanted(input: PlanInput, group: &SecurityGroup, needs: &Needs) -> (Vec<Rule
     (clients, probes)
 }
 
-/// The balancers of which only health rules are left in `group`. Those stayed for other balancers,
-/// so whoever finds them unused takes them out.
-fn gone<'a>(input: PlanInput, group: &'a SecurityGroup) -> HashSet<&'a str> {
-    let health_owner = |rule: &'a Rule| rule.description.strip_prefix(HEALTH_RULE);
-    let mut gone: HashSet<_> = group.rules.iter().filter_map(health_owner).collect();
-    for owner in group.rules.iter().filter_map(client_rule_owner) {
-        gone.remove(owner);
-    }
-    if !gone.is_empty() {
-        let staying = names::balancers(input.intent, |it| !it.leaving);
-        gone.retain(|name| {
-            input.vpc.network_denied.is_none()
-                && input.vpc.network_named(name).is_none()
-                && !staying.contains(*name)
-        });
-    }
-    gone
-}
-
 /// Whether `rule` admits the health checks of another balancer, present or coming.
 fn has_other_prober(input: PlanInput, rule: &Rule) -> bool {
     let vpc = input.vpc;
     let is_in_range = |name: String| {
-        let balancer = vpc.balancers().find(|it| it.is_network && it.name == name);
+        let balancer = vpc.network_named(&name).map(Balancer::from);
         balancer.is_none_or(|it| {
             vpc.ranges_of(&it.subnets, rule.family())
                 .contains(&&*rule.source)
