@@ -33,10 +33,12 @@ fn row(entry: &Entry) -> String {
 
 fn table(group: &Group) -> String {
     let rows = String::from_iter(group.entries.iter().map(row));
-    format!(
-        "| {} | Default | Meaning |\n|---|---|---|\n{rows}",
-        group.heading
-    )
+    let heading = &group.heading;
+    let kind = match heading == "Arguments" {
+        true => "Argument",
+        false => "Flag",
+    };
+    format!("### {heading}\n\n| {kind} | Default | Meaning |\n|---|---|---|\n{rows}")
 }
 
 fn link(help: &Help) -> String {
@@ -67,7 +69,9 @@ fn section(help: &Help, earlier: &[Help]) -> String {
         let headings = Vec::from_iter(shared.map(|it| it.heading.as_str())).join("; ");
         if !headings.is_empty() {
             let other = link(other);
-            parts.push(format!("It takes these tables of {other}: {headings}.\n"));
+            parts.push(format!(
+                "This command also takes these groups of flags of {other}: {headings}.\n"
+            ));
         }
     }
     parts.join("\n")
@@ -92,6 +96,33 @@ async fn the_reference_is_what_the_help_says() -> Result<()> {
         "{PAGE} differs from the help, and KUBEMOOR_RECORD=1 rewrites it: {first:#?}"
     );
     Ok(())
+}
+
+#[test]
+fn the_ignored_and_refused_flags_are_those_of_the_code() {
+    let source = read("crates/kubemoor/src/cli/unsupported_flags.rs");
+    let declaration = Regex::new(r#"\("([a-z0-9-]+)", Kind::"#).unwrap();
+    let mention = Regex::new(r"`--([a-z0-9*-]+)`").unwrap();
+    let page = Page::read("docs/reference/controller.md");
+    let mut faults = Vec::new();
+    for (heading, treatment) in [("### Ignored", "Ignore"), ("### Refused", "Refuse")] {
+        let groups = source.split("Group(").map(str::trim_start);
+        let groups = String::from_iter(groups.filter(|it| it.starts_with(treatment)));
+        let declared = captured(&declaration, &groups);
+        let mut listed = captured(&mention, &page.under(heading).text);
+        // Only some of its values are refused.
+        listed.remove("controllers");
+        let covers = |pattern: &str, flag: &str| match pattern.strip_suffix('*') {
+            Some(start) => flag.starts_with(start),
+            None => pattern == flag,
+        };
+        assert!(!declared.is_empty());
+        let unlisted = (declared.iter()).filter(|flag| !listed.iter().any(|it| covers(it, flag)));
+        faults.extend(unlisted.map(|flag| format!("{heading} lacks --{flag}")));
+        let unknown = (listed.iter()).filter(|it| !declared.iter().any(|flag| covers(it, flag)));
+        faults.extend(unknown.map(|flag| format!("--{flag} is wrongly under {heading}")));
+    }
+    assert_none(faults);
 }
 
 #[tokio::test]
@@ -146,6 +177,11 @@ fn the_manuals_chart_values_exist() -> Result<()> {
         let unknown = keys.filter(|key| !exists(key));
         faults.extend(unknown.map(|key| format!("{}: {key}", page.path.display())));
     }
+    let table = Page::read("docs/reference/chart.md").under("## Values");
+    assert!(!table.rows.is_empty());
+    let listed = table.entries().map(|(key, _)| key.to_owned());
+    let unknown = listed.filter(|key| !exists(key));
+    faults.extend(unknown.map(|key| format!("the chart has no value {key}")));
     assert_none(faults);
     Ok(())
 }

@@ -49,7 +49,7 @@ impl Help {
     }
 
     fn parse(command: String, text: &str) -> Self {
-        let heading = Regex::new(r"^([A-Z][\w ,']*):$").unwrap();
+        let heading = Regex::new(r"^([A-Z].*):$").unwrap();
         let entry = Regex::new(r"^(?: {2}| {6})(\S.*?)(?: {2,}(.*))?$").unwrap();
         let (summary, rest) = text.split_once("\n\nUsage: ").unwrap();
         let (usage, rest) = rest.split_once("\n\n").unwrap();
@@ -77,6 +77,11 @@ impl Help {
                 last.text = format!("{} {}", last.text, line.trim()).trim().into();
             }
         }
+        let epilogue = Vec::from_iter(lines).join("\n");
+        assert!(
+            !epilogue.contains("Logging:"),
+            "some flags of {command} were not read"
+        );
         for group in &mut groups {
             let everywhere = ["help", "-h, --help", "-V, --version"];
             group.entries.retain(|it| !everywhere.contains(&&*it.form));
@@ -87,7 +92,7 @@ impl Help {
             summary: summary.into(),
             usage: usage.into(),
             groups,
-            epilogue: Vec::from_iter(lines).join("\n"),
+            epilogue,
         }
     }
 

@@ -85,6 +85,12 @@ impl Page {
             .collect()
     }
 
+    /// What stands between `heading`, which is given with its hashes, and the next heading.
+    pub(super) fn under(&self, heading: &str) -> Self {
+        let (_, rest) = self.text.split_once(&format!("\n{heading}\n")).unwrap();
+        Self::parse(&self.path, rest.split("\n#").next().unwrap())
+    }
+
     /// The code spans in the first column of its tables, each with its row.
     pub(super) fn entries(&self) -> impl Iterator<Item = (&str, &[String])> {
         self.rows.iter().flat_map(|row| {
