@@ -39,6 +39,8 @@ pub(super) enum Finding {
     /// The cloud can't be read.
     Unreadable(String),
     WriteFailed(String),
+    /// It is open wider than it asks, and writes that should end that are under way.
+    Narrowing(String),
     Exposed(String),
 }
 
@@ -186,6 +188,7 @@ impl Entry {
             Finding::Waiting(_) if !may_be_pending => (Progressing, None),
             Finding::Unread => (Progressing, Some((Pending, FIRST_READ, PENDING_AFTER))),
             Finding::Waiting(what) => (Progressing, Some((Pending, &**what, PENDING_AFTER))),
+            Finding::Narrowing(how) => (Progressing, Some((Exposed, &**how, PENDING_AFTER))),
             Finding::Unassigned(why) => (Served, Some((Refused, &**why, grace))),
             Finding::Unreadable(why) => (Served, Some((Failing, &**why, grace))),
             Finding::Refused(why) => (Served, Some((Refused, &**why, Duration::ZERO))),

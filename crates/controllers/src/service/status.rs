@@ -63,10 +63,10 @@ impl SyncResult {
             (_, ServiceStatus::Refused(refusal), _) => Finding::Refused(refusal.message.clone()),
             (_, _, Some(error)) => Finding::WriteFailed(error.into()),
             (_, ServiceStatus::Unknown(why), _) => Finding::Unreadable(why.clone()),
-            (_, ServiceStatus::Waiting(what), _) => Finding::Waiting(what.clone()),
-            (Some(how), ServiceStatus::Served(_), _) => Finding::Waiting(how.clone()),
+            (Some(how), ..) => Finding::Narrowing(how.clone()),
+            (None, ServiceStatus::Waiting(what), _) => Finding::Waiting(what.clone()),
             (None, ServiceStatus::Served(_), _) => Finding::Served,
-            (_, ServiceStatus::Removed | ServiceStatus::LeftToOthers(_), _) => Finding::Released,
+            (None, ServiceStatus::Removed | ServiceStatus::LeftToOthers(_), _) => Finding::Released,
         }
     }
 }

@@ -69,7 +69,12 @@ impl Status {
             let (namespace, name) = lease?;
             let leases = Api::<Tolerant<Lease>>::namespaced(client.clone(), namespace);
             let found = answer(leases.get_opt(name)).await;
-            Some((format!("the Lease {namespace}/{name}"), found))
+            // The lists may take longer than a Lease lasts.
+            Some((
+                format!("the Lease {namespace}/{name}"),
+                found,
+                Timestamp::now(),
+            ))
         };
         let (lease, nodes, services) = tokio::join!(
             get_lease,
@@ -77,10 +82,10 @@ impl Status {
             list_all(client, PATIENCE, |it: WireService| it.record),
         );
         let (mut status, now) = (Self::default(), Timestamp::now());
-        if let Some((title, found)) = lease
+        if let Some((title, found, read_at)) = lease
             && let Some(found) = status.known(&title, server, found)
         {
-            status.add_leader(&title, &found.map(|it| it.0).unwrap_or_default(), now);
+            status.add_leader(&title, &found.map(|it| it.0).unwrap_or_default(), read_at);
         }
         if let Some(services) = status.known("the Services", server, services) {
             status.services = Some(objects::services(&services, now, &mut status.stuck));

@@ -97,9 +97,7 @@ impl Inspector {
                 );
             }
         };
-        let age = spec
-            .renew_time
-            .map(|time| Timestamp::now().duration_since(time.0).as_secs());
+        let silence = lease::record::overdue(&spec, Timestamp::now());
         let idle = |detail| {
             Check::not_ok(
                 Health::Warning,
@@ -108,17 +106,10 @@ impl Inspector {
                 "Start the controller, or look at its log",
             )
         };
-        match (
-            spec.holder_identity.filter(|holder| !holder.is_empty()),
-            age,
-        ) {
-            (Some(holder), Some(age))
-                if age > i64::from(spec.lease_duration_seconds.unwrap_or(15)) * 2 =>
-            {
-                idle(format!(
-                    "{holder} holds {namespace}/{name}, but last renewed it {age}s ago"
-                ))
-            }
+        match (lease::record::holder(&spec), silence) {
+            (Some(holder), Some(age)) => idle(format!(
+                "{holder} holds {namespace}/{name}, but last renewed it {age}s ago"
+            )),
             (Some(holder), _) => Check::ok("Lease", format!("{holder} holds {namespace}/{name}")),
             (None, _) => idle(format!(
                 "nobody holds {namespace}/{name}, so no controller is at work"

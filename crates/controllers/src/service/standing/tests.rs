@@ -141,3 +141,11 @@ fn an_exposure_outlasts_a_cloud_that_cannot_be_read() {
     assert!(!served.writes(100, Finding::Unreadable("503".into())));
     assert_eq!(served.state(), Some(ServiceState::Exposed));
 }
+
+#[test]
+fn a_narrowing_that_takes_too_long_is_an_exposure() {
+    let (mut served, narrowing) = (Trial::new(true), || Finding::Narrowing("anyone".into()));
+    assert!(!served.writes(0, narrowing()) && !served.writes(119, narrowing()));
+    assert!(served.writes(120, narrowing()));
+    assert_eq!(served.state(), Some(ServiceState::Exposed));
+}

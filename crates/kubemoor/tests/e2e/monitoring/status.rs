@@ -1,10 +1,12 @@
 //! `kubemoor status`, with only a kubeconfig that may read.
 
+use std::{any::Any, time::Duration};
+
 use anyhow::{Context, Result, ensure};
 use k8s_openapi::api::coordination::v1::Lease;
 use kube::{Api, ResourceExt};
-use kubemoor_lab::{Port, Program, Rights, eventually};
-use kubemoor_sim::PROVIDERS;
+use kubemoor_lab::{Port, Program, Rights, ServiceFixture, eventually};
+use kubemoor_sim::{PROVIDERS, gce::Gce};
 use serde_json::{Value, json};
 
 use super::{items, stage::Stage};
@@ -73,7 +75,6 @@ async fn status_shows_the_leader_its_accounts_counts_and_what_is_stuck() -> Resu
     ] {
         assert!(screen.contains(words), "{screen}");
     }
-    println!("{screen}");
     assert_eq!(lab.calls()?.by("viewer").writes().summary(), [""; 0]);
 
     let stranger = lab.user("stranger", Rights::default()).await?;
@@ -86,5 +87,44 @@ async fn status_shows_the_leader_its_accounts_counts_and_what_is_stuck() -> Resu
     let leases = Api::<Lease>::namespaced(lab.client(), "kube-system");
     let lease = leases.get("cloud-controller-manager").await?;
     assert!(lease.annotations().is_empty());
+    Ok(())
+}
+
+#[tokio::test]
+async fn after_two_minutes_a_wait_is_stuck_and_has_its_cause() -> Result<()> {
+    let (stage, port) = (Stage::start().await?, Port::reserve()?);
+    let _controller = stage.lead(&port).await?;
+    stage.work().await?;
+    let mut clouds = stage.clouds.iter().map(|it| &**it as &dyn Any);
+    let gce = clouds.find_map(|it| it.downcast_ref::<Gce>()).unwrap();
+    gce.set_operation_time(Duration::from_secs(3600));
+    let slow = ServiceFixture::new("slow").annotation("kubemoor.io/cloud", "gce");
+    stage.lab.create_service(slow).await?;
+    stage.add_stuck_objects().await?;
+    tokio::time::sleep(Duration::from_secs(120)).await;
+
+    let status = kubemoor()
+        .args(["status", "--kubeconfig"])
+        .arg(stage.lab.kubeconfig());
+    eventually("the causes", async || {
+        let (_, said) = ask(&status).await?;
+        for (subject, state, words) in [
+            ("service/default/slow", "pending", "projects/"),
+            ("node/ghost", "uninitialized", "no machine named ghost"),
+        ] {
+            let fits = |it: &Value| {
+                let has_cause = it["cause"].as_str().is_some_and(|it| it.contains(words));
+                it["subject"] == subject && it["state"] == state && has_cause
+            };
+            ensure!(items(&said["stuck"]).any(fits), "{said:#}");
+        }
+        Ok(())
+    })
+    .await?;
+    let page = stage.scrape(&port).await?;
+    assert!(
+        page.contains(r#"service_name="slow",state="pending""#),
+        "{page}"
+    );
     Ok(())
 }
