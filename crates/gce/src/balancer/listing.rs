@@ -25,7 +25,7 @@ use super::{
 use crate::names::is_resource_name;
 
 const SHARING: Sharing = Sharing {
-    fewest: 4,
+    fewest: 2,
     gathering: Duration::from_millis(100),
     patience: Duration::from_millis(250),
 };
