@@ -50,6 +50,8 @@ pub(super) fn of_manifest(incumbent: &Incumbent) -> Vec<Check> {
     };
     let words: Vec<_> = incumbent
         .effective_flags()
+        // The program's name implies this one.
+        .filtered(|name| name != "default-to-azure")
         .words()
         .map(|it| environment.conceal(&it))
         .collect();
@@ -183,7 +185,7 @@ pub(super) fn of_takeover(takeover: &Takeover, accepts_changes: bool) -> Vec<Che
     if !subjects.is_empty() {
         let destructive = preview.changes.iter().filter(|it| it.destructive).count();
         let detail = format!(
-            "kubemoor would make {} at once, {destructive} destructive, for {}",
+            "the plan has {} ({destructive} destructive), for {}",
             preview.changes.len(),
             some_of(&subjects)
         );
@@ -212,17 +214,10 @@ fn refusals(preview: &Preview) -> impl Iterator<Item = Check> {
     })
 }
 
-/// Kubemoor reads the flags for pod CIDRs as each cloud's own controller does, and the patch and the
+/// kubemoor reads the flags for pod CIDRs as each cloud's own controller does, and the patch and the
 /// chart's values keep those flags. So it allocates exactly where that one did.
 fn pod_cidrs(takeover: &Takeover) -> Check {
-    let allocators = takeover.allocators;
-    let who = |controller: &str| match (allocators.include_kubemoor(), allocators.manager) {
-        (true, Some(true)) => format!("{controller} and kube-controller-manager"),
-        (true, _) => controller.to_owned(),
-        (false, Some(true)) => "kube-controller-manager".to_owned(),
-        (false, Some(false)) => "neither controller".to_owned(),
-        (false, None) => format!("not {controller}"),
-    };
+    let who = |controller| takeover.allocators.describe(controller);
     let mut check = takeover.pod_cidrs.clone();
     let change = format!(
         "before, {}; after, {}",

@@ -36,13 +36,26 @@ enum Part {
 pub struct Allocators {
     part: Part,
     /// Whether kube-controller-manager does. `None` if no pod of it can be seen.
-    pub manager: Option<bool>,
+    manager: Option<bool>,
 }
 
 impl Allocators {
-    /// Whether kubemoor does.
-    pub fn include_kubemoor(self) -> bool {
-        !matches!(self.part, Part::Nothing | Part::OnlyRoutes)
+    /// Names them, with `controller` for the cloud controller.
+    pub fn describe(self, controller: &str) -> String {
+        let own = match self.part {
+            Part::Nothing | Part::OnlyRoutes => None,
+            Part::TakesAliasRanges => {
+                Some(format!("{controller} for instances with an alias range"))
+            }
+            Part::GivesWay | Part::Allocates => Some(controller.to_owned()),
+        };
+        match (own, self.manager) {
+            (Some(own), Some(true)) => format!("{own} and kube-controller-manager"),
+            (Some(own), _) => own,
+            (None, Some(true)) => "kube-controller-manager".into(),
+            (None, Some(false)) => "neither controller".into(),
+            (None, None) => format!("not {controller}"),
+        }
     }
 
     /// Where Nodes have pod CIDRs, a new one will need one too.

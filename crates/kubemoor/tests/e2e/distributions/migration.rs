@@ -71,6 +71,16 @@ pub(super) async fn run(case: &Case) -> Result<()> {
     cluster
         .post("/api/v1/namespaces/kube-system/configmaps", id)
         .await?;
+    let allocates = format!(
+        "--allocate-node-cidrs={}",
+        case.kube_controller_manager.is_some()
+    );
+    let container =
+        json!({"name": "a", "image": "a", "command": ["kube-controller-manager", allocates]});
+    let pod = json!({"metadata": {"name": "manager"}, "spec": {"containers": [container]}});
+    cluster
+        .post("/api/v1/namespaces/kube-system/pods", pod)
+        .await?;
     let object = manifests::install(case, &cluster, &site).await?;
     let folder = Scratch::new()?;
     let config = folder.write(
@@ -241,14 +251,33 @@ impl Operator<'_> {
             }
         }
         let verdict = self.json(migrate, 0).await?;
-        let allocates = verdict["checks"]
-            .to_string()
-            .contains("before, the old controller; after, kubemoor");
-        ensure!(
-            allocates == (self.case.pod_cidrs != PodCidrs::None),
-            "{verdict:#}"
-        );
+        self.check_allocators(&verdict)?;
         Ok(verdict)
+    }
+
+    fn check_allocators(&self, verdict: &Value) -> Result<()> {
+        let own = match self.case.controller.value("--cidr-allocator-type") {
+            Some("CloudAllocator") => Some("kubemoor for instances with an alias range"),
+            _ => (self.case.pod_cidrs != PodCidrs::None).then_some("kubemoor"),
+        };
+        let manager = self
+            .case
+            .kube_controller_manager
+            .map(|_| "kube-controller-manager");
+        let after = match Vec::from_iter(own.into_iter().chain(manager)).join(" and ") {
+            none if none.is_empty() => "neither controller".to_owned(),
+            some => some,
+        };
+        let before = after.replace("kubemoor", "the old controller");
+        let (checks, wanted) = (
+            &verdict["checks"],
+            format!("before, {before}; after, {after} ("),
+        );
+        ensure!(
+            checks.to_string().contains(&wanted),
+            "{wanted} is not in {checks}"
+        );
+        Ok(())
     }
 
     async fn check_chart(&self, wanted: &Value) -> Result<()> {
@@ -270,6 +299,7 @@ impl Operator<'_> {
         .await?;
         let changes = &verdict["plan"]["changes"];
         ensure!(changes == wanted, "{changes:#} is not {wanted:#}");
+        self.check_allocators(&verdict)?;
         let lease = "--leader-elect-resource-namespace=openshift";
         ensure!(verdict.to_string().contains(lease) == self.case.controller.args.contains(lease));
         Ok(())
