@@ -73,7 +73,7 @@ impl Cache {
         if is_due || services.len() > 2 * intent.services.len() + 100 {
             *pruned = None;
             let present = names::balancers(intent);
-            services.retain(|name, _| present.contains(name));
+            services.retain(|name, it| present.contains(name) || it.is_leftover);
         }
     }
 }
@@ -85,6 +85,8 @@ pub(super) struct ServiceCache {
     pub(super) target_groups: BTreeMap<String, bool>,
     /// The security groups that were traced to a departed Service, whose name can't be derived.
     pub(super) traced_groups: Vec<String>,
+    /// `prune` found what the Service left, and needs this entry although no intent has it yet.
+    pub(super) is_leftover: bool,
     /// The user's tags as last sent or first seen, for when they may not be read.
     pub(super) user_tags: Option<Pairs>,
     /// The revision and details of a Service that only waits for an instance to run. Every Service

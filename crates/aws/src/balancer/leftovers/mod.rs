@@ -49,6 +49,7 @@ impl AwsBalancers {
                 Verdict::Ours(proof) => {
                     // The stand-in lacks the name and UID by which a read would find these.
                     self.cache.edit(name, |cached| {
+                        cached.is_leftover = true;
                         cached.traced_groups.clone_from(&remains.network_groups);
                         cached.target_groups = remains
                             .target_groups

@@ -112,10 +112,13 @@ impl Observed {
     /// that there is nothing to write.
     pub(super) fn supports(&self, needs: Reach, has_steps: bool) -> bool {
         let is_read = |id: &String| self.vpc.group(id).is_some();
+        // Someone else may have attached a group, and a Node may have brought one.
+        let attached = self.balancer().into_iter().flat_map(|it| it.groups);
+        let mut groups = attached.chain(self.instances.groups());
         match self.reach {
             None => !has_steps,
             Some(Reach::ALL) => true,
-            Some(reach) => reach.covers(needs) && self.instances.groups().all(is_read),
+            Some(reach) => reach.covers(needs) && groups.all(is_read),
         }
     }
 
@@ -182,7 +185,7 @@ impl AwsBalancers {
                 by_name => by_name,
             }
         });
-        self.read_by(method, details, intent, wanted).await
+        self.read_by(method, details, intent, wanted).boxed().await
     }
 
     /// Reads again with what a plan `needs`. The second time it lists, so that there is no third.
@@ -211,7 +214,10 @@ impl AwsBalancers {
             has_sought_expected: seen.has_sought_expected,
             has_fresh_instances: seen.has_fresh_instances,
             is_widened: true,
-            ..self.read_by(method, details, intent, wanted).await?
+            ..self
+                .read_by(method, details, intent, wanted)
+                .boxed()
+                .await?
         };
         Ok(())
     }
@@ -229,7 +235,7 @@ impl AwsBalancers {
         let is_fresh_start = now < *self.cache.first_read.get_or_init(|| now) + LONGEST_LAG;
         seen.writes = self.cache.edit(&seen.name, |it| it.history.writes);
         let (vpc, instances) = tokio::join!(
-            self.snapshot(method, &mut details, intent, &seen),
+            self.snapshot(method, &mut details, intent, &seen).boxed(),
             self.instances(intent, false)
         );
         ((seen.vpc, seen.reach), seen.instances) = (vpc?, instances?);

@@ -99,7 +99,8 @@ async fn a_network_balancer_costs_only_the_reads_that_have_no_listing() {
     let mut rig = serving(40, &[NLB]).await;
     let (mut reads, _) = calls(&rig);
     assert_eq!(reads.remove("DescribeListeners"), Some(40));
-    assert_eq!(reads.remove("DescribeTargetHealth"), Some(40));
+    // A new target group is read once more, as a cluster with our ID may have one of that name.
+    assert_eq!(reads.remove("DescribeTargetHealth"), Some(80));
     assert!(!reads.contains_key("DescribeLoadBalancerAttributes"));
     assert!(total(&reads) <= 80, "{reads:?}");
 
@@ -235,6 +236,31 @@ async fn a_balancer_that_has_gone_behind_an_edit_is_built_again() {
         rig.serve_all().await;
         assert!(rig.admits(&web, INSIDER, 80) && !rig.admits(&web, OUTSIDER, 80));
     }
+}
+
+#[tokio::test]
+async fn a_narrowing_sees_a_group_that_someone_has_attached_since_the_last_read() {
+    let mut rig = serving(1, &[]).await;
+    let (web, open) = (
+        narrowed(service(1, &[])),
+        rig.group_for("open", "0.0.0.0/0"),
+    );
+    rig.edit(&format!("classic/{}", web.balancer_name()), |it| {
+        it["SecurityGroups"]
+            .as_array_mut()
+            .unwrap()
+            .push(open.into());
+    });
+    rig.put(web.clone());
+    rig.run(0).await;
+    assert!(
+        rig.report(&web)
+            .resources
+            .iter()
+            .any(|it| it.contains("group open"))
+    );
+    rig.serve_all().await;
+    assert!(!rig.admits(&web, OUTSIDER, 80));
 }
 
 #[tokio::test]

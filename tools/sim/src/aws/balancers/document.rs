@@ -183,9 +183,8 @@ pub(super) fn chosen(
     if names.is_empty() {
         return Ok(world.resources.all(kind).cloned().collect());
     }
-    let message = "A read names at most 20 resources, and is then not paginated";
-    let is_valid = names.len() <= 20 && request["PageSize"].is_null();
-    require(is_valid, "ValidationError", message)?;
+    let message = "Up to 20 resources can be described at a time";
+    require(names.len() <= 20, "ValidationError", message)?;
     let find = |name| Ok(world.resources.edit(kind, text(name), absent)?.clone());
     names.iter().map(find).collect()
 }
