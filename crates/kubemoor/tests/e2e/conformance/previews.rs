@@ -179,7 +179,9 @@ pub(super) async fn the_plan_lists_conditions_and_warnings<C: Dialect>(
         .await?
         .status
         .and_then(|it| it.conditions);
-    ensure!(conditions.is_some() == has_condition, "{conditions:?}");
+    let mut types = conditions.iter().flatten().map(|it| &it.type_);
+    let is_written = types.any(|it| it == "LoadBalancerPortsError");
+    ensure!(is_written == has_condition, "{conditions:?}");
     Ok(())
 }
 
