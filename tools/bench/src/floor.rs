@@ -24,7 +24,7 @@ pub(crate) async fn initialize(client: &Client, machine: &Machine, created: &str
         ]},
     });
     let target = format!("{name}/status{MANAGER}");
-    let written = patch(client, &target, "strategic-merge", &addresses).await?;
+    let written = patch(client, &target, &addresses).await?;
     let identity = json!({
         "metadata": {
             "resourceVersion": version_of(&written)?,
@@ -43,5 +43,5 @@ pub(crate) async fn initialize(client: &Client, machine: &Machine, created: &str
         },
     });
     let target = format!("{name}{MANAGER}");
-    patch(client, &target, "merge", &identity).await.map(drop)
+    patch(client, &target, &identity).await.map(drop)
 }

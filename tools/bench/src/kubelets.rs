@@ -61,15 +61,10 @@ pub(crate) fn version_of(reply: &str) -> Result<&str> {
     version.context("a reply has no resourceVersion")
 }
 
-/// Patches `/api/v1/nodes/{target}`. `kind` is `merge` or `strategic-merge`.
-pub(crate) async fn patch(
-    client: &Client,
-    target: &str,
-    kind: &str,
-    body: &Value,
-) -> Result<String> {
+/// Patches `/api/v1/nodes/{target}`. The patch is a strategic one.
+pub(crate) async fn patch(client: &Client, target: &str, body: &Value) -> Result<String> {
     let request = http::Request::patch(format!("/api/v1/nodes/{target}"))
-        .header("content-type", format!("application/{kind}-patch+json"))
+        .header("content-type", "application/strategic-merge-patch+json")
         .header("accept", METADATA_ONLY)
         .body(body.to_string().into_bytes())?;
     client
@@ -87,7 +82,7 @@ pub(crate) async fn heartbeats(client: &Client, machines: &[Machine]) -> Result<
         let now = format!("{:.0}", k8s_openapi::jiff::Timestamp::now());
         let body = json!({"status": {"conditions": [{"type": "Ready", "lastHeartbeatTime": now}]}});
         let target = format!("{}/status", machine.node_name);
-        if let Err(error) = patch(client, &target, "strategic-merge", &body).await {
+        if let Err(error) = patch(client, &target, &body).await {
             let not_yet_registered = matches!(error.downcast_ref(), Some(kube::Error::Api(status)) if status.is_not_found());
             ensure!(not_yet_registered, error);
         }

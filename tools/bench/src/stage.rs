@@ -7,6 +7,7 @@ use anyhow::{Result, ensure};
 use kubemoor_lab::{Lab, NodeFixture, Process, Program, Rights, User};
 use kubemoor_sim::{Cloud, Machine, start_cloud};
 use serde_json::Value;
+use tokio::sync::Mutex;
 use tokio::time::{sleep, timeout};
 
 use crate::plan::ANY_CLOUD;
@@ -50,7 +51,7 @@ impl<'a> Stage<'a> {
             ANY_CLOUD => "aws",
             named => named,
         };
-        let (lab, cloud) = (Lab::start().await?, start_cloud(provider).await?);
+        let (lab, cloud) = (start_lab().await?, start_cloud(provider).await?);
         cloud.lift_limits();
         Ok(Self {
             trial,
@@ -137,6 +138,13 @@ impl<'a> Stage<'a> {
             }
         }
     }
+}
+
+/// One at a time: a dozen API servers that start together outlast their own time limits.
+pub(crate) async fn start_lab() -> Result<Lab> {
+    static TURN: Mutex<()> = Mutex::const_new(());
+    let _turn = TURN.lock().await;
+    Lab::start().await
 }
 
 pub(crate) async fn wait_for_watch(lab: &Lab, controller: &Process, resource: &str) -> Result<()> {

@@ -17,14 +17,14 @@ use crate::meter::mebibytes;
 use crate::plan::Work;
 use crate::results::figures;
 use crate::session::Trial;
-use crate::stage::{SETTLE, USER};
+use crate::stage::{SETTLE, USER, start_lab};
 
 /// Upstream's metadata address is a constant, so a peer must be built with this one on loopback.
 const PEER_METADATA_PORT: u16 = 18254;
 const REST: Duration = Duration::from_secs(60);
 
 pub(super) async fn measure(trial: &Trial<'_>) -> Result<()> {
-    let (lab, vector) = (Lab::start().await?, Vector::named("azure/vmss-zonal")?);
+    let (lab, vector) = (start_lab().await?, Vector::named("azure/vmss-zonal")?);
     let (user, name) = (lab.user(USER, Rights::node_manager()).await?, &vector.node);
     let (port, file) = match trial.is_upstream() {
         true => (PEER_METADATA_PORT, "cloud-node-manager"),

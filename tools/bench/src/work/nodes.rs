@@ -24,8 +24,8 @@ const READ_TIMES: [(&str, Duration); 2] = [
     ("instant reads", Duration::ZERO),
     ("50 ms reads", Duration::from_millis(50)),
 ];
-/// Between lone Nodes, so that no batch holds two.
-const IDLE: Duration = Duration::from_millis(500);
+/// Between lone Nodes, so that each finds the controller idle.
+const IDLE: Duration = Duration::from_millis(1500);
 
 /// `None` for the floor.
 async fn start(stage: &Stage<'_>) -> Result<Option<Process>> {

@@ -5,7 +5,7 @@ mod population;
 use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result, bail};
-use kubemoor_lab::{Lab, Process, Program, Rights, Usage};
+use kubemoor_lab::{Process, Program, Rights, Usage};
 use kubemoor_sim::{PROVIDERS, SeveralClouds, start_cloud};
 use tokio::time::{MissedTickBehavior, interval};
 
@@ -13,7 +13,7 @@ use self::population::Population;
 use crate::meter::{CPU, mebibytes};
 use crate::results::{Figures, figures, prefixed};
 use crate::session::Trial;
-use crate::stage::{USER, wait_for_watch};
+use crate::stage::{USER, start_lab, wait_for_watch};
 
 const FLAGS: [&str; 9] = [
     "--cluster-name=kubernetes",
@@ -32,7 +32,7 @@ const STEP: Duration = Duration::from_secs(2);
 const PARTS: u32 = 6;
 
 pub(super) async fn measure(trial: &Trial<'_>) -> Result<()> {
-    let lab = Lab::start().await?;
+    let lab = start_lab().await?;
     let mut clouds = Vec::new();
     for provider in PROVIDERS {
         let cloud = start_cloud(provider).await?;
@@ -58,7 +58,7 @@ pub(super) async fn measure(trial: &Trial<'_>) -> Result<()> {
         sample.extend(prefixed(&format!("part {part}"), memory));
     }
     if let Some(stall) = populations.iter().find_map(Population::stall) {
-        bail!(stall);
+        bail!("{stall}\n{}", controller.log_tail());
     }
     let passed =
         |count: fn(&Population<'_>) -> usize| populations.iter().map(count).sum::<usize>() as f64;

@@ -93,7 +93,7 @@ impl<'a> Population<'a> {
         if let Some(name) = self.nodes.living.back() {
             let label =
                 json!({"metadata": {"labels": {"example.com/step": self.steps.to_string()}}});
-            kubelets::patch(&lab.client(), name, "merge", &label).await?;
+            kubelets::patch(&lab.client(), name, &label).await?;
         }
         for machine in self.cloud.add_machines(self.nodes.has_room().into()) {
             lab.create_node(NodeFixture::new(&machine.node_name))
