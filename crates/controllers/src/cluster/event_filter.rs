@@ -18,12 +18,15 @@ const BURST: u32 = 25;
 const PACE: Duration = Duration::from_secs(30);
 /// A table this small is not worth a look at every object.
 const SPARE_OBJECTS: usize = 64;
+/// However few the departed objects are, they are forgotten this often.
+const PRUNE_EVERY: Duration = Duration::from_secs(600);
 
 /// What has been recorded, by the object's UID and then by reason.
 #[derive(Default)]
 pub(super) struct EventFilter {
     objects: HashMap<Arc<str>, HashMap<EventReason, History>>,
     size_after_pruning: usize,
+    pruned: Option<Instant>,
 }
 
 struct History {
@@ -75,10 +78,12 @@ impl EventFilter {
         }
     }
 
-    /// Forgets the objects that `present` lacks. It waits until the table has doubled, which keeps
-    /// its cost in step with what is recorded.
+    /// Forgets the objects that `present` lacks. It waits until the table has doubled or some
+    /// minutes have passed, which keeps its cost in step with what is recorded.
     pub(super) fn prune(&mut self, present: impl FnOnce() -> HashSet<Arc<str>>) {
-        if self.objects.len() > 2 * self.size_after_pruning + SPARE_OBJECTS {
+        let is_due = self.pruned.get_or_insert_with(Instant::now).elapsed() >= PRUNE_EVERY;
+        if is_due || self.objects.len() > 2 * self.size_after_pruning + SPARE_OBJECTS {
+            self.pruned = None;
             let present = present();
             self.objects.retain(|uid, _| present.contains(uid));
             self.size_after_pruning = self.objects.len();

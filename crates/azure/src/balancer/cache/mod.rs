@@ -24,6 +24,8 @@ use super::{
 use crate::arm::{Expected, POOL_IN_USE};
 
 const DEPARTED_LIMIT: usize = 1000;
+/// How long reads must show no trace of a departed Node before it is forgotten. One may be stale.
+const DEPARTED_LIFE: Duration = Duration::from_secs(600);
 
 /// The IPs that a listing must show, each with an ETag that it must not show.
 pub(super) type ExpectedIps = BTreeMap<ResourceId, Option<String>>;
@@ -103,7 +105,8 @@ pub(super) struct Cache {
     pub(super) instances: instances::InstanceReads,
     set_turns: BTreeMap<ResourceId, Weak<Semaphore>>,
     nodes: Arc<[BackendNode]>,
-    departed: Vec<BackendNode>,
+    /// Each with the time since which reads have shown no trace of it.
+    departed: Vec<(BackendNode, Option<Instant>)>,
 }
 
 fn is_compute(write: &Write) -> bool {
@@ -193,13 +196,14 @@ impl Cache {
                         || (old.internal_ips.iter()).any(|ip| !now.internal_ips.contains(ip))
                 })
             };
-            self.departed.retain(is_over);
+            self.departed.retain(|(node, _)| is_over(node));
             let gone = (earlier.iter())
                 .filter(|node| is_over(node) && node.exclusion != Some(Exclusion::Elsewhere));
-            self.departed.extend(gone.map(|node| BackendNode {
+            let gone = gone.map(|node| BackendNode {
                 exclusion: Some(Exclusion::Deleting),
                 ..node.clone()
-            }));
+            });
+            self.departed.extend(gone.map(|node| (node, None)));
             let excess = self.departed.len().saturating_sub(DEPARTED_LIMIT);
             self.departed.drain(..excess);
         }
@@ -207,10 +211,18 @@ impl Cache {
             // Once an address has left the security group, it may come back as someone else's.
             let rules = SecurityRule::all(group).into_iter();
             let listed: BTreeSet<_> = rules.flat_map(|rule| rule.destinations).collect();
-            for node in &mut self.departed {
+            for (node, _) in &mut self.departed {
                 (node.internal_ips).retain(|ip| listed.contains(&ip.to_string()));
             }
         }
-        self.departed.clone()
+        self.departed.iter().map(|(node, _)| node.clone()).collect()
+    }
+
+    /// Forgets the departed Nodes that have long had nothing left to clean up.
+    pub(super) fn forget_departed(&mut self, has_trace: impl Fn(&BackendNode) -> bool) {
+        self.departed.retain_mut(|(node, since)| {
+            *since = (!has_trace(node)).then(|| since.unwrap_or_else(Instant::now));
+            since.is_none_or(|since| since.elapsed() < DEPARTED_LIFE)
+        });
     }
 }

@@ -16,7 +16,10 @@ use crate::{
     balancer::{
         AzureBalancers, FAMILIES, Intent, membership,
         names::pool_name,
-        resource::{Json, Member, MemberKind, POOLS, ResourceId, member_ids, primary},
+        resource::{
+            Json, Member, MemberKind, POOL_ADDRESSES, POOLS, ResourceId, SecurityRule,
+            listed_address, member_ids, primary,
+        },
         spec::Spec,
     },
 };
@@ -135,6 +138,26 @@ impl AzureBalancers {
         if let Some(error) = &seen.unread {
             tracing::warn!(%error, "cannot read some machines, so their pools stay as they are");
         }
+    }
+
+    /// A departed Node is remembered for as long as a pool or a security rule may still name it.
+    pub(super) fn forget_departed(&self, seen: &Observed) {
+        if seen.departed.is_empty() || seen.unread.is_some() {
+            return;
+        }
+        let pools = || seen.balancers.values().flat_map(|it| it.all(POOLS));
+        let members = Ids::from_iter(pools().flat_map(member_ids));
+        let entries = pools().flat_map(|pool| pool.property(POOL_ADDRESSES).items());
+        let rules = SecurityRule::all(seen.security_group.as_ref()).into_iter();
+        let mut addresses = BTreeSet::from_iter(entries.filter_map(listed_address));
+        addresses.extend(rules.flat_map(|rule| rule.destinations));
+        // A read that located no machine can't say whose the members are.
+        let is_unlocated = seen.machines.is_empty() && !members.is_empty();
+        self.cache.lock().forget_departed(|node| {
+            is_unlocated
+                || (seen.machine_of(node)).is_some_and(|it| members.contains(&it.member))
+                || (node.internal_ips.iter()).any(|ip| addresses.contains(&ip.to_string()))
+        });
     }
 
     /// The members of each pool that the Nodes should fill, and of all pools that must be emptied.

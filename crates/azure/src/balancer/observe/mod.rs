@@ -137,6 +137,7 @@ impl AzureBalancers {
         self.read_members(intent, &specs, &mut seen).await;
         seen.free_addresses = self.read_free_addresses(intent, &seen).await?;
         self.note_writes(&mut seen);
+        self.forget_departed(&seen);
         Ok(seen)
     }
 

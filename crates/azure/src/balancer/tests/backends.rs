@@ -342,3 +342,18 @@ async fn an_additional_ip_leaves_no_entry_wherever_the_controller_stops() {
     azure.delete_all().await;
     assert!(!azure.security_rules().contains("203.0.113.77"));
 }
+
+#[tokio::test]
+async fn a_departed_node_is_remembered_for_as_long_as_it_is_in_a_pool() {
+    let mut azure = AzureRig::start(&BY_INTERFACE).await;
+    azure.want("web", "TCP/80");
+    azure.settle().await;
+    let before = azure.backends("web").len();
+    azure.edit_nodes(|nodes| drop(nodes.pop()));
+    for _ in 0..3 {
+        assert!(!azure.planned().await.unwrap().is_empty());
+        advance(601).await;
+    }
+    azure.settle().await;
+    assert_eq!(azure.backends("web").len(), before - 1);
+}
