@@ -2,6 +2,7 @@
 
 use std::{
     env, fs,
+    num::NonZeroU32,
     ops::Range,
     path::{Path, PathBuf},
     time::Duration,
@@ -9,7 +10,7 @@ use std::{
 
 use anyhow::{Context, Result, ensure};
 use futures::{StreamExt, TryStreamExt, stream};
-use kubemoor_lab::{Port, Program, Scratch, Tools};
+use kubemoor_lab::{Port, Process, Program, Scratch, Tools};
 use kubemoor_sim::TRANSCRIPTS_VARIABLE;
 
 use crate::{script::Script, stage::CREDENTIALS_VARIABLE};
@@ -69,16 +70,23 @@ impl Campaign {
         Ok(())
     }
 
+    /// Plays a week of churn on the first seed's clouds.
+    pub(crate) async fn run_week(&self, rounds: NonZeroU32) -> Result<()> {
+        let program = Program::new(env::current_exe()?).quiet();
+        let program = program.args(["--play", &format!("--week={rounds}")]);
+        let run = play(program, self.seeds.start).await?;
+        let (said, log) = (run.stdout(), run.log());
+        let path = self.keep_log(self.seeds.start, &log)?;
+        println!("{said}  its log: {}", path.display());
+        let last = log.lines().last().unwrap_or_default();
+        ensure!(!said.is_empty(), "the week failed: {last}");
+        Ok(())
+    }
+
     /// The seconds until the last write, or `None` if the seed failed.
     async fn run_seed(&self, program: &Program, seed: u64) -> Result<Option<f64>> {
-        let (port, folder) = (Port::reserve()?, Scratch::new()?);
         let transcripts = env::var_os(TRANSCRIPTS_VARIABLE).unwrap_or_default();
-        let run = (program.clone().arg(format!("--seed={seed}")))
-            .env(CREDENTIALS_VARIABLE, port.url("http"))
-            .env("SSL_CERT_FILE", folder.path().join("ca.pem"))
-            .env(TRANSCRIPTS_VARIABLE, transcripts)
-            .spawn()?;
-        let _ = tokio::time::timeout(LONGEST_RUN, run.exited()).await;
+        let run = play(program.clone().env(TRANSCRIPTS_VARIABLE, transcripts), seed).await?;
         let said = run.stdout();
         let seconds = said.trim().parse().ok();
         let clouds = Script::draw(seed, self.extent).providers.join(", ");
@@ -104,4 +112,15 @@ impl Campaign {
             .with_context(|| format!("cannot write {}", path.display()))?;
         Ok(path)
     }
+}
+
+/// Runs a player of one seed until it ends or hangs.
+async fn play(program: Program, seed: u64) -> Result<Process> {
+    let (port, folder) = (Port::reserve()?, Scratch::new()?);
+    let run = (program.arg(format!("--seed={seed}")))
+        .env(CREDENTIALS_VARIABLE, port.url("http"))
+        .env("SSL_CERT_FILE", folder.path().join("ca.pem"))
+        .spawn()?;
+    let _ = tokio::time::timeout(LONGEST_RUN, run.exited()).await;
+    Ok(run)
 }

@@ -21,8 +21,14 @@ mod trials;
 mod truth;
 mod users;
 mod violation;
+mod week;
 
-use std::{env, num::NonZeroUsize, path::PathBuf, thread};
+use std::{
+    env,
+    num::{NonZeroU32, NonZeroUsize},
+    path::PathBuf,
+    thread,
+};
 
 use anyhow::Result;
 use clap::Parser;
@@ -47,6 +53,9 @@ struct Options {
     binary: Option<PathBuf>,
     #[command(flatten)]
     extent: script::Extent,
+    /// Instead of faults, play a week with N steps of churn a day on each cloud, and watch the heap
+    #[arg(long, value_name = "N", conflicts_with_all = ["real", "seeds"])]
+    week: Option<NonZeroU32>,
     /// How many seeds to play at once [default: one for each core; with --real, four]
     #[arg(long, value_name = "N")]
     jobs: Option<NonZeroUsize>,
@@ -62,6 +71,11 @@ fn main() -> Result<()> {
     let (options, program) = (Options::parse(), env::current_exe()?);
     let beside = |name| program.with_file_name(name);
     let binary = (options.binary).or(options.real.then(|| beside("kubemoor")));
+    if let Some(rounds) = options.week.filter(|_| options.play) {
+        let days = week::play(options.seed, rounds)?;
+        println!("The heap is level. Its least size on each day, in bytes: {days:?}");
+        return Ok(());
+    }
     if options.play {
         match run::play(options.seed, options.extent, binary.as_deref()) {
             Ok(took) => println!("{}", took.as_secs_f64()),
@@ -78,5 +92,9 @@ fn main() -> Result<()> {
         extent: options.extent,
         logs: options.logs.unwrap_or_else(|| beside("chaos")),
     };
-    tokio::runtime::Runtime::new()?.block_on(campaign.run())
+    let runtime = tokio::runtime::Runtime::new()?;
+    match options.week {
+        Some(rounds) => runtime.block_on(campaign.run_week(rounds)),
+        None => runtime.block_on(campaign.run()),
+    }
 }

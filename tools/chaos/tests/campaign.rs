@@ -1,4 +1,4 @@
-//! A few seeds of the fault campaign.
+//! A few seeds of the fault campaign, and a week of churn.
 
 use std::{fs, path::Path, process::Command};
 
@@ -8,6 +8,14 @@ fn each_cloud_and_all_together_keep_the_rules() {
     let output = campaign.arg("--seeds=4").output().unwrap();
     let said = String::from_utf8_lossy(&output.stdout);
     assert!(said.contains("4 of 4 seeds passed"), "{output:?}");
+}
+
+#[test]
+fn the_heap_is_level_over_a_week_of_churn_on_three_clouds() {
+    let mut campaign = Command::new(env!("CARGO_BIN_EXE_kubemoor-chaos"));
+    let output = campaign.args(["--week=2", "--seed=7"]).output().unwrap();
+    let said = String::from_utf8_lossy(&output.stdout);
+    assert!(said.contains("The heap is level"), "{output:?}");
 }
 
 #[test]

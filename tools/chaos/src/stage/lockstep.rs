@@ -5,6 +5,7 @@
 //! runtime would not do: its clock leaps ahead while a reply is on its way.
 
 use std::{
+    alloc::System,
     cell::{Cell, RefCell},
     ffi::OsString,
     future::pending,
@@ -14,6 +15,7 @@ use std::{
 };
 
 use anyhow::Result;
+use stats_alloc::{INSTRUMENTED_SYSTEM, StatsAlloc};
 use tokio::{
     runtime::{Builder, Runtime},
     time::{advance, timeout},
@@ -25,8 +27,15 @@ use crate::journal;
 /// Also the time that a call and its answer take.
 const TICK: Duration = Duration::from_millis(50);
 
+#[global_allocator]
+static ALLOCATOR: &StatsAlloc<System> = &INSTRUMENTED_SYSTEM;
+
 #[derive(Default)]
-pub(crate) struct Lockstep(RefCell<Vec<Rc<Embedded>>>);
+pub(crate) struct Lockstep {
+    replicas: RefCell<Vec<Rc<Embedded>>>,
+    now: Cell<Duration>,
+    heap: Cell<isize>,
+}
 
 impl Lockstep {
     pub(crate) fn replica(&self, name: &'static str, args: Vec<String>) -> Rc<dyn Replica> {
@@ -39,27 +48,51 @@ impl Lockstep {
             paused: Cell::new(false),
             life: RefCell::default(),
         });
-        self.0.borrow_mut().push(replica.clone());
+        self.replicas.borrow_mut().push(replica.clone());
         replica
+    }
+
+    /// The bytes that the replicas have allocated and not freed. They share nothing with the world
+    /// but sockets, so that is what the process has gained during their turns.
+    pub(crate) fn heap(&self) -> isize {
+        self.heap.get()
+    }
+
+    /// Moves every clock on at once. The world calls this.
+    pub(crate) async fn leap(&self, by: Duration) {
+        for replica in self.replicas.borrow().iter() {
+            if let Some(life) = &mut *replica.life.borrow_mut() {
+                life.behind += by;
+            }
+        }
+        self.now.update(|now| now + by);
+        advance(by).await;
     }
 
     /// Runs `world`, and the replicas that it makes, until it ends.
     pub(crate) fn run<T>(&self, world: impl Future<Output = Result<T>>) -> Result<T> {
         let runtime = paused_runtime()?;
         let _context = runtime.enter();
-        let (mut world, mut now) = (pin!(world), Duration::ZERO);
+        let mut world = pin!(world);
         loop {
-            journal::set_scene(now, "world");
+            journal::set_scene(self.now.get(), "world");
             if let Ok(outcome) = runtime.block_on(timeout(TICK, &mut world)) {
                 return outcome;
             }
-            for replica in self.0.borrow().iter() {
-                journal::set_scene(now, replica.name);
+            let before = allocated();
+            for replica in self.replicas.borrow().iter() {
+                journal::set_scene(self.now.get(), replica.name);
                 replica.step()?;
             }
-            now += TICK;
+            self.heap.update(|heap| heap + allocated() - before);
+            self.now.update(|now| now + TICK);
         }
     }
+}
+
+fn allocated() -> isize {
+    let stats = ALLOCATOR.stats();
+    (stats.bytes_allocated.wrapping_sub(stats.bytes_deallocated)).cast_signed()
 }
 
 struct Embedded {
@@ -74,7 +107,7 @@ struct Embedded {
 struct Life {
     main: Pin<Box<dyn Future<Output = Result<()>>>>,
     runtime: Runtime,
-    /// How long it has been paused.
+    /// How far its clock is behind the world's, after a pause or a leap.
     behind: Duration,
 }
 
