@@ -12,6 +12,7 @@ mod keep;
 mod machine;
 mod manual;
 mod media;
+mod migration;
 mod plan;
 mod relay;
 mod web;

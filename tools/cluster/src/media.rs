@@ -91,7 +91,8 @@ async fn add_images(plan: &Plan) -> Result<Versions> {
         ECHO_IMAGE,
         echo.program("/echo", &beside_us("kubemoor-echo")?)?,
     )?;
-    if plan.upstream || plan.check.iter().any(|name| name == "takeover") {
+    let needs_upstream = |name: &String| name == "takeover" || name == "migrate";
+    if plan.upstream || plan.check.iter().any(needs_upstream) {
         let path = "/usr/local/bin/cloud-controller-manager";
         let upstream = Image::default().program(path, &Tools::upstream(&plan.cloud)?)?;
         save("control-plane-images/upstream", UPSTREAM_IMAGE, upstream)?;

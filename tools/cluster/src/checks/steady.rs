@@ -12,7 +12,7 @@ use crate::client::{Dial, TIMEOUT, steadily};
 use crate::cluster::{Cluster, PATIENCE};
 use crate::controllers::{self, Visitor};
 use crate::machine::Machine;
-use crate::{manual, say, web};
+use crate::{manual, migration, say, web};
 
 pub(super) const CHECKS: &[Check] = &[
     Check {
@@ -28,6 +28,13 @@ pub(super) const CHECKS: &[Check] = &[
         is_alone: true,
         prepare: |plan| !plan.upstream && Tools::upstream(&plan.cloud).is_ok(),
         run: |cluster| Box::pin(takeover(cluster)),
+    },
+    Check {
+        name: "migrate",
+        about: "Nor does switching upstream's image as `kubemoor migrate` says, or switching it back.",
+        is_alone: true,
+        prepare: |plan| !plan.upstream && Tools::upstream(&plan.cloud).is_ok(),
+        run: |cluster| Box::pin(migrate(cluster)),
     },
     Check {
         name: "leader",
@@ -129,7 +136,7 @@ async fn upgrade(cluster: &Cluster) -> Result<()> {
     shop.close().await
 }
 
-/// The steps of docs/migrating.md, on load balancers that upstream built.
+/// Ours waits beside upstream, and takes over the load balancers that upstream built.
 async fn takeover(cluster: &Cluster) -> Result<()> {
     controllers::stop_ours(cluster).await?;
     controllers::start(cluster, Visitor::Upstream).await?;
@@ -147,6 +154,33 @@ async fn takeover(cluster: &Cluster) -> Result<()> {
         say("Handing back");
         controllers::start(cluster, Visitor::Upstream).await?;
         controllers::stop_ours(cluster).await?;
+        prove_leader(cluster).await
+    })
+    .await?;
+    controllers::stop(cluster, Visitor::Upstream).await?;
+    controllers::start_ours(cluster).await?;
+    shop.close().await
+}
+
+/// The steps of docs/migrating.md, on load balancers that upstream built.
+async fn migrate(cluster: &Cluster) -> Result<()> {
+    controllers::stop_ours(cluster).await?;
+    controllers::start(cluster, Visitor::Upstream).await?;
+    let shop = Shop::open(cluster, "migrate").await?;
+    steadily(&shop.dials, async {
+        let verdict = within(PATIENCE, "a go", async || migration::ask(cluster).await).await?;
+        say(verdict);
+        let upstream = controllers::leader(cluster).await?;
+        without_writes(cluster, async {
+            migration::follow(cluster, "Switch the image").await?;
+            controllers::wait_new_leader(cluster, &upstream).await
+        })
+        .await?;
+        say(migration::inspect(cluster).await?);
+        prove_leader(cluster).await?;
+        let ours = controllers::leader(cluster).await?;
+        migration::follow(cluster, "Switch the image back").await?;
+        controllers::wait_new_leader(cluster, &ours).await?;
         prove_leader(cluster).await
     })
     .await?;
