@@ -149,7 +149,10 @@ impl<K: Ord + Clone, T> SharedListing<K, T> {
 
     /// Returns when the time is up, or sooner once the batch is large enough and has stopped growing.
     async fn gather(&self, batch: &Batch<K, T>) {
-        let (end, lull) = (batch.opened + self.sharing.gathering, self.sharing.gathering / 3);
+        let (end, lull) = (
+            batch.opened + self.sharing.gathering,
+            self.sharing.gathering / 3,
+        );
         while Instant::now() < end {
             let before = batch.keys.lock().len();
             sleep_until(end.min(Instant::now() + lull)).await;
