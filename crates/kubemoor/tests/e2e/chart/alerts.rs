@@ -19,7 +19,7 @@ async fn each_alert_is_in_the_manual_and_fires_in_its_time() -> Result<()> {
     let rules = &chart.get("PrometheusRule", "controller")["spec"];
     let scratch = Scratch::new()?;
     for (command, file) in [
-        ("check", scratch.write("rules.json", &rules.to_string())?),
+        ("check", scratch.write("rules.json", rules.to_string())?),
         ("test", scratch.write("tests.yaml", TESTS)?),
     ] {
         let promtool = Program::new(Tools::require("promtool").await?);
