@@ -107,7 +107,8 @@ impl Call {
                     stored,
                 });
                 let items = Vec::from_iter(items);
-                listing::list(request, "compute#list", &schema, items.iter())
+                let kind = format!("{}List", shown::kind_of(self.collection.name));
+                listing::list(request, &kind, &schema, items.iter())
             }
             "listInstances" => {
                 found()?;

@@ -30,6 +30,15 @@ impl Resource for Entry<'_> {
     }
 }
 
+/// The `kind` of a collection's members, such as `compute#address`.
+pub(super) fn kind_of(collection: &str) -> String {
+    let singular = match collection {
+        "addresses" => "address",
+        plural => plural.trim_end_matches('s'),
+    };
+    format!("compute#{singular}")
+}
+
 impl World {
     /// A document as a read shows it.
     pub(super) fn shown(&self, path: &str) -> Option<Value> {
@@ -37,11 +46,7 @@ impl World {
         let mut shown = store.documents.get(path)?.clone();
         let mut segments = path.rsplitn(3, '/').skip(1);
         let (collection, scope) = (segments.next()?, segments.next()?);
-        let singular = match collection {
-            "addresses" => "address",
-            plural => plural.trim_end_matches('s'),
-        };
-        shown["kind"] = format!("compute#{singular}").into();
+        shown["kind"] = kind_of(collection).into();
         shown["id"] = id_of(path).into();
         shown["selfLink"] = format!("{LINK_BASE}{path}").into();
         shown["creationTimestamp"] = TIMESTAMP.into();
