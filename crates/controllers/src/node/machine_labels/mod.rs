@@ -78,7 +78,9 @@ impl MachineLabels {
         let capacity = match seen.capacity {
             Some(Capacity::Spot) => Some("spot"),
             Some(Capacity::OnDemand) => Some("on-demand"),
-            None => earlier,
+            // A failed read is no reason to remove the label. On a tainted Node it is the kubelet's.
+            None if node.is_uninitialized() => earlier,
+            None => earlier.or(node.labels.get(CAPACITY_LABEL)),
         };
         let (labels, doubts) = wanted(&self.settings, node, seen, capacity);
         (self.wanted.lock()).insert(node.name.clone(), (node.uid.clone(), labels));
@@ -229,5 +231,30 @@ mod tests {
         assert!(awaits(
             json!({"annotations": {"kubemoor.io/addresses-kept-by": "agent"}})
         ));
+    }
+
+    #[test]
+    fn a_capacity_type_that_cannot_be_read_leaves_an_initialised_nodes_label() {
+        let seen = Sighting {
+            machine: Machine::new(ProviderId::new(VM)),
+            detail: Detail::Identity,
+            power: Power::Running,
+            created: None,
+            incarnation: None,
+            account: None,
+            capacity: None,
+            tags: Default::default(),
+        };
+        let taint = json!({"key": crate::keys::UNINITIALIZED_TAINT, "effect": "NoSchedule"});
+        for (taints, kept) in [(json!([]), Some("spot")), (json!([taint]), None)] {
+            let keeper = MachineLabels::new(LabelSettings::default());
+            let node = NodeRecord::from_json(json!({
+                "metadata": {"name": "a", "labels": {CAPACITY_LABEL: "spot"}},
+                "spec": {"taints": taints},
+            }));
+            keeper.learn(&node, &seen);
+            let node = node.after(keeper.add_to(None, &node));
+            assert_eq!(node.labels.get(CAPACITY_LABEL), kept);
+        }
     }
 }
