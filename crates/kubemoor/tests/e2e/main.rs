@@ -31,9 +31,19 @@ mod static_pods;
 mod units;
 mod usage;
 
+use std::collections::BTreeMap;
+
+use k8s_openapi::api::core::v1::Node;
 use kubemoor_lab::Program;
 
 /// The binary under test, with a scrubbed environment.
 fn kubemoor() -> Program {
     Program::new(env!("CARGO_BIN_EXE_kubemoor"))
+}
+
+/// A Node's labels without the capacity type, which upstream doesn't give.
+fn shared_labels(node: &Node) -> BTreeMap<String, String> {
+    let mut labels = node.metadata.labels.clone().unwrap_or_default();
+    labels.remove("kubemoor.io/capacity-type");
+    labels
 }

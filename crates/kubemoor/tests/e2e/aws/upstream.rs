@@ -96,7 +96,7 @@ async fn upstream_converges_and_either_takes_over_with_no_write() -> Result<()> 
         nodes.push((
             provider_id(&node).to_owned(),
             addresses(&node),
-            node.metadata.labels,
+            crate::shared_labels(&node),
         ));
         process.terminate().await?;
     }

@@ -154,7 +154,7 @@ fn is_complete(node: &Node) -> bool {
 
 /// The names of its labels, and the types of its addresses in order.
 fn outline(node: &Node) -> Vec<String> {
-    let labels = node.metadata.labels.clone().unwrap_or_default().into_keys();
+    let labels = crate::shared_labels(node).into_keys();
     let addresses = node
         .status
         .clone()

@@ -46,7 +46,10 @@ async fn upstream_converges_and_either_takes_over_without_a_write() -> Result<()
     let routes = gce.routes();
     assert_eq!(routes.len(), 6);
     // Nodes 0 and 6 are in one zone, so each program must have labelled its own alike.
-    assert_eq!(theirs[0].metadata.labels, mine[2].metadata.labels);
+    assert_eq!(
+        crate::shared_labels(&theirs[0]),
+        crate::shared_labels(&mine[2])
+    );
     for node in theirs[..3].iter().chain(&mine) {
         let (name, uid) = (node.metadata.name.clone(), node.metadata.uid.clone());
         let hop = NextHop::Machine(name.unwrap_or_default());
