@@ -122,6 +122,8 @@ async fn upstream_converges_and_either_takes_over_with_no_write() -> Result<()> 
             1 + 10 * turn
         );
         process.terminate().await?;
+        // EC2's listings lag behind writes. A real successor waits longer than this for the Lease.
+        tokio::time::sleep(std::time::Duration::from_secs(1)).await;
     }
 
     let _process = upstream.args(ROUTING).spawn()?;
