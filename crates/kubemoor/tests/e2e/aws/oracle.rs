@@ -120,7 +120,8 @@ async fn hand_over(config: &str, count: usize, file: &str) -> Result<()> {
     assert_eq!(restart(&ours, &cloud, count).await?, BTreeMap::new());
 
     cloud.set_balancer_resources(empty.clone());
-    restart(&ours, &cloud, count).await?;
+    // Our controller reads no attributes of a Classic Load Balancer that it has just made.
+    restart(&ours, &cloud, 1).await?;
     let taking_back = restart(&upstream, &cloud, count).await?;
     eprintln!("upstream's writes at its own restart: {own_restart:?}; after us: {taking_back:?}");
     assert!(
