@@ -2,7 +2,7 @@
 
 use std::{collections::HashSet, sync::Arc};
 
-use kubemoor_model::{Scope, Subject};
+use kubemoor_model::{CidrSet, Scope, Subject};
 
 use crate::cluster::NodeRecord;
 
@@ -26,11 +26,9 @@ impl Focus {
             return Self::Service(subject.clone());
         };
         let own = nodes.iter().find(|node| *node.name == **name);
-        let own = own.map_or(&[][..], |node| &node.pod_cidrs);
-        let competes = |node: &NodeRecord| {
-            let mut cidrs = node.pod_cidrs.iter();
-            cidrs.any(|theirs| (own.iter()).any(|it| it.contains(theirs) || theirs.contains(it)))
-        };
+        let own = CidrSet::from_iter(own.iter().flat_map(|node| &node.pod_cidrs).copied());
+        let competes =
+            |node: &NodeRecord| (node.pod_cidrs.iter()).any(|it| own.overlap(*it).is_some());
         let names = nodes.iter().filter(|it| *it.name == **name || competes(it));
         Self::Node {
             names: names.map(|node| node.name.clone()).collect(),
