@@ -202,6 +202,7 @@ impl Routes {
                 report.last_errors.get(&subject),
             ) {
                 (RouteStatus::Routed, _) => Finding::Routed,
+                (RouteStatus::Leftover, _) => return None,
                 (RouteStatus::Refused(why), _) | (RouteStatus::Waiting(_), Some(why)) => {
                     Finding::Failed(why.clone())
                 }

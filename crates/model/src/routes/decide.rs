@@ -1,6 +1,6 @@
 //! Which routes to create, repair, delete or leave.
 
-use std::collections::{BTreeMap, BTreeSet, HashMap};
+use std::collections::{BTreeMap, BTreeSet, HashMap, HashSet};
 
 use ipnet::IpNet;
 
@@ -63,6 +63,7 @@ pub fn decide(
             _ => present.iter().for_each(|route| planner.delete_stale(route)),
         }
     }
+    planner.report_leftovers(routes);
     let mut decision = planner.decision;
     decision.edits.retain(|edit| !held.contains(&edit.subject));
     decision.edits.sort_by_key(|edit| edit.add.is_some());
@@ -179,6 +180,28 @@ impl<'a> Planner<'a> {
                 host != Some(&hop.to_string()) && !route.name.ends_with(&node.uid)
             }
             (None, _) => false,
+        }
+    }
+
+    /// Reports the departed Nodes that a later plan may need as proof of whose a route is.
+    fn report_leftovers(&mut self, routes: &[Route]) {
+        let (mut destinations, mut reached) = (HashSet::new(), HashSet::new());
+        for route in routes.iter().filter(|_| !self.intent.departed.is_empty()) {
+            let to = route.destination.trunc();
+            if !(self.standing.holders.get(&to)).is_some_and(|node| node.has(route)) {
+                destinations.insert(to);
+                reached.extend(self.ties.behind(route).iter().map(|node| &node.uid));
+            }
+        }
+        for node in &self.intent.departed {
+            let has_block = node.pod_cidrs.iter().any(|it| destinations.contains(it));
+            if has_block || reached.contains(&node.uid) {
+                let report = self
+                    .decision
+                    .reports
+                    .entry(Subject::Node(node.name.clone()));
+                report.or_insert(RouteStatus::Leftover);
+            }
         }
     }
 

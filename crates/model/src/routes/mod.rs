@@ -186,7 +186,8 @@ impl RouteEdit {
 pub struct RouteDecision {
     /// Deletions first. No two touch the same route, and no two add the same destination.
     pub edits: Vec<RouteEdit>,
-    /// Where each Node stands that has a pod CIDR and is not routed by someone else.
+    /// Where each Node stands that has a pod CIDR and is not routed by someone else, and which of
+    /// the departed ones have left a route.
     pub reports: BTreeMap<Subject, RouteStatus>,
 }
 
@@ -201,6 +202,8 @@ pub enum RouteStatus {
     Refused(String),
     /// Nothing can be said of them, so those that exist are left alone.
     Unknown(String),
+    /// The Node has departed, and a route that may have been its own is still there.
+    Leftover,
 }
 
 impl RouteStatus {
@@ -208,9 +211,10 @@ impl RouteStatus {
     pub fn merge(&mut self, other: Self) {
         let severity = |status: &Self| match status {
             Self::Routed => 0,
-            Self::Waiting(_) => 1,
-            Self::Unknown(_) => 2,
-            Self::Refused(_) => 3,
+            Self::Leftover => 1,
+            Self::Waiting(_) => 2,
+            Self::Unknown(_) => 3,
+            Self::Refused(_) => 4,
         };
         if severity(&other) > severity(self) {
             *self = other;
@@ -222,7 +226,7 @@ impl Intent for RouteIntent {
     type Report = RouteStatus;
 
     fn is_settled(status: &RouteStatus) -> bool {
-        *status == RouteStatus::Routed
+        matches!(status, RouteStatus::Routed | RouteStatus::Leftover)
     }
 
     fn await_change(status: &mut RouteStatus, change: &Change) {

@@ -281,6 +281,27 @@ fn outside_the_cluster_cidr_a_route_goes_only_on_proof() {
 }
 
 #[test]
+fn a_departed_node_is_reported_while_a_route_may_have_been_its_own() {
+    let block = "10.9.0.0/24";
+    let is_reported = |route: Route, present: Vec<RouteNode>| {
+        let intent = RouteIntent {
+            departed: vec![honest(1, block)],
+            ..intent(present)
+        };
+        let reports = decide(&[route], HopStyle::Machine, &intent, &BTreeSet::new()).reports;
+        let report = reports.get(&Subject::Node(intent.departed[0].name.clone()));
+        report == Some(&RouteStatus::Leftover)
+    };
+    let via = |number| hop(HopStyle::Machine, number);
+    assert!(is_reported(route(block, via(1)), vec![]));
+    assert!(is_reported(route(block, NextHop::LostMachine), vec![]));
+    assert!(is_reported(route("10.8.0.0/24", via(1)), vec![]));
+    assert!(is_reported(route(block, via(1)), vec![honest(2, block)]));
+    assert!(!is_reported(route(block, via(2)), vec![honest(2, block)]));
+    assert!(!is_reported(route("10.8.0.0/24", via(2)), vec![]));
+}
+
+#[test]
 fn a_cluster_of_one_node_keeps_its_route_to_the_whole_range() {
     let routes = [route("10.244.0.0/16", hop(HopStyle::Address, 1))];
     assert_eq!(

@@ -88,6 +88,7 @@ pub(super) fn explain_node(
                         format!("not routed: {why}")
                     }
                     RouteStatus::Unknown(why) => format!("unknown: {why}"),
+                    RouteStatus::Leftover => "an earlier Node of this name left a route".into(),
                 };
                 format!("{} in {scope}: {said}", cidrs.join(" and "))
             }
