@@ -22,6 +22,8 @@ use super::{
 
 /// After this long a skipped write is tried again.
 const SKIP_LIFETIME: Duration = Duration::from_secs(3600);
+/// A Service whose skipped writes nobody has asked for in this time has most likely gone.
+const UNASKED_LIFETIME: Duration = Duration::from_secs(900);
 /// Each edit of a Service may add a skipped write, and a plan can meet only a few of them.
 const SKIPS_FOR_A_SERVICE: usize = 32;
 /// After this long an instance that someone else's group had is offered to ours again.
@@ -96,21 +98,33 @@ pub(super) enum SkippedWrite {
 
 /// The skipped writes, by the name of their frontend. After a restart each is learnt again from the refusal.
 #[derive(Default)]
-pub(super) struct SkippedWrites(Mutex<HashMap<String, Vec<(Instant, SkippedWrite)>>>);
+pub(super) struct SkippedWrites(Mutex<HashMap<String, Skips>>);
+
+struct Skips {
+    asked: Instant,
+    all: Vec<(Instant, SkippedWrite)>,
+}
 
 impl SkippedWrites {
     pub(super) fn of(&self, balancer: &str) -> Vec<SkippedWrite> {
-        let all = self.0.lock();
-        let own = all.get(balancer).into_iter().flatten();
-        let fresh = own.filter(|(since, _)| since.elapsed() < SKIP_LIFETIME);
-        fresh.map(|(_, skip)| skip.clone()).collect()
+        let mut services = self.0.lock();
+        let Some(own) = services.get_mut(balancer) else {
+            return Vec::new();
+        };
+        own.asked = Instant::now();
+        own.all.retain(|(since, _)| since.elapsed() < SKIP_LIFETIME);
+        own.all.iter().map(|(_, skip)| skip.clone()).collect()
     }
 
-    /// Also forgets what has expired, as a Service may go without a last read.
+    /// Also forgets the Services that have gone, as one may go without a last read.
     pub(super) fn add(&self, balancer: &str, skip: SkippedWrite) {
-        let (mut all, now) = (self.0.lock(), Instant::now());
-        all.retain(|_, skips| skips.last().is_some_and(|it| now < it.0 + SKIP_LIFETIME));
-        let own = all.entry(balancer.to_owned()).or_default();
+        let (mut services, now) = (self.0.lock(), Instant::now());
+        services.retain(|_, it| !it.all.is_empty() && now < it.asked + UNASKED_LIFETIME);
+        let new = Skips {
+            asked: now,
+            all: Vec::new(),
+        };
+        let own = &mut services.entry(balancer.to_owned()).or_insert(new).all;
         own.retain(|(_, known)| *known != skip);
         if own.len() >= SKIPS_FOR_A_SERVICE {
             own.remove(0);
@@ -121,7 +135,7 @@ impl SkippedWrites {
     /// The Service itself may have been the user, and its last write may have ended that.
     pub(super) fn forget_uses(&self, balancer: &str) {
         if let Some(own) = self.0.lock().get_mut(balancer) {
-            own.retain(|(_, skip)| !matches!(skip, SkippedWrite::InUse(_)));
+            (own.all).retain(|(_, skip)| !matches!(skip, SkippedWrite::InUse(_)));
         }
     }
 }
@@ -155,5 +169,24 @@ impl Remakes {
 
     pub(super) async fn outlast(&self) {
         self.0.closed().await;
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[tokio::test(start_paused = true)]
+    async fn only_a_service_that_is_still_read_keeps_its_skipped_writes() {
+        let skipped = SkippedWrites::default();
+        skipped.add("stays", SkippedWrite::Reservation);
+        skipped.add("gone", SkippedWrite::Reservation);
+        for _ in 0..2 {
+            tokio::time::advance(UNASKED_LIFETIME / 2).await;
+            assert_eq!(skipped.of("stays").len(), 1);
+        }
+        skipped.add("new", SkippedWrite::Reservation);
+        let kept = ["stays", "gone", "new"].map(|it| skipped.of(it).len());
+        assert_eq!(kept, [1, 0, 1]);
     }
 }
