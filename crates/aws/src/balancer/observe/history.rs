@@ -115,7 +115,10 @@ impl History {
             return listing(Duration::ZERO);
         };
         let mut reach = self.touched;
-        if is_edited || !is_for_nodes {
+        if !is_edited && !is_for_nodes && last.writes == self.writes {
+            // The last read has shown all the writes, but for those that EC2 has yet to list.
+            reach = Reach::GROUPS | Reach::RULES;
+        } else if is_edited || !is_for_nodes {
             reach = reach | Reach::OWN;
             // The one rule that a Classic balancer has on the Nodes does not depend on its spec.
             if wanted.parsed.basics.is_network || !was_complete {

@@ -143,7 +143,7 @@ impl AwsBalancers {
         let shared = BTreeSet::from_iter(kept.rule_holders.iter().chain(instances.groups()));
         for id in &BTreeSet::from_iter(&kept.groups) | &shared {
             let is_due = |read_at: Instant| {
-                has_own && kept.groups.contains(id)
+                reach.covers(Reach::GROUPS) && kept.groups.contains(id)
                     || shared.contains(id)
                         && (reach.covers(Reach::RULES) || read_at <= nodes_changed)
             };

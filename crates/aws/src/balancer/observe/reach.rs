@@ -14,8 +14,10 @@ impl Reach {
     pub(crate) const RULES: Self = Self(1 << 1);
     /// The balancer's own description, which has its subnets.
     pub(crate) const ZONES: Self = Self(1 << 2);
-    /// All that is the Service's alone, which includes the members and the zones.
-    pub(crate) const OWN: Self = Self(1 << 3 | Self::MEMBERS.0 | Self::ZONES.0);
+    /// The security groups that the Service owns, has or names.
+    pub(crate) const GROUPS: Self = Self(1 << 3);
+    /// All that is the Service's alone, which includes the members, the zones and the groups.
+    pub(crate) const OWN: Self = Self(1 << 4 | Self::MEMBERS.0 | Self::ZONES.0 | Self::GROUPS.0);
     /// The resources of all other Services too, which takes a listing.
     pub(crate) const ALL: Self = Self(u8::MAX);
 

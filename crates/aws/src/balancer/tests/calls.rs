@@ -326,3 +326,17 @@ async fn waiting_for_an_instance_costs_few_of_elbs_reads() {
         assert_eq!(log.count_of("DescribeTargetHealth"), reads);
     }
 }
+
+#[tokio::test]
+async fn waiting_for_ec2_to_list_a_rule_reads_only_security_groups() {
+    for kind in [CLASSIC, NLB] {
+        let (mut rig, web) = (AwsRig::start("").await, service(1, &[kind]));
+        rig.cloud.set_listing_lag(Duration::from_secs(9));
+        rig.put(web.clone());
+        rig.serve_all().await;
+        assert!(rig.report(&web).awaits_cloud);
+        calls(&rig);
+        check_in_turn(&rig).await;
+        assert_eq!(calls(&rig).0, counts([("DescribeSecurityGroups", 1)]));
+    }
+}
