@@ -1,6 +1,7 @@
 //! What earlier reads and writes showed.
 
 mod instances;
+mod ips;
 
 use std::{
     collections::{BTreeMap, BTreeSet},
@@ -82,6 +83,9 @@ pub(super) struct Cache {
     /// Whether each address that a Node reports is its machine's, and when that was read.
     pub(super) node_reports: BTreeMap<Report, (bool, Instant)>,
     pub(super) expected_ips: ExpectedIps,
+    /// The IPs whose creation is in flight, or waits for the quota.
+    pub(super) coming_ips: BTreeSet<ResourceId>,
+    pub(super) ip_listing: ips::IpListing,
     /// The IPs outside the cluster's group, by their Service's balancer name. They are listed once.
     pub(super) ips_elsewhere: Option<BTreeMap<String, Vec<ResourceId>>>,
     /// The private link services on our load balancers, as last read. One that is yet to be read is null.
@@ -135,6 +139,9 @@ impl Cache {
     pub(super) fn before_write(&mut self, write: &Write) {
         self.writing.extend(is_compute(write).then(|| write.key()));
         self.doubt_listings(write);
+        self.ip_listing.note(write, false);
+        let creates_ip = write.kind == Kind::PublicIp && write.expected == Expected::Absent;
+        self.coming_ips.extend(creates_ip.then(|| write.key()));
     }
 
     /// Whatever comes of an IP's write, listings are in doubt until they agree with a direct read.
@@ -150,7 +157,9 @@ impl Cache {
     pub(super) fn after_write(&mut self, write: &Write, outcome: &Result<(), CloudError>) {
         // A read during the write may have taken the IP out of `expected_ips`.
         self.doubt_listings(write);
+        self.ip_listing.note(write, outcome.is_err());
         self.writing.remove(&write.key());
+        self.coming_ips.remove(&write.key());
         match (write.kind, outcome) {
             (Kind::Link, _) => _ = self.links.entry(write.key()).or_default(),
             // Someone may have put a private link service on a frontend that was to go.

@@ -1,7 +1,10 @@
 //! Reads public IPs. A listing may lag or lack items, so where a mistake would replace or leak an
 //! address, a direct read decides.
 
-use std::collections::{BTreeMap, BTreeSet};
+use std::{
+    collections::{BTreeMap, BTreeSet},
+    sync::Arc,
+};
 
 use futures::future::{join_all, try_join_all};
 use kubemoor_model::{
@@ -28,6 +31,24 @@ const SUBSCRIPTION_PAGES: usize = 20;
 type Ips = BTreeMap<ResourceId, Value>;
 
 impl AzureBalancers {
+    /// Reads the IPs, unless nothing that has happened since the last listing bears on them.
+    pub(super) async fn read_or_recall_ips(
+        &self,
+        intent: &Intent,
+        seen: &mut Observed,
+    ) -> Result<(), CloudError> {
+        if let Some((ips, groups)) = self.cache.lock().ip_listing.reuse(intent, seen) {
+            seen.ips = ips;
+            seen.ip_groups = groups.into_iter().map(|it| (it, Ok(()))).collect();
+            return Ok(());
+        }
+        self.find_ips_in_other_groups(intent).await;
+        let start = self.cache.lock().ip_listing.start();
+        self.read_ips(intent, seen).await?;
+        self.cache.lock().ip_listing.keep(start, intent, seen);
+        Ok(())
+    }
+
     /// Finds the IPs that an earlier process left in groups that their Services name no more, and
     /// those of other clusters.
     pub(in crate::balancer) async fn find_ips_in_other_groups(&self, intent: &Intent) {
@@ -115,7 +136,7 @@ impl AzureBalancers {
             let remembered = &mut self.cache.lock().expected_ips;
             remembered.retain(|id, _| id.group() != Some(&group));
             remembered.extend(doubtful);
-            seen.ips.extend(ips);
+            Arc::make_mut(&mut seen.ips).extend(ips);
             seen.ip_groups.insert(group, status);
         }
         Ok(())
@@ -149,6 +170,9 @@ impl AzureBalancers {
         {
             expected.entry(frontend.public_ip()).or_default();
         }
+        // Nothing is planned for an IP until its write has ended, and then it is expected again.
+        let coming = &self.cache.lock().coming_ips;
+        expected.retain(|id, _| !coming.contains(id));
         (groups, expected)
     }
 

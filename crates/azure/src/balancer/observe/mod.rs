@@ -12,6 +12,7 @@ mod subnet_users;
 use std::{
     collections::{BTreeMap, BTreeSet},
     net::IpAddr,
+    sync::Arc,
 };
 
 use futures::future::{join_all, try_join_all};
@@ -46,7 +47,7 @@ pub(crate) struct Observed {
     pub(super) cluster: String,
     pub(super) balancers: BTreeMap<ResourceId, Balancer>,
     /// The public IPs of `ip_groups`.
-    pub(super) ips: BTreeMap<ResourceId, Value>,
+    pub(super) ips: Arc<BTreeMap<ResourceId, Value>>,
     pub(super) ip_groups: BTreeMap<String, Partial<()>>,
     pub(super) security_group: Option<Value>,
     /// The subnets that Services need, without the lists of what is in them.
@@ -121,8 +122,7 @@ impl AzureBalancers {
                 seen.unwanted.insert(id.clone());
             }
         }
-        self.find_ips_in_other_groups(intent).await;
-        self.read_ips(intent, &mut seen).await?;
+        self.read_or_recall_ips(intent, &mut seen).await?;
         let links = specs
             .iter()
             .flat_map(|spec| &spec.link)

@@ -1,6 +1,6 @@
 //! What the cloud would be after a write, from which the later stages are planned.
 
-use std::collections::BTreeSet;
+use std::{collections::BTreeSet, sync::Arc};
 
 use kubemoor_model::services::Scheme;
 use serde_json::Value;
@@ -25,7 +25,7 @@ pub(super) fn simulate(write: &Write, cloud: &mut Observed) {
                 .for_each(|all| all.retain(|it| it.key() != id));
         }
         cloud.links.remove(&id);
-        cloud.ips.remove(&id);
+        Arc::make_mut(&mut cloud.ips).remove(&id);
         cloud.balancers.remove(&id);
         cloud.unwanted.remove(&id);
         return;
@@ -36,7 +36,7 @@ pub(super) fn simulate(write: &Write, cloud: &mut Observed) {
     match write.kind {
         Kind::PublicIp => {
             (properties.entry("ipAddress")).or_insert(placeholder(last_segment(&write.id)));
-            cloud.ips.insert(id, document);
+            Arc::make_mut(&mut cloud.ips).insert(id, document);
         }
         Kind::Balancer(scheme) => {
             if let (Scheme::Internal, Some(Value::Array(all))) =
@@ -84,7 +84,9 @@ fn release_ips(write: &Write, cloud: &mut Observed) {
     let kept = BTreeSet::from_iter(frontends.map(Json::public_ip));
     let old = cloud.balancers.get(&write.key()).into_iter();
     for id in old.flat_map(|it| it.all(FRONTENDS)).map(Json::public_ip) {
-        if let Some(ip) = cloud.ips.get_mut(&id).filter(|_| !kept.contains(&id)) {
+        if !kept.contains(&id)
+            && let Some(ip) = Arc::make_mut(&mut cloud.ips).get_mut(&id)
+        {
             ip.properties().remove("ipConfiguration");
         }
     }

@@ -1,5 +1,10 @@
 //! How many calls the work takes.
 
+use std::pin::pin;
+
+use futures::{future::join_all, poll};
+use kubemoor_model::Permit;
+
 use super::*;
 
 #[tokio::test]
@@ -92,4 +97,62 @@ async fn everything_is_read_for_a_node_that_security_rules_must_list_or_beside_a
         azure.calls_after(|nodes| drop(nodes.remove(0))).await
     ));
     assert!(!azure.security_rules().contains(&address));
+}
+
+#[tokio::test]
+async fn public_ips_are_listed_again_unless_only_ports_or_sources_have_changed() {
+    let mut azure = AzureRig::start(&BY_ADDRESS).await;
+    (0..3).for_each(|number| azure.want(&format!("web-{number}"), "TCP/80"));
+    azure.settle().await;
+    let listings = |azure: &AzureRig| {
+        let log = azure.cloud.server().log();
+        let count = log.count_of("PublicIPAddresses_List");
+        log.reset();
+        count
+    };
+    azure.plan().await;
+    listings(&azure);
+
+    azure.edit("web-0", |it| it.ports[0].port = 81);
+    azure.edit("web-1", |it| it.source_ranges = vec!["192.0.2.0/24".into()]);
+    while let Some(due) = azure.plan().await.stages.first() {
+        for step in due {
+            step.apply(&Permit::unlimited()).await.unwrap();
+        }
+    }
+    assert_eq!(azure.ports("web-0"), [81]);
+    assert_eq!(listings(&azure), 0);
+
+    let causes: [fn(&mut AzureRig); 5] = [
+        |_check_for_drift| {},
+        |azure| azure.want("web-0", "TCP/81 azure-dns-label-name=shop"),
+        |azure| azure.edit("web-1", |it| it.load_balancer_ip = Some("192.0.2.1".into())),
+        |azure| azure.delete("web-1"),
+        |azure| azure.want("late", "TCP/80"),
+    ];
+    for cause in causes {
+        cause(&mut azure);
+        azure.plan().await;
+        assert_eq!(listings(&azure), 1);
+        azure.settle().await;
+        azure.plan().await;
+        listings(&azure);
+    }
+}
+
+#[tokio::test]
+async fn an_ip_whose_creation_is_still_to_be_sent_is_not_sought() {
+    let mut azure = AzureRig::start(&BY_ADDRESS).await;
+    (0..20).for_each(|number| azure.want(&format!("web-{number}"), "TCP/80"));
+    let (plan, permit) = (azure.plan().await, Permit::unlimited());
+    let creations = plan.stages[0].iter().map(|step| step.apply(&permit));
+    let mut creations = pin!(join_all(creations));
+    assert!(poll!(&mut creations).is_pending());
+    azure.plan().await;
+    let log = azure.cloud.server().log();
+    assert_eq!(log.count_of("PublicIPAddresses_Get"), 0);
+
+    assert!(creations.await.iter().all(Result::is_ok));
+    azure.settle().await;
+    azure.assert_all_served();
 }
