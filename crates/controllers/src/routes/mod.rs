@@ -240,12 +240,13 @@ impl Source<RouteIntent> for Routes {
         }
     }
 
-    async fn renew(&self, subjects: BTreeSet<Subject>) {
+    async fn renew(&self, subjects: BTreeSet<Subject>) -> bool {
         let nodes = subjects.iter().filter_map(|subject| match subject {
             Subject::Node(name) => self.context.index.get(name),
             Subject::Service { .. } => None,
         });
         self.locator.look_up(nodes.collect(), Duration::ZERO).await;
+        true
     }
 
     /// A Node's pod CIDRs never change, so only a new Node of the same name asks for other routes.

@@ -14,7 +14,7 @@ use super::backoff::{Ending, Sent};
 const PATIENCE: Duration = Duration::from_secs(2);
 /// A step that ends while hundreds of its part queue for a quota waits longer, as what follows it
 /// would join that queue. A plan covers them all, so one in every 2 s would cost their square.
-const PATIENCE_PER_STEP: Duration = Duration::from_millis(50);
+const PATIENCE_PER_STEP: Duration = Duration::from_millis(100);
 const LONGEST_PATIENCE: Duration = Duration::from_secs(30);
 
 #[derive(Default)]

@@ -118,10 +118,9 @@ impl<I: Intent> Round<'_, I> {
             .filter(|change| change.action == Action::Update)
             .map(|change| change.subject.clone())
             .collect();
-        if overwritten.is_empty() {
+        if overwritten.is_empty() || !self.worker.source.renew(overwritten).await {
             return steps;
         }
-        self.worker.source.renew(overwritten).await;
         self.plan(observation, busy, now)
     }
 

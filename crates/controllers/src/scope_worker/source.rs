@@ -30,8 +30,10 @@ pub(crate) trait Source<I: Intent>: Send + Sync {
     }
 
     /// Renews whatever the intent has from a cache about `subjects`, before what they have in the
-    /// cloud is overwritten.
-    async fn renew(&self, subjects: BTreeSet<Subject>);
+    /// cloud is overwritten. Returns whether it has any such thing, and so must be planned from again.
+    async fn renew(&self, _subjects: BTreeSet<Subject>) -> bool {
+        false
+    }
 
     /// A number that changes with what `subject` asks of `part` in `scope`. Writes that were given up or back
     /// off get a new try when it does.

@@ -174,8 +174,6 @@ impl Source<Wanted> for World {
         Wanted(self.state().wanted.clone())
     }
 
-    async fn renew(&self, _: BTreeSet<Subject>) {}
-
     fn version(&self, _: &Scope, _: &Subject, _: Part) -> u64 {
         0
     }

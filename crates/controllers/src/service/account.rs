@@ -320,9 +320,6 @@ impl Source<ServiceIntent> for AccountWorker {
         }
     }
 
-    /// The intent holds nothing from a cache.
-    async fn renew(&self, _: BTreeSet<Subject>) {}
-
     fn version(&self, scope: &Scope, subject: &Subject, part: Part) -> u64 {
         let intent = self.intent.borrow();
         let own = intent

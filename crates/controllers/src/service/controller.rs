@@ -40,7 +40,7 @@ use crate::{
 const PAUSE: Duration = Duration::from_millis(20);
 /// Syncs keep this far apart for each Service and Node. A change copies the intent while a read
 /// holds it, and a second of news should cost the same at any size.
-const SPACING_PER_SERVICE: Duration = Duration::from_micros(50);
+const SPACING_PER_SERVICE: Duration = Duration::from_micros(150);
 /// The same, where an account needs surroundings and so each sync looks at every Service.
 const SPACING_PER_SURROUNDED_SERVICE: Duration = Duration::from_micros(250);
 const SPACING_PER_NODE: Duration = Duration::from_micros(25);

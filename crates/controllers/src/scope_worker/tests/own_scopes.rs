@@ -132,8 +132,6 @@ impl Source<Cluster> for Balancers {
         self.0.lock().cluster.clone()
     }
 
-    async fn renew(&self, _: BTreeSet<Subject>) {}
-
     fn version(&self, _: &Scope, _: &Subject, _: Part) -> u64 {
         0
     }
