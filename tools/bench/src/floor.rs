@@ -8,15 +8,24 @@ use kube::Client;
 use kubemoor_sim::Machine;
 use serde_json::json;
 
-use crate::kubelets::{TYPE_LABEL, patch, version_of};
+use crate::kubelets::{TYPE_LABEL, has_status, patch, read, version_of};
 
 const MANAGER: &str = "?fieldManager=floor";
 
 /// `created` is the API server's reply to the Node's registration.
 pub(crate) async fn initialize(client: &Client, machine: &Machine, created: &str) -> Result<()> {
+    let mut outcome = write_both(client, machine, created).await;
+    // A heartbeat may have come between.
+    while outcome.as_ref().is_err_and(|it| has_status(it, 409)) {
+        outcome = write_both(client, machine, &read(client, &machine.node_name).await?).await;
+    }
+    outcome
+}
+
+async fn write_both(client: &Client, machine: &Machine, last_seen: &str) -> Result<()> {
     let name = &machine.node_name;
     let addresses = json!({
-        "metadata": {"resourceVersion": version_of(created)?},
+        "metadata": {"resourceVersion": version_of(last_seen)?},
         "status": {"addresses": [
             {"type": "InternalIP", "address": machine.primary_ip},
             {"type": "Hostname", "address": name},

@@ -54,6 +54,17 @@ pub(crate) async fn create(client: &Client, body: Vec<u8>) -> Result<String> {
     reply.context("cannot create a Node")
 }
 
+/// The metadata of a Node.
+pub(crate) async fn read(client: &Client, name: &str) -> Result<String> {
+    let request =
+        http::Request::get(format!("/api/v1/nodes/{name}")).header("accept", METADATA_ONLY);
+    Ok(client.request_text(request.body(Vec::new())?).await?)
+}
+
+pub(crate) fn has_status(error: &anyhow::Error, code: u16) -> bool {
+    matches!(error.downcast_ref(), Some(kube::Error::Api(status)) if status.code == code)
+}
+
 /// The `resourceVersion` in a reply, found without parsing the managed fields that follow it.
 pub(crate) fn version_of(reply: &str) -> Result<&str> {
     let rest = reply.split_once(r#""resourceVersion":""#);
@@ -83,7 +94,7 @@ pub(crate) async fn heartbeats(client: &Client, machines: &[Machine]) -> Result<
         let body = json!({"status": {"conditions": [{"type": "Ready", "lastHeartbeatTime": now}]}});
         let target = format!("{}/status", machine.node_name);
         if let Err(error) = patch(client, &target, &body).await {
-            let not_yet_registered = matches!(error.downcast_ref(), Some(kube::Error::Api(status)) if status.is_not_found());
+            let not_yet_registered = has_status(&error, 404);
             ensure!(not_yet_registered, error);
         }
     }

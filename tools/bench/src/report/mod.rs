@@ -57,8 +57,8 @@ pub(crate) fn chart(results: &Results) -> String {
         Line::new(label, |cloud| {
             let upstream = |figure| median(results, figure, cloud, Contender::Upstream);
             let mut theirs = upstream(figure);
-            // A time under quotas is mostly the quota's, so both sides must have met them.
-            if work != Work::Services || name != SECONDS {
+            // A quota spreads Services out, and so both sides must have met it.
+            if work != Work::Services {
                 theirs = upstream((work, size, false, name)).or(theirs);
             }
             Some(median(results, figure, cloud, Contender::Kubemoor)? / theirs?)

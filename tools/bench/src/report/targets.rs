@@ -91,9 +91,11 @@ impl Targets<'_> {
         self.hold(target, figure(SECONDS), 1.25, chain.map(|it| it.max(quota)));
         let target = "100 Services, no quotas: 1.25 times the chain of writes";
         self.hold(target, (Work::Services, 100, false, SECONDS), 1.25, chain);
-        let theirs = self.upstream_at_best(figure(READS));
-        let target = "100 Services: a fifth of upstream's reads";
-        self.hold(target, figure(READS), 0.2, theirs);
+        for (quotas, label) in [(true, ""), (false, ", no quotas")] {
+            let reads = (Work::Services, 100, quotas, READS);
+            let target = format!("100 Services{label}: a fifth of upstream's reads");
+            self.hold(&target, reads, 0.2, self.upstream(reads));
+        }
 
         // AWS has no listing of its balancers' attributes.
         let reads = Some(if self.cloud == "aws" { 130.0 } else { 30.0 });

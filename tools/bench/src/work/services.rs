@@ -32,6 +32,8 @@ pub(super) struct Fleet<'a> {
     pub(super) backends: BTreeSet<String>,
     /// By Service, for those that have one.
     pub(super) addresses: BTreeMap<String, String>,
+    /// When each Service was first seen with a finalizer, before which nothing may be built for it.
+    claimed: BTreeMap<String, Instant>,
 }
 
 pub(super) async fn measure(trial: &Trial<'_>) -> Result<()> {
@@ -44,13 +46,17 @@ pub(super) async fn measure(trial: &Trial<'_>) -> Result<()> {
     let meter = Meter::start(&stage, &controller)?;
     let finished = stage.finishes(&controller, fleet.serve(size)).await?;
     let ended = Instant::now();
-    let writes = meter::arrivals(stage.cloud.server().log(), CallKind::Write);
+    let mut writes = meter::arrivals(stage.cloud.server().log(), CallKind::Write);
+    // No address has waited for a write that is still under way.
+    writes.retain(|at| *at + WRITE_TIME <= ended);
     // Some writes and reads follow the address, and they are part of the cost.
     let trailing = stage.silence(WRITE_TIME + SETTLE);
     let _ = tokio::time::timeout(QUIET * 2, trailing).await;
     let mut sample = meter.read(ended, size - fleet.addresses.len())?;
     let chain = meter::longest_chain(&writes, WRITE_TIME);
     sample.insert("longest chain of writes".into(), chain as f64);
+    let claiming = (fleet.claimed.values().max()).map(|last| (*last - meter.began).as_secs_f64());
+    sample.extend(claiming.map(|it| ("seconds to the last finalizer".to_owned(), it)));
     drop(controller);
     fleet.verify()?;
 
@@ -74,6 +80,7 @@ impl<'a> Fleet<'a> {
             stage,
             backends,
             addresses: BTreeMap::new(),
+            claimed: BTreeMap::new(),
         })
     }
 
@@ -95,9 +102,13 @@ impl<'a> Fleet<'a> {
         let mut services = pin!(events.default_backoff().applied_objects());
         while self.addresses.len() < count {
             let event = services.next().await;
-            if let Ok(service) = event.context("the watch of Services ended")?
-                && let Some(address) = ingress_addresses(&service).pop()
-            {
+            let Ok(service) = event.context("the watch of Services ended")? else {
+                continue;
+            };
+            if !service.finalizers().is_empty() {
+                (self.claimed.entry(service.name_any())).or_insert_with(Instant::now);
+            }
+            if let Some(address) = ingress_addresses(&service).pop() {
                 self.addresses.insert(service.name_any(), address);
             }
         }
