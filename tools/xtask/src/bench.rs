@@ -22,7 +22,7 @@ pub(crate) fn run(Options { flags }: Options) -> Result<()> {
     let mut harness = Command::new(cargo::binary("kubemoor-bench", &build)?);
     let mut names = flags.iter().filter_map(|flag| flag.split('=').next());
     if !names.any(|name| SELF_SUFFICIENT.contains(&name)) {
-        harness.arg("--binary").arg(cargo::release_binary()?);
+        harness.arg("--binary").arg(cargo::release_binary(&[])?);
     }
     let status = harness.args(flags).status();
     let status = status.context("cannot start the harness")?;

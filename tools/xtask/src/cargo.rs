@@ -18,6 +18,9 @@ const PACKAGE_VARIABLES: [&str; 5] = [
     "CARGO_PRIMARY_PACKAGE",
 ];
 
+/// The compiler's flag for a program that needs no library.
+pub(crate) const STATIC: &str = "-Ctarget-feature=+crt-static";
+
 /// Cargo, in the workspace's root.
 pub(crate) fn command() -> Command {
     command_under(&[])
@@ -55,9 +58,11 @@ pub(crate) fn debug_binary() -> Result<PathBuf> {
     binary("kubemoor", &["--workspace"])
 }
 
-/// Builds the binary that users get.
-pub(crate) fn release_binary() -> Result<PathBuf> {
-    binary("kubemoor", &["--release"])
+/// Builds the static binary that the images hold. The compiler's `flags` reach only the final link.
+pub(crate) fn release_binary(flags: &[&str]) -> Result<PathBuf> {
+    let mut cargo = command();
+    cargo.args(["rustc", "--release", "--package", "kubemoor"]);
+    build("kubemoor", &mut cargo, &[&["--", STATIC], flags].concat())
 }
 
 /// Builds one of the workspace's programs, and says where it is.

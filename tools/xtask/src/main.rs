@@ -1,4 +1,4 @@
-//! The project's tasks: `cargo xtask demo`, `test`, `judge`, `bench`, `chaos`, `cluster` and `package`.
+//! The project's tasks: `cargo xtask demo`, `test`, `judge`, `bench`, `chaos`, `cluster`, `order` and `package`.
 
 mod bench;
 mod cargo;
@@ -6,6 +6,7 @@ mod chaos;
 mod cluster;
 mod demo;
 mod judge;
+mod order;
 mod package;
 mod table;
 mod test;
@@ -30,6 +31,8 @@ enum Task {
     Chaos(chaos::Options),
     /// Follows the manual to a whole cluster on a simulated cloud, and sends packets through it
     Cluster(cluster::Options),
+    /// Lists the functions that the agent runs, which the linker keeps together
+    Order(order::Options),
     /// Builds the images, the tarball, the Debian package, the chart, the SBOM and the licences
     Package(package::Options),
 }
@@ -42,6 +45,7 @@ async fn main() -> Result<()> {
         Task::Chaos(options) => chaos::run(options),
         Task::Cluster(options) => cluster::run(options),
         Task::Judge(task) => task.run().await,
+        Task::Order(options) => order::run(options).await,
         Task::Package(options) => package::run(options),
         Task::Test(options) => test::run(options).await,
     }

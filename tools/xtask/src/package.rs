@@ -44,7 +44,7 @@ pub(crate) fn run(options: Options) -> Result<()> {
         // A static glibc can crash on a machine's own name service modules. An image has none, but
         // the packages for machines must use the machine's glibc.
         None => (
-            build(&options, &["--", "-Ctarget-feature=+crt-static"])?,
+            build(&options, &["--", cargo::STATIC])?,
             build(&options, &[])?,
         ),
     };

@@ -1,0 +1,29 @@
+//! Has the linker put the functions in `agent.order` side by side.
+//!
+//! The kernel maps 64 KiB around each page of a program that is used. The agent runs a tenth of the
+//! code, which would keep more than half of it resident if it lay scattered.
+
+use std::{env, fs, io, path::Path};
+
+const ORDER: &str = "agent.order";
+
+fn main() -> io::Result<()> {
+    println!("cargo::rerun-if-changed={ORDER}");
+    let setting = |name| env::var(name).unwrap_or_default();
+    // Whoever replaces the project's flags gets other symbols, and may have a linker without scripts.
+    if setting("PROFILE") != "release"
+        || setting("CARGO_CFG_TARGET_OS") != "linux"
+        || !setting("CARGO_ENCODED_RUSTFLAGS").contains("symbol-mangling-version=v0")
+    {
+        return Ok(());
+    }
+    let order = fs::read_to_string(ORDER)?;
+    let patterns = order.lines().filter(|line| !line.starts_with('#'));
+    let sections =
+        String::from_iter(patterns.map(|it| format!(".text.{it} .text.unlikely.{it}\n")));
+    let script = Path::new(&setting("OUT_DIR")).join("agent.ld");
+    let text = format!("SECTIONS {{ .text.agent : {{ *({sections}) }} }} INSERT BEFORE .text;");
+    fs::write(&script, text)?;
+    println!("cargo::rustc-link-arg-bins=-T{}", script.display());
+    Ok(())
+}
