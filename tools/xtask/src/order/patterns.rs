@@ -7,6 +7,8 @@ use std::collections::{BTreeSet, HashMap};
 
 /// How many bytes of idle functions one pattern may match. More gives a shorter list.
 const SLACK: u64 = 64;
+/// What a function costs if it stays where it is, since the kernel maps so much around it.
+const WINDOW: u64 = 64 << 10;
 
 pub(super) struct Function<'a> {
     /// In Rust's v0 mangling, unless the function is written in C.
@@ -22,11 +24,16 @@ fn words(symbol: &str) -> Vec<&str> {
     while let Some(first) = rest.chars().next() {
         let after_digits = rest.trim_start_matches(|it: char| it.is_ascii_digit());
         let digits = rest.len() - after_digits.len();
+        // An underscore parts a length from a name that begins with another. Else it ends a constant.
+        let (is_parted, ends) = (
+            after_digits.starts_with("__"),
+            after_digits.starts_with('_'),
+        );
         let length = match (first, rest[..digits].parse::<usize>()) {
             // A disambiguator or a back reference, which ends with an underscore.
             ('s' | 'B', _) => rest.find('_').map_or(1, |end| end + 1),
-            ('1'..='9', Ok(name)) => {
-                let length = digits + usize::from(after_digits.starts_with('_')) + name;
+            ('1'..='9', Ok(name)) if is_parted || !ends => {
+                let length = digits + usize::from(is_parted) + name;
                 words.extend(rest.get(..length));
                 length
             }
@@ -96,6 +103,9 @@ fn covering_rust(functions: &[Function]) -> BTreeSet<String> {
                 (kept, matched) = (more, fewer);
             }
         }
+        if idle_bytes(&matched) > WINDOW {
+            continue;
+        }
         covered.extend(matched);
         let kept = [0].into_iter().chain(kept);
         patterns.insert(kept.map(|place| format!("{}*", own[place])).collect());
@@ -119,10 +129,16 @@ mod tests {
             function("_RINvCs7x2_4core4sortNtCs3Zz_5cloud4NodeEB1c_", false),
             function("_RINvCs7x2_4core4dropNtCs9Ab_5agent4NodeEB1c_", false),
             function("_RNvCs9Ab_5agent5watch", true),
+            function("_RNvMAhj4_NtC5agent4read", true),
             function("aws_lc_0_48_0_BN_new", true),
             function("aws_lc_0_48_0_BN_gcd", false),
         ];
-        let expected = ["_RINvC*4sort*5agent*", "_RNvC*5watch*", "aws_lc_*_BN_new"];
+        let expected = [
+            "_RINvC*4sort*5agent*",
+            "_RNvC*5watch*",
+            "_RNvM*4read*",
+            "aws_lc_*_BN_new",
+        ];
         assert_eq!(Vec::from_iter(covering(functions)), expected);
     }
 }
