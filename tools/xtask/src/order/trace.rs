@@ -9,15 +9,18 @@ use tokio::time::sleep;
 
 const VECTORS: [&str; 3] = ["azure/vmss-zonal", "aws/plain", "gce/plain"];
 const CALLGRIND: [&str; 3] = ["--tool=callgrind", "--demangle=no", "--compress-strings=no"];
-/// Long enough for a watch to end and for addresses to be refreshed.
-const REST: Duration = Duration::from_secs(30);
+/// Long enough for a watch to end, and for the addresses and the credentials to be read again.
+const REST: Duration = Duration::from_secs(330);
 
 /// The symbols of those functions.
 pub(super) async fn functions_run(binary: &Path) -> Result<HashSet<String>> {
-    let (lab, mut symbols) = (Lab::start().await?, HashSet::new());
+    let (lab, mut running) = (Lab::start().await?, Vec::new());
     let user = lab.user("agent", Rights::node_manager()).await?;
-    for name in VECTORS {
-        let (vector, profile) = (Vector::named(name)?, lab.folder().join("callgrind.out"));
+    for (number, name) in VECTORS.into_iter().enumerate() {
+        let (vector, profile) = (
+            Vector::named(name)?,
+            lab.folder().join(format!("callgrind.{number}")),
+        );
         let metadata = MetadataServer::start(&vector).await?;
         lab.create_node(NodeFixture::new(&vector.node).realistic())
             .await?;
@@ -25,7 +28,7 @@ pub(super) async fn functions_run(binary: &Path) -> Result<HashSet<String>> {
             .args(CALLGRIND)
             .arg(format!("--callgrind-out-file={}", profile.display()))
             .arg(binary)
-            .args(["node", "--node-status-update-frequency=10s", &user.flag()])
+            .args(["node", &user.flag()])
             .args(metadata.flags())
             .env("NODE_NAME", &vector.node);
         let agent = agent.quiet().spawn().context("cannot start valgrind")?;
@@ -39,7 +42,11 @@ pub(super) async fn functions_run(binary: &Path) -> Result<HashSet<String>> {
         agent
             .wait_for("the Node to lose its taint", is_initialised)
             .await?;
-        sleep(REST).await;
+        running.push((agent, profile, metadata));
+    }
+    sleep(REST).await;
+    let mut symbols = HashSet::new();
+    for (agent, profile, _metadata) in running {
         agent.terminate().await?;
         let profile = std::fs::read_to_string(&profile)?;
         let entered = profile.lines().filter_map(|line| line.strip_prefix("fn="));
