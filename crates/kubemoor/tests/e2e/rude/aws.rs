@@ -116,7 +116,8 @@ async fn an_instance_runs_only_after_its_node_has_joined(stage: &mut Stage<'_>) 
     stage.cloud.edit_instance(name, |it| it.state = "pending")?;
     log.reset();
     stage.join(&late).await?;
-    kubemoor_lab::until("a listing", || log.count_of("DescribeTargetHealth") > 0).await?;
+    // Only the Service controller reads subnets, and it does so after a change of Nodes.
+    kubemoor_lab::until("a listing", || log.count_of("DescribeSubnets") > 0).await?;
     let point = "a starting instance earns no Warning";
     let is_calm = async || stage.has_no_warning("web").await;
     stage
