@@ -34,10 +34,7 @@ const PATIENCE: Duration = Duration::from_secs(300);
 const LOOK_EVERY: Duration = Duration::from_secs(1);
 const SETTLE: Duration = Duration::from_secs(2);
 const IDLE: Duration = Duration::from_secs(25);
-/// Caches and tables may take this many days to reach their size.
-const WARM_UP: usize = 3;
-/// The bytes by which the last day may exceed the first after the warm-up. Open connections and
-/// the capacities of tables vary by about this much.
+/// The bytes by which the heap may grow in three days. The capacities of tables vary by about this much.
 const NOISE: isize = 8 << 10;
 
 /// Plays `rounds` steps a day on each of the seed's clouds. Gives the least heap of each day.
@@ -59,22 +56,36 @@ pub(crate) fn play(seed: u64, rounds: NonZeroU32) -> Result<Vec<isize>> {
         live(&stage, &lockstep, rounds).await
     })?;
     ensure!(is_level(&days), "the heap grows, day by day: {days:?}");
-    Ok(days)
+    Ok(days
+        .into_iter()
+        .flat_map(|day| day.into_iter().min())
+        .collect())
 }
 
-fn is_level(days: &[isize]) -> bool {
-    let ends = days.get(WARM_UP).zip(days.last());
-    ends.is_some_and(|(first, last)| last - first <= NOISE)
+/// Takes the heap after each step of each day. The first two days are for caches to fill.
+///
+/// A connection that happens to be open adds 36 KiB to one reading, while a leak raises them all.
+/// So each step counts with the lesser of two days, and the middle one of the steps decides.
+fn is_level(days: &[Vec<isize>]) -> bool {
+    let [_, _, third, fourth, _, sixth, seventh] = days else {
+        return false;
+    };
+    let growth = |step: usize| sixth[step].min(seventh[step]) - third[step].min(fourth[step]);
+    let mut growths = Vec::from_iter((0..third.len()).map(growth));
+    growths.sort_unstable();
+    growths
+        .get(growths.len() / 2)
+        .is_some_and(|it| *it <= NOISE)
 }
 
-async fn live(stage: &Stage, lockstep: &Lockstep, rounds: NonZeroU32) -> Result<Vec<isize>> {
+async fn live(stage: &Stage, lockstep: &Lockstep, rounds: NonZeroU32) -> Result<Vec<Vec<isize>>> {
     let admin = Admin(stage.cluster.client.clone());
     let clouds = stage.accounts.iter().map(|it| Population::new(&*it.cloud));
     let mut populations = Vec::from_iter(clouds);
     let spacing = DAY / rounds.get() / u32::try_from(populations.len())?;
     let mut days = Vec::new();
     for _ in 0..7 {
-        let mut least = isize::MAX;
+        let mut heaps = Vec::new();
         for _ in 0..rounds.get() {
             for population in &mut populations {
                 let next = Instant::now() + spacing;
@@ -83,12 +94,12 @@ async fn live(stage: &Stage, lockstep: &Lockstep, rounds: NonZeroU32) -> Result<
                 sleep(SETTLE).await;
                 lockstep.leap(IDLE).await;
                 sleep(SETTLE).await;
-                least = least.min(lockstep.heap());
+                heaps.push(lockstep.heap());
                 tracing::info!("the heap holds {} bytes", lockstep.heap());
                 lockstep.leap(next - Instant::now()).await;
             }
         }
-        days.push(least);
+        days.push(heaps);
     }
     Ok(days)
 }
@@ -184,8 +195,11 @@ mod tests {
     use super::*;
 
     #[test]
-    fn growth_counts_only_after_the_warm_up() {
-        assert!(is_level(&[0, 1, 2, 9, 9, 9, 9].map(|it| it * NOISE)));
-        assert!(!is_level(&[0, 1, 2, 3, 4, 5, 6].map(|it| it * NOISE / 2)));
+    fn a_steady_leak_counts_and_the_warm_up_and_an_open_connection_do_not() {
+        let week = |heaps: [isize; 7]| heaps.map(|it| vec![it * NOISE / 2; 3]);
+        assert!(!is_level(&week([0, 1, 2, 3, 4, 5, 6])));
+        let mut level = week([0, 5, 9, 9, 9, 9, 9]);
+        level[6][0] += 5 * NOISE;
+        assert!(is_level(&level));
     }
 }
