@@ -89,7 +89,7 @@ fn entries() -> Vec<Entry> {
         (Backends, &[500], true, ALL, BOTH, Shared),
         (Services, &[100], true, &["aws"], &[Kubemoor], Shared),
         (Services, &[100], true, ALL, &[Upstream], Shared),
-        (Nodes, &[5000, 500], true, ALL, &[Upstream], Shared),
+        (Nodes, &[5000], true, ALL, &[Upstream], Shared),
         (Routes, &[1000, 100], false, ALL, &[Upstream], Shared),
         (Routes, &[100], true, ALL, BOTH, Shared),
         (Drift, &[100], true, ALL, &[Kubemoor], Shared),
@@ -107,6 +107,7 @@ fn entries() -> Vec<Entry> {
         (Nodes, &[500, 5000], true, ALL, &[Kubemoor], Alone),
         (Nodes, &[500, 5000], false, &[ANY_CLOUD], &[Floor], Alone),
         (Nodes, &[500, 5000], false, ALL, &[Upstream], Alone),
+        (Nodes, &[500], true, ALL, &[Upstream], Alone),
         (LoneNode, &[1], true, ALL, BOTH, Alone),
         (LoneNode, &[1], false, &[ANY_CLOUD], &[Floor], Alone),
         (

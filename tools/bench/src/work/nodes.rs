@@ -113,6 +113,8 @@ pub(super) async fn lone(trial: &Trial<'_>) -> Result<()> {
         for (part, read_time) in READ_TIMES {
             sample.extend(prefixed(part, lone.join(read_time).await?));
         }
+        // Upstream writes the addresses after it has lifted the taint.
+        sleep(SETTLE / 2).await;
         kubelets::verify(&stage.lab, &lone.machines).await?;
         trial.save(sample)?;
     }
