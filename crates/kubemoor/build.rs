@@ -6,13 +6,15 @@
 use std::{env, fs, io, path::Path};
 
 const ORDER: &str = "agent.order";
+/// Rust links its other Linux targets with GNU ld, which is far too slow at matching the patterns.
+const LINKED_BY_LLD: &str = "x86_64-unknown-linux-gnu";
 
 fn main() -> io::Result<()> {
     println!("cargo::rerun-if-changed={ORDER}");
     let setting = |name| env::var(name).unwrap_or_default();
     // Whoever replaces the project's flags gets other symbols, and may have a linker without scripts.
     if setting("PROFILE") != "release"
-        || setting("CARGO_CFG_TARGET_OS") != "linux"
+        || setting("TARGET") != LINKED_BY_LLD
         || !setting("CARGO_ENCODED_RUSTFLAGS").contains("symbol-mangling-version=v0")
     {
         return Ok(());
