@@ -3,7 +3,7 @@
 //! The kernel maps 64 KiB around each page of a program that is used. The agent runs a tenth of the
 //! code, which would keep more than half of it resident if it lay scattered.
 
-use std::{env, fs, io, path::Path};
+use std::{env, fs, io, path::Path, process::Command};
 
 const ORDER: &str = "agent.order";
 /// Rust links its other Linux targets with GNU ld, which is far too slow at matching the patterns.
@@ -17,6 +17,14 @@ fn main() -> io::Result<()> {
         || setting("TARGET") != LINKED_BY_LLD
         || !setting("CARGO_ENCODED_RUSTFLAGS").contains("symbol-mangling-version=v0")
     {
+        return Ok(());
+    }
+    // A distribution's Rust may come without lld.
+    let libraries = Command::new(setting("RUSTC"))
+        .args(["--print", "target-libdir"])
+        .output()?;
+    let libraries = String::from_utf8_lossy(&libraries.stdout);
+    if !Path::new(libraries.trim()).join("../bin/gcc-ld").exists() {
         return Ok(());
     }
     let order = fs::read_to_string(ORDER)?;
